@@ -1,0 +1,92 @@
+# One kernel module for each platform. They are separate libraries that export one symbol, because
+# in a single library the linker could pick a template's AVX copy for a baseline caller.
+
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+
+# Only Highway's headers are used: each module has one target, and the loader checks the CPU.
+find_path(EAVES_HIGHWAY_INCLUDE hwy/highway.h)
+if(NOT EAVES_HIGHWAY_INCLUDE)
+  include(FetchContent)
+  FetchContent_Declare(highway
+    GIT_REPOSITORY https://github.com/google/highway.git
+    GIT_TAG 1.2.0
+    GIT_SHALLOW ON
+    SOURCE_SUBDIR headers-only)
+  FetchContent_MakeAvailable(highway)
+  set(EAVES_HIGHWAY_INCLUDE ${highway_SOURCE_DIR})
+endif()
+
+function(eaves_add_module name header)
+  add_library(eaves_${name} MODULE ${ARGN})
+  target_compile_definitions(eaves_${name} PRIVATE EAVES_PLATFORM_HEADER="${header}")
+  target_link_libraries(eaves_${name} PRIVATE eaves_internal)
+  # Dropping unused sections removes the operator functions, and their calls into libeaves.
+  target_link_options(eaves_${name} PRIVATE LINKER:--gc-sections
+    LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/platform/module.map)
+  add_dependencies(eaves eaves_${name})
+  install(TARGETS eaves_${name} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endfunction()
+
+# The flags for each CPU platform. src/platform/loader.cpp checks for the same features.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(all_platforms avx512 avx2 baseline)
+  set(avx512_flags -march=skylake-avx512 -maes -mtune=icelake-server -mprefer-vector-width=512)
+  set(avx512_target HWY_AVX3)
+  set(avx2_flags -march=haswell -maes)
+  set(avx2_target HWY_AVX2)
+  set(baseline_flags -march=x86-64 -mssse3)
+  set(baseline_target HWY_SSSE3)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  set(all_platforms neon)
+  set(neon_flags -march=armv8-a)
+  set(neon_target HWY_STATIC_TARGET)
+else()
+  message(FATAL_ERROR "eaves has no CPU platform for ${CMAKE_SYSTEM_PROCESSOR}")
+endif()
+set(EAVES_CPU_PLATFORMS ${all_platforms} CACHE STRING "The CPU platforms to build")
+
+file(GLOB cpu_sources CONFIGURE_DEPENDS src/platform/cpu/*.cpp)
+foreach(name IN LISTS EAVES_CPU_PLATFORMS)
+  if(NOT name IN_LIST all_platforms)
+    message(FATAL_ERROR "EAVES_CPU_PLATFORMS: expected some of ${all_platforms}, got ${name}")
+  endif()
+  add_library(eaves_${name}_flags INTERFACE)
+  target_include_directories(eaves_${name}_flags SYSTEM INTERFACE ${EAVES_HIGHWAY_INCLUDE})
+  target_compile_definitions(eaves_${name}_flags INTERFACE
+    EAVES_HWY_TARGET=${${name}_target} HWY_COMPILE_ONLY_STATIC HWY_IS_DEBUG_BUILD=0)
+  # Neither math flag changes a value. Rows are large aggregates of vectors, which GCC only keeps
+  # in registers with a higher limit.
+  target_compile_options(eaves_${name}_flags INTERFACE ${${name}_flags}
+    -fno-math-errno -fno-trapping-math -fno-strict-aliasing
+    $<$<CXX_COMPILER_ID:GNU>:--param=sra-max-scalarization-size-Ospeed=4096>)
+
+  eaves_add_module(${name} platform/cpu/kernels.h ${cpu_sources} ${EAVES_OPERATOR_SOURCES})
+  target_compile_options(eaves_${name} PRIVATE -ffunction-sections -fdata-sections)
+  target_link_libraries(eaves_${name} PRIVATE eaves_${name}_flags OpenMP::OpenMP_CXX)
+endforeach()
+foreach(source IN LISTS EAVES_OPERATOR_SOURCES)
+  file(RELATIVE_PATH unit ${PROJECT_SOURCE_DIR} ${source})
+  # Kernels are vectorised by hand; -O3 would only clone their loops for each branch.
+  set_source_files_properties(${source} PROPERTIES
+    COMPILE_DEFINITIONS EAVES_UNIT="${unit}" COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+endforeach()
+
+if(EAVES_CUDA)
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+    set(CMAKE_CUDA_ARCHITECTURES 80 90)
+  endif()
+  enable_language(CUDA)
+  # A source has one language, so nvcc gets each operator file by way of a file that includes it.
+  file(GLOB cuda_sources CONFIGURE_DEPENDS src/platform/cuda/*.cu)
+  foreach(source IN LISTS EAVES_OPERATOR_SOURCES)
+    file(RELATIVE_PATH unit ${PROJECT_SOURCE_DIR} ${source})
+    set(wrapper ${PROJECT_BINARY_DIR}/cuda/${unit}.cu)
+    file(CONFIGURE OUTPUT ${wrapper} CONTENT "#define EAVES_UNIT \"${unit}\"\n#include <${unit}>\n")
+    list(APPEND cuda_sources ${wrapper})
+  endforeach()
+  eaves_add_module(cuda platform/cuda/kernels.h ${cuda_sources})
+  target_include_directories(eaves_cuda PRIVATE ${PROJECT_SOURCE_DIR})
+  target_compile_features(eaves_cuda PRIVATE cuda_std_20)
+  target_compile_options(eaves_cuda PRIVATE --expt-relaxed-constexpr -Werror=all-warnings
+    -Xcompiler=-ffunction-sections,-fdata-sections,-fvisibility=hidden)
+endif()

@@ -1,0 +1,13 @@
+"""Tensor operators at the memory roofline: any DLPack array in, the same kind out."""
+
+from eaves import _core
+from eaves._core import platform as platform
+from eaves._derivatives import jvp as jvp
+from eaves._derivatives import vjp as vjp
+from eaves._enable import Log as Log
+from eaves._enable import disable as disable
+from eaves._enable import enable as enable
+from eaves._enable import enabled as enabled
+from eaves._ops import *  # noqa: F403
+
+__version__ = _core.version()

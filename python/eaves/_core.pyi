@@ -1,0 +1,47 @@
+from collections.abc import Sequence
+from typing import Any
+
+from eaves._kinds import Kind
+
+class Parameter:
+    name: str
+    type: str
+    default: Any
+    required: bool
+    keyword_only: bool
+
+class Operator:
+    name: str
+    family: str
+    doc: str
+    catalogue_names: list[str]
+    parameters: list[Parameter]
+    result_type: str
+    results: list[str]
+    def call(self, kind: Kind, arguments: tuple[Any, ...], /) -> list[Any]: ...
+    def call_into(
+        self, kind: Kind, arguments: tuple[Any, ...], outs: tuple[Any, ...], /
+    ) -> None: ...
+    def jvp(
+        self,
+        kind: Kind,
+        arguments: tuple[Any, ...],
+        chosen: Sequence[int],
+        tangents: tuple[Any, ...],
+        values: bool,
+        /,
+    ) -> tuple[list[Any], list[Any]]: ...
+    def vjp(
+        self,
+        kind: Kind,
+        arguments: tuple[Any, ...],
+        chosen: Sequence[int],
+        grads: tuple[Any, ...],
+        /,
+    ) -> list[Any]: ...
+
+def operators() -> list[Operator]: ...
+def version() -> str: ...
+def platform() -> str: ...
+def platforms() -> list[str]: ...
+def cache_bytes() -> int: ...

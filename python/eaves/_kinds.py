@@ -1,0 +1,128 @@
+"""Kinds of array. A call gives back the kind that it was given."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from eaves._core import Operator
+
+Sizes = tuple[int, ...]
+
+
+class DLPackArray(Protocol):
+    """Any array that can hand over its memory."""
+
+    @property
+    def __dlpack__(self) -> Callable[..., Any]: ...
+
+
+class Kind:
+    """How `_core` makes one library's arrays, and the context in which their calls run."""
+
+    stream = 0
+    shape_only = False
+
+    #: (shape, strides, dtype name, GPU index or -1) -> array. None lets eaves allocate.
+    empty: Callable[[Sizes, Sizes, str, int], Any] | None = None
+
+    def view(self, base: Any, shape: Sizes, strides: Sizes, offset: int) -> Any:
+        """A view of what `empty` gave, or of an argument. Strides and offset count elements."""
+        raise NotImplementedError
+
+    def adopt(self, dlpack: DLPackArray) -> Any:
+        """Wraps memory that eaves allocated."""
+        raise NotImplementedError
+
+    def prepare(self, op: Operator, values: tuple[Any, ...]) -> tuple[Kind, tuple[Any, ...]]:
+        """The kind and the values to give to `_core`."""
+        return self, values
+
+    def run(self, op: Operator, arguments: tuple[Any, ...], outs: tuple[Any, ...]) -> Sequence[Any]:
+        if not outs:
+            return op.call(self, arguments)
+        op.call_into(self, arguments, outs)
+        return outs
+
+
+class NumpyKind(Kind):
+    def __init__(self) -> None:
+        import numpy
+
+        self._numpy = numpy
+        self.empty = self._empty
+
+    def _empty(self, shape: Sizes, strides: Sizes, name: str, gpu: int) -> Any:
+        np = self._numpy
+        try:
+            dtype = np.dtype(name)
+        except TypeError:
+            raise TypeError(f"NumPy has {name} only after `import ml_dtypes`") from None
+        # NumPy aligns to 16 bytes; streaming stores need whole cache lines.
+        memory = np.empty(math.prod(shape) * dtype.itemsize + 64, np.uint8)
+        offset = -memory.__array_interface__["data"][0] % 64
+        return np.ndarray(shape, dtype, memory.data, offset, [s * dtype.itemsize for s in strides])
+
+    def view(self, base: Any, shape: Sizes, strides: Sizes, offset: int) -> Any:
+        as_strided = self._numpy.lib.stride_tricks.as_strided
+        size = base.itemsize
+        # as_strided knows only NumPy's own dtypes.
+        first = as_strided(base.view(f"u{size}"), (2,), (offset * size,))[1:]
+        repeats = any(s == 0 and n > 1 for s, n in zip(strides, shape, strict=True))
+        bits = as_strided(first, shape, [s * size for s in strides], writeable=not repeats)
+        return bits.view(base.dtype)
+
+
+class ForeignKind(Kind):
+    """Any other library that speaks DLPack."""
+
+    def __init__(self, example: Any) -> None:
+        if hasattr(example, "__array_namespace__"):
+            library = example.__array_namespace__()
+        else:
+            library = sys.modules[type(example).__module__.partition(".")[0]]
+        self._from_dlpack = getattr(library, "from_dlpack", None)
+
+    def adopt(self, dlpack: DLPackArray) -> Any:
+        return self._from_dlpack(dlpack) if self._from_dlpack else dlpack
+
+
+_by_type: dict[type, Kind | None] = {}
+_by_library: dict[str, Kind] = {}
+
+
+def _classify(value: Any) -> Kind | None:
+    torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
+    if torch and isinstance(value, torch.Tensor):
+        from eaves.torch.kind import TORCH
+
+        return TORCH
+    if numpy and isinstance(value, numpy.ndarray):
+        if isinstance(value, numpy.ma.MaskedArray):
+            raise TypeError("eaves would ignore a masked array's mask; pass its filled() form")
+        return _by_library.setdefault("numpy", NumpyKind())
+    if hasattr(type(value), "__dlpack__"):
+        return _by_library.setdefault(type(value).__module__.partition(".")[0], ForeignKind(value))
+    return None
+
+
+def kind_of(op: Operator, values: tuple[Any, ...]) -> Kind:
+    """The kind of all the arrays among `values`."""
+    found = None
+    for value in values:
+        try:
+            kind = _by_type[type(value)]
+        except KeyError:
+            kind = _by_type[type(value)] = _classify(value)
+        if kind is not None and kind is not found:
+            if found is not None:
+                types = sorted({repr(type(v)) for v in values if _by_type.get(type(v))})
+                raise TypeError(f"{op.name}: expected one kind of array, got {' and '.join(types)}")
+            found = kind
+    if found is None:
+        name, got = op.parameters[0].name, type(values[0]).__name__
+        raise TypeError(f"{op.name}: {name}: expected an array, got {got}")
+    return found

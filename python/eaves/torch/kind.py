@@ -1,0 +1,97 @@
+"""Torch tensors as a kind of array: PyTorch's allocator, streams, autograd and meta device."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+from eaves._core import Operator
+from eaves._kinds import Kind, Sizes
+
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_CPU = torch.device("cpu")
+
+
+def _empty(shape: Sizes, strides: Sizes, dtype: str, gpu: int) -> torch.Tensor:
+    device = _CPU if gpu < 0 else torch.device("cuda", gpu)
+    return torch.empty_strided(shape, strides, dtype=getattr(torch, dtype), device=device)
+
+
+def _in_memory(op: Operator, x: torch.Tensor) -> torch.Tensor:
+    """A tensor whose memory holds its values."""
+    if type(x) not in _PLAIN and torch._C._dispatch_keys(x).has(torch._C.DispatchKey.Python):
+        raise TypeError(f"{op.name}: expected a tensor in memory, got a {type(x).__name__}")
+    return x.clone() if x.is_neg() or x._is_zerotensor() else x
+
+
+def tracks_derivatives(values: Sequence[Any]) -> bool:
+    """Whether autograd, forward-mode AD or torch.func has to see a call on `values`."""
+    if torch._C._are_functorch_transforms_active():
+        return True
+    grad, dual = torch.is_grad_enabled(), forward_ad._current_level >= 0
+    for x in values:
+        if isinstance(x, torch.Tensor) and (
+            (grad and x.requires_grad) or (dual and forward_ad.unpack_dual(x).tangent is not None)
+        ):
+            return True
+    return False
+
+
+class _Meta(Kind):
+    shape_only = True
+
+
+class TorchKind(Kind):
+    def __init__(self, stream: int = 0) -> None:
+        self.empty = _empty
+        self.stream = stream
+
+    def view(self, base: Any, shape: Sizes, strides: Sizes, offset: int) -> Any:
+        # Detached, so that autograd does not hold a result to the rules for views.
+        return base.as_strided(shape, strides, base.storage_offset() + offset).detach()
+
+    def prepare(self, op: Operator, values: tuple[Any, ...]) -> tuple[Kind, tuple[Any, ...]]:
+        kind = self
+        ready = list(values)
+        for i, x in enumerate(values):
+            if isinstance(x, torch.Tensor):
+                ready[i] = _in_memory(op, x)
+                if x.is_cuda:
+                    kind = TorchKind(torch.cuda.current_stream(x.device).cuda_stream)
+        return kind, tuple(ready)
+
+    def compute(self, op: Operator, arguments: tuple[Any, ...]) -> list[Any]:
+        """The results, unseen by autograd."""
+        if any(isinstance(x, torch.Tensor) and x.is_meta for x in arguments):
+            described = tuple(
+                (x.shape, x.stride(), x.dtype) if isinstance(x, torch.Tensor) else x
+                for x in arguments
+            )
+            return [
+                torch.empty_strided(shape, strides, dtype=getattr(torch, dtype), device="meta")
+                for shape, strides, dtype in op.call(_Meta(), described)
+            ]
+        return op.call(*self.prepare(op, arguments))
+
+    def run(self, op: Operator, arguments: tuple[Any, ...], outs: tuple[Any, ...]) -> Sequence[Any]:
+        if torch.compiler.is_compiling():
+            return torch.compiler.disable(self.run)(op, arguments, outs)  # type: ignore[no-any-return]
+        if tracks_derivatives(arguments + outs):
+            if outs:
+                raise ValueError(f"{op.name}: out: cannot be given when a derivative is tracked")
+            from eaves.torch.autograd import Apply
+
+            return Apply.apply(op, *arguments)  # type: ignore[no-any-return]
+        if not outs:
+            return self.compute(op, arguments)
+        if not all(isinstance(y, torch.Tensor) and _in_memory(op, y) is y for y in outs):
+            raise TypeError(f"{op.name}: out: expected tensors that hold their own values")
+        if not torch.is_inference_mode_enabled() and any(y.is_inference() for y in outs):
+            raise ValueError(f"{op.name}: out: cannot change an inference tensor in this mode")
+        op.call_into(*self.prepare(op, arguments), outs)
+        torch.autograd.graph.increment_version(outs)
+        return outs
+
+
+TORCH = TorchKind()

@@ -1,0 +1,94 @@
+"""Puts the handlers of `aten.py` in place of PyTorch's CPU kernels, and takes them out again.
+
+They sit below autograd, so PyTorch's own derivative formulas keep working above them.
+"""
+
+import functools
+import threading
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from eaves._enable import Log
+from eaves.torch import aten
+
+_lock = threading.Lock()
+_logs: tuple[Log, ...] = ()
+_library: Any = None
+
+# What eaves does not take goes to PyTorch, which then runs it or raises its own kind of error.
+_DECLINED = (TypeError, ValueError, IndexError, NotImplementedError)
+
+
+def _kernel(name: str, handler: aten.Handler, original: Callable[..., Any]) -> Callable[..., Any]:
+    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            result = handler(*args, **kwargs)
+        except _DECLINED as error:
+            if "partial overlap" in str(error):  # PyTorch misses some, and gives wrong numbers.
+                raise RuntimeError(str(error)) from None
+        else:
+            for log in _logs:
+                log.served[name] += 1
+            return result
+        for log in _logs:
+            log.passed[name] += 1
+        return original(keys, *args, **kwargs)
+
+    return kernel
+
+
+@functools.cache
+def _kernels() -> dict[str, Callable[..., Any]]:
+    return {
+        name: _kernel(f"aten::{name}", f, torch.library.get_kernel(f"aten::{name}", "CPU").call_boxed)
+        for name, f in aten.HANDLERS.items()
+    }
+
+
+@functools.cache
+def _lasting_library() -> Any:
+    """PyTorch has no CPU kernel for this backward, which may run after eaves is switched off."""
+
+    def original(keys: Any, *args: Any) -> Any:
+        from torch._decomp import decompositions
+
+        return decompositions._fused_rms_norm_backward(*args)
+
+    name = "_fused_rms_norm_backward"
+    library = torch.library.Library("aten", "IMPL")
+    kernel = _kernel(f"aten::{name}", aten.rms_norm_backward, original)
+    library.impl(name, kernel, "CPU", with_keyset=True)
+    return library
+
+
+def _install() -> Any:
+    _lasting_library()
+    library = torch.library.Library("aten", "IMPL")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+        for name, kernel in _kernels().items():
+            library.impl(name, kernel, "CPU", with_keyset=True)
+        for key in ("AutogradCPU", "CPU"):
+            library.impl("rms_norm", aten.rms_norm_by_fused, key)
+    return library
+
+
+def push(log: Log) -> None:
+    global _logs, _library
+    with _lock:
+        if _library is None:
+            _library = _install()
+        _logs = (*_logs, log)
+
+
+def pop(log: Log | None) -> None:
+    """Removes `log`, or the latest one."""
+    global _logs, _library
+    with _lock:
+        _logs = _logs[:-1] if log is None else tuple(x for x in _logs if x is not log)
+        if not _logs and _library is not None:
+            _library._destroy()
+            _library = None

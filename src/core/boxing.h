@@ -1,0 +1,90 @@
+// Turns a typed operator into the registry's untyped form.
+#pragma once
+
+#include <optional>
+#include <tuple>
+#include <type_traits>
+
+#include "core/registry.h"
+
+namespace eaves::boxing {
+
+using detail::Parameter;
+using detail::Value;
+
+/// References to the members of an aggregate, such as an operator's options.
+template <class T>
+auto members(T& x) {
+  // clang-format off
+#define EAVES_TIE(...) { auto& [__VA_ARGS__] = x; return std::tie(__VA_ARGS__); }
+  if constexpr (requires { T{{}, {}, {}, {}, {}, {}, {}, {}}; }) EAVES_TIE(a, b, c, d, e, f, g, h)
+  else if constexpr (requires { T{{}, {}, {}, {}, {}, {}, {}}; }) EAVES_TIE(a, b, c, d, e, f, g)
+  else if constexpr (requires { T{{}, {}, {}, {}, {}, {}}; }) EAVES_TIE(a, b, c, d, e, f)
+  else if constexpr (requires { T{{}, {}, {}, {}, {}}; }) EAVES_TIE(a, b, c, d, e)
+  else if constexpr (requires { T{{}, {}, {}, {}}; }) EAVES_TIE(a, b, c, d)
+  else if constexpr (requires { T{{}, {}, {}}; }) EAVES_TIE(a, b, c)
+  else if constexpr (requires { T{{}, {}}; }) EAVES_TIE(a, b)
+  else EAVES_TIE(a)
+#undef EAVES_TIE
+  // clang-format on
+}
+
+template <class T>
+void describe(std::vector<Parameter>& out, T initial, bool is_option) {
+  if constexpr (std::is_aggregate_v<T>) {
+    std::apply([&](auto&... m) { (describe(out, m, true), ...); }, members(initial));
+  } else if constexpr (requires { initial.has_value(); }) {
+    describe(out, initial.value_or(typename T::value_type{}), is_option);
+    if (!initial) out.back().initial = std::monostate{};
+  } else {
+    const Value value(std::in_place_type<T>, initial);
+    out.push_back({static_cast<Parameter::Type>(value.index()), value});
+    out.back().keyword_only = is_option;
+  }
+}
+
+template <class T>
+void unbox(T& out, const Value*& next) {
+  if constexpr (std::is_aggregate_v<T>) {
+    std::apply([&](auto&... m) { (unbox(m, next), ...); }, members(out));
+  } else if (next->index() == 0) {
+    out = T();
+    ++next;
+  } else if constexpr (requires { out.has_value(); }) {
+    unbox(out.emplace(), next);
+  } else {
+    out = std::get<T>(*next++);
+  }
+}
+
+template <auto F>
+struct Boxed;
+
+template <class Result, class... Args, Result (*F)(Args...)>
+struct Boxed<F> {
+  static std::vector<Parameter> parameters() {
+    std::vector<Parameter> out;
+    (describe(out, std::decay_t<Args>{}, false), ...);
+    return out;
+  }
+
+  static std::vector<Tensor> call(std::span<const Value> values) {
+    std::tuple<std::decay_t<Args>...> arguments;
+    const Value* next = values.data();
+    std::apply([&](auto&... a) { (unbox(a, next), ...); }, arguments);
+    Result result = std::apply(F, arguments);
+    if constexpr (std::is_aggregate_v<Result>) {
+      return std::apply([](auto&... m) { return std::vector<Tensor>{m...}; }, members(result));
+    } else {
+      return {result};
+    }
+  }
+};
+
+}  // namespace eaves::boxing
+
+/// Registers an operator, optionally with the catalogue names that it serves, in one string.
+#define EAVES_OP(op, ...)                                                                   \
+  [[maybe_unused]] static const bool op##_is_registered =                                   \
+      ::eaves::register_operator({#op, "" __VA_ARGS__, boxing::Boxed<&eaves::op>::parameters, \
+                                  boxing::Boxed<&eaves::op>::call})

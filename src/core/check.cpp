@@ -1,0 +1,83 @@
+#include "core/check.h"
+
+#include <algorithm>
+#include <charconv>
+
+namespace eaves {
+
+std::string text(const Dims& dims) {
+  std::string out = "[";
+  for (int i = 0; i < dims.size(); ++i) out += (i > 0 ? ", " : "") + std::to_string(dims[i]);
+  return out + "]";
+}
+
+std::string text(Device device) {
+  return device.kind == Device::cpu ? "cpu" : "cuda:" + std::to_string(device.index);
+}
+
+std::string text(DType dtype) { return std::string(name(dtype)); }
+
+std::string text(double number) {
+  char digits[32];
+  return {digits, std::to_chars(digits, std::end(digits), number).ptr};
+}
+
+void fail(Error::Kind kind, Site site, std::string_view argument, std::string_view expected,
+          std::string_view got) {
+  throw Error(kind, text(site) + ": " + text(argument) + ": expected " + text(expected) + ", got " +
+                        text(got));
+}
+
+void Dims::throw_too_many() {
+  throw Error(Error::Kind::unsupported, "a tensor has at most " + text(kMaxRank) + " axes");
+}
+
+void require_defined(const Tensor& x, std::string_view argument, Site site) {
+  if (!x.defined()) fail(Error::Kind::type, site, argument, "a tensor", "none");
+}
+
+void require_dtype(const Tensor& x, bool ok, std::string_view argument, std::string_view expected,
+                   Site site) {
+  require_defined(x, argument, site);
+  if (!ok) fail(Error::Kind::type, site, argument, expected, name(x.dtype()));
+}
+
+void require_floating(const Tensor& x, std::string_view argument, Site site) {
+  require_dtype(x, is_floating(x.dtype()), argument, "a floating dtype", site);
+}
+
+void require_shape(const Tensor& x, const Dims& shape, std::string_view argument,
+                   std::string_view source, Site site) {
+  require_defined(x, argument, site);
+  if (x.shape() == shape) return;
+  fail(Error::Kind::value, site, argument, "shape " + text(shape) + " (" + text(source) + ")",
+       text(x.shape()));
+}
+
+int axis(std::int64_t dim, int rank, Site site, std::string_view argument) {
+  const int count = std::max(rank, 1);
+  if (dim < -count || dim >= count) {
+    fail(Error::Kind::index, site, argument,
+         "an axis from " + text(-count) + " to " + text(count - 1), text(dim));
+  }
+  return static_cast<int>(dim < 0 ? dim + count : dim);
+}
+
+Axes axes(const Dims& dims, int rank, Site site, std::string_view argument) {
+  const Axes all = (1U << rank) - 1;
+  Axes set = 0;
+  for (const std::int64_t dim : dims) {
+    const int i = axis(dim, rank, site, argument);
+    require(!has(set, i), argument, "each axis once", dims, site);
+    set |= 1U << i;
+  }
+  return dims.empty() ? all : set & all;
+}
+
+double number(const Tensor& x) {
+  if (x.dtype() == DType::float64) return *x.data<double>();
+  if (x.dtype() == DType::boolean) return *x.data<bool>() ? 1 : 0;
+  return static_cast<double>(*x.data<std::int64_t>());
+}
+
+}  // namespace eaves

@@ -1,0 +1,113 @@
+#include "core/registry.h"
+
+#include <algorithm>
+#include <charconv>
+#include <map>
+#include <sstream>
+#include <stdexcept>
+
+#include "core/declarations.h"
+
+namespace eaves {
+namespace {
+
+using detail::Operator;
+using detail::Parameter;
+using detail::Value;
+using Declarations = std::map<std::string_view, Declaration>;
+
+std::vector<Definition>& definitions() {
+  static std::vector<Definition> all;
+  return all;
+}
+
+template <class T>
+T parse_number(std::string_view literal) {
+  T value = 0;
+  if (std::from_chars(literal.begin(), literal.end(), value).ptr != literal.end()) {
+    throw std::logic_error("the default " + std::string(literal) + " is not a plain literal");
+  }
+  return value;
+}
+
+Value parse_default(std::string_view literal, Parameter::Type type) {
+  if (literal.empty() || literal == "{}") return {};
+  if (type == Parameter::boolean) return literal == "true";
+  if (type == Parameter::string) return std::string(literal.substr(1, literal.size() - 2));
+  if (type == Parameter::integer) return parse_number<std::int64_t>(literal);
+  if (type == Parameter::real) return parse_number<double>(literal);
+  throw std::logic_error("the default " + std::string(literal) + " belongs in the options");
+}
+
+Operator describe(const Definition& definition, const Declarations& declared) {
+  const auto found = declared.find(definition.name);
+  if (found == declared.end()) {
+    throw std::logic_error(std::string(definition.name) + " has no documented declaration");
+  }
+  const Declaration& function = found->second;
+  Operator op;
+  op.name = function.name;
+  op.family = function.family;
+  op.doc = function.doc;
+  op.parameters = definition.parameters();
+  op.result_type = function.result;
+  op.call = definition.call;
+  std::istringstream names(definition.catalogue_names);
+  for (std::string name; names >> name;) op.catalogue_names.push_back(name);
+
+  std::size_t next = 0;
+  for (const Declaration::Field& field : function.fields) {
+    if (op.parameters.at(next).keyword_only) {
+      for (const auto& member : declared.at(field.type).fields) {
+        op.parameters.at(next++).name = member.name;
+      }
+    } else {
+      Parameter& parameter = op.parameters[next++];
+      parameter.name = field.name;
+      parameter.required = field.initial.empty();
+      parameter.initial = parse_default(field.initial, parameter.type);
+    }
+  }
+  if (function.result != "Tensor") {
+    for (const auto& member : declared.at(function.result).fields) {
+      op.results.emplace_back(member.name);
+    }
+  }
+  return op;
+}
+
+std::vector<Operator> describe_all() {
+  Declarations declared;
+  for (const Header& header : operator_headers()) {
+    for (const Declaration& one : parse_declarations(header)) declared[one.name] = one;
+  }
+  std::vector<Operator> all;
+  for (const Definition& definition : definitions()) all.push_back(describe(definition, declared));
+  std::ranges::sort(all, {}, &Operator::name);
+  return all;
+}
+
+}  // namespace
+
+const std::vector<Operator>& detail::operators() {
+  static const std::vector<Operator> all = describe_all();
+  return all;
+}
+
+bool register_operator(const Definition& definition) {
+  definitions().push_back(definition);
+  return true;
+}
+
+std::string tensor_parameter_name(std::string_view op, int index) {
+  const auto found = std::ranges::find(detail::operators(), op, &Operator::name);
+  if (found != detail::operators().end()) {
+    int seen = 0;
+    for (const Parameter& parameter : found->parameters) {
+      if (parameter.type == Parameter::tensor && seen++ == index) return parameter.name;
+    }
+  }
+  return "operand " + std::to_string(index + 1);
+}
+
+}  // namespace eaves

@@ -1,0 +1,64 @@
+// Every operator, callable by name. The doors other than C++ are built on this.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "eaves/tensor.h"
+
+#pragma GCC visibility push(default)
+namespace eaves::detail {
+
+/// An argument. std::monostate leaves an optional one out.
+using Value =
+    std::variant<std::monostate, Tensor, bool, std::int64_t, double, std::string, DType, Dims>;
+
+struct Parameter {
+  /// The alternatives of Value, in order.
+  enum Type { tensor = 1, boolean, integer, real, string, dtype, dims };
+
+  Type type;
+  Value initial = {};
+  std::string name = {};
+  bool required = false;
+  bool keyword_only = false;  ///< A member of the options aggregate.
+};
+
+struct Operator {
+  std::string name;
+  std::string family;
+  std::string doc;
+  std::vector<std::string> catalogue_names;
+  std::vector<Parameter> parameters;
+  std::string result_type;
+  std::vector<std::string> results;  ///< The names of several results; empty for one tensor.
+
+  /// Takes a value for each parameter.
+  std::vector<Tensor> (*call)(std::span<const Value> arguments);
+};
+
+/// In order of name.
+const std::vector<Operator>& operators();
+
+}  // namespace eaves::detail
+#pragma GCC visibility pop
+
+namespace eaves {
+
+/// What an operator's definition tells the registry; its declaration tells the rest.
+struct Definition {
+  const char* name;
+  const char* catalogue_names;  ///< Separated by spaces.
+  std::vector<detail::Parameter> (*parameters)();
+  std::vector<Tensor> (*call)(std::span<const detail::Value>);
+};
+
+bool register_operator(const Definition& definition);
+
+/// For messages: the name of the operator's `index`th tensor parameter.
+std::string tensor_parameter_name(std::string_view op, int index);
+
+}  // namespace eaves

@@ -1,0 +1,83 @@
+#include "eaves/ops/math.h"
+#include "ops/operator.h"
+
+namespace eaves {
+namespace {
+
+struct Add {
+  static constexpr bool kIntegers = true;
+  EAVES_FN auto operator()(auto x, auto y) const { return x + y; }
+};
+
+struct Sub {
+  static constexpr bool kIntegers = true;
+  EAVES_FN auto operator()(auto x, auto y) const { return x - y; }
+};
+
+struct AddScaled {
+  static constexpr bool kIntegers = true;
+  EAVES_FN auto operator()(auto x, auto y, auto alpha) const { return x + alpha * y; }
+};
+
+struct SubScaled {
+  static constexpr bool kIntegers = true;
+  EAVES_FN auto operator()(auto x, auto y, auto alpha) const { return x - alpha * y; }
+};
+
+struct Mul {
+  static constexpr bool kIntegers = true;
+  EAVES_FN auto operator()(auto x, auto y) const { return x * y; }
+};
+
+struct Div {
+  EAVES_FN auto operator()(auto x, auto y) const { return x / y; }
+};
+
+struct Neg {
+  static constexpr bool kIntegers = true;
+  EAVES_FN auto operator()(auto x) const { return -x; }
+};
+
+template <class Plain, class Scaled>
+Tensor combine(const Tensor& x, const Tensor& other, const Tensor& alpha, Site site = EAVES_CALLER) {
+  if (alpha.is_number() && number(alpha) == 1) return map(Plain{}, {x, other}, {}, site);
+  const DType dtype = result_type(x, other);
+  require_dtype(alpha, is_floating(dtype) || !is_floating(alpha.dtype()), "alpha",
+                "an integer, like the operands", site);
+  return map(Scaled{}, {x, other, alpha}, {.dtype = dtype}, site);
+}
+
+void require_not_bool(const Tensor& x, std::string_view argument, Site site = EAVES_CALLER) {
+  require_dtype(x, x.dtype() != DType::boolean, argument, "a numeric dtype", site);
+}
+
+}  // namespace
+
+Tensor add(const Tensor& x, const Tensor& other, const AddOptions& options) {
+  return combine<Add, AddScaled>(x, other, options.alpha);
+}
+EAVES_OP(add, "add add_v2 assign_add axpy axpy_v2 axpy_v3 math_axpy_v2 fused_mul_add_n");
+
+Tensor sub(const Tensor& x, const Tensor& other, const AddOptions& options) {
+  require_not_bool(x, "x");
+  require_not_bool(other, "other");
+  return combine<Sub, SubScaled>(x, other, options.alpha);
+}
+EAVES_OP(sub, "sub sub_v2 assign_sub");
+
+Tensor mul(const Tensor& x, const Tensor& other) { return map(Mul{}, {x, other}); }
+EAVES_OP(mul, "mul mul_v2 muls");
+
+Tensor div(const Tensor& x, const Tensor& other) { return map(Div{}, {x, other}); }
+EAVES_OP(div, "div div_v2 real_div math_real_div");
+
+Tensor neg(const Tensor& x) {
+  require_not_bool(x, "x");
+  return map(Neg{}, {x});
+}
+EAVES_OP(neg, "neg neg_v2");
+
+Tensor cast(const Tensor& x, DType dtype) { return copy(x, dtype); }
+EAVES_OP(cast, "cast cast_v2");
+
+}  // namespace eaves

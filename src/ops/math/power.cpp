@@ -1,0 +1,59 @@
+#include "eaves/ops/math.h"
+#include "ops/operator.h"
+
+namespace eaves {
+namespace {
+
+struct Square {
+  static constexpr bool kIntegers = true;
+  EAVES_FN auto operator()(auto x) const { return square(x); }
+};
+
+struct Cube {
+  EAVES_FN auto operator()(auto x) const { return square(x) * x; }
+};
+
+struct Reciprocal {
+  EAVES_FN auto operator()(auto x) const { return 1 / x; }
+};
+
+struct Sqrt {
+  EAVES_FN auto operator()(auto x) const { return sqrt(x); }
+};
+
+struct Rsqrt {
+  EAVES_FN auto operator()(auto x) const { return rsqrt(x); }
+};
+
+struct Pow {
+  static constexpr bool kIntegers = true;
+  EAVES_FN auto operator()(auto x, auto y) const { return pow(x, y); }
+};
+
+}  // namespace
+
+Tensor square(const Tensor& x) { return map(Square{}, {x}, {.dtype = result_type(x, 2)}); }
+EAVES_OP(square, "square square_v2");
+
+Tensor sqrt(const Tensor& x) { return map(Sqrt{}, {x}); }
+EAVES_OP(sqrt, "sqrt math_sqrt");
+
+Tensor rsqrt(const Tensor& x) { return map(Rsqrt{}, {x}); }
+EAVES_OP(rsqrt);
+
+Tensor pow(const Tensor& x, const Tensor& exponent) {
+  if (exponent.is_number()) {
+    const double y = number(exponent);
+    const MapOptions options = {.dtype = result_type(x, exponent)};
+    require(y >= 0 || is_floating(*options.dtype), "exponent", "zero or more for integers", y);
+    if (y == 2) return map(Square{}, {x}, options);
+    if (y == 3 && is_floating(*options.dtype)) return map(Cube{}, {x}, options);
+    if (y == 0.5) return map(Sqrt{}, {x}, options);
+    if (y == -0.5) return map(Rsqrt{}, {x}, options);
+    if (y == -1) return map(Reciprocal{}, {x}, options);
+  }
+  return map(Pow{}, {x, exponent});
+}
+EAVES_OP(pow, "pow math_pow pows");
+
+}  // namespace eaves

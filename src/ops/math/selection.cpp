@@ -1,0 +1,105 @@
+#include <cmath>
+
+#include "eaves/ops/math.h"
+#include "ops/operator.h"
+
+namespace eaves {
+namespace {
+
+struct Minimum {
+  static constexpr bool kIntegers = true;
+  EAVES_FN auto operator()(auto x, auto y) const { return minimum(x, y); }
+};
+
+struct Maximum {
+  static constexpr bool kIntegers = true;
+  EAVES_FN auto operator()(auto x, auto y) const { return maximum(x, y); }
+};
+
+// As in PyTorch, a value on a bound that is a tensor shares the gradient with it. On a bound that
+// is a number it gets none.
+struct Clamp {
+  static constexpr bool kIntegers = true;
+  EAVES_FN auto operator()(auto x, auto low, auto high) const { return minimum(maximum(x, low), high); }
+};
+
+struct ClampToNumbers {
+  static constexpr bool kIntegers = true;
+  EAVES_FN auto operator()(auto x, auto low, auto high) const {
+    return at_most(at_least(x, constant(low)), constant(high));
+  }
+};
+
+struct Where {
+  static constexpr bool kIntegers = true;
+  EAVES_FN auto operator()(auto condition, auto x, auto y) const { return select(condition != 0, x, y); }
+};
+
+struct MaskedFill {
+  static constexpr bool kIntegers = true;
+  EAVES_FN auto operator()(auto x, auto mask, auto fill) const { return select(mask != 0, fill, x); }
+};
+
+bool is_plain_bound(const Tensor& bound) {
+  return !bound.defined() || (bound.is_number() && !std::isnan(number(bound)) && !is_variable(bound));
+}
+
+void require_mask(const Tensor& mask, std::string_view argument, Site site = EAVES_CALLER) {
+  require_dtype(mask, mask.dtype() == DType::boolean, argument, "bool", site);
+}
+
+// A number that is copied into an integer result must not wrap around.
+void require_fits(const Tensor& value, DType dtype, std::string_view argument, Site site = EAVES_CALLER) {
+  if (!value.is_number() || kind_of(dtype) != 1) return;
+  const double range = std::ldexp(1.0, 8 * size_of(dtype));
+  const double lowest = dtype >= DType::int8 ? -range / 2 : 0;
+  const bool exact = dtype == DType::int64 && value.dtype() == DType::int64;
+  require(exact || (number(value) >= lowest && number(value) < lowest + range), argument,
+          "a value that " + text(dtype) + " holds", number(value), site);
+}
+
+}  // namespace
+
+Tensor minimum(const Tensor& x, const Tensor& other) {
+  require_fits(other, result_type(x, other), "other");
+  return map(Minimum{}, {x, other});
+}
+EAVES_OP(minimum, "minimum math_minimum");
+
+Tensor maximum(const Tensor& x, const Tensor& other) {
+  require_fits(other, result_type(x, other), "other");
+  return map(Maximum{}, {x, other});
+}
+EAVES_OP(maximum, "maximum maximum_v2");
+
+Tensor clamp(const Tensor& x, const Tensor& min, const Tensor& max) {
+  require(min.defined() || max.defined(), "min or max", "at least one", "neither");
+  const DType dtype = result_type(x, min, max);
+  require_fits(min, dtype, "min");
+  require_fits(max, dtype, "max");
+  const Tensor low = value_or(min, is_floating(dtype) ? Tensor(-math::kInfinity) : INT64_MIN);
+  const Tensor high = value_or(max, is_floating(dtype) ? Tensor(math::kInfinity) : INT64_MAX);
+  if (is_plain_bound(min) && is_plain_bound(max)) {
+    return map(ClampToNumbers{}, {x, low, high}, {.dtype = dtype});
+  }
+  return map(Clamp{}, {x, low, high}, {.dtype = dtype});
+}
+EAVES_OP(clamp);
+
+Tensor where(const Tensor& condition, const Tensor& x, const Tensor& other) {
+  require_mask(condition, "condition");
+  require_fits(x, result_type(x, other), "x");
+  require_fits(other, result_type(x, other), "other");
+  return map(Where{}, {condition, x, other});
+}
+EAVES_OP(where, "select_v2 select_v3 math_select_v2");
+
+Tensor masked_fill(const Tensor& x, const Tensor& mask, const Tensor& value) {
+  require_mask(mask, "mask");
+  require(value.rank() == 0, "value", "a number or a tensor without axes", value.shape());
+  require_fits(value, x.dtype(), "value");
+  return map(MaskedFill{}, {x, mask, value}, {.dtype = x.dtype(), .contiguous = true});
+}
+EAVES_OP(masked_fill, "math_masked_fill");
+
+}  // namespace eaves

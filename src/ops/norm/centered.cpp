@@ -1,0 +1,116 @@
+#include "eaves/ops/norm.h"
+#include "ops/norm/weights.h"
+
+namespace eaves {
+namespace {
+
+// Gives the normalised row, its mean and its inverse deviation. The second pass also measures what
+// rounding left of the mean, so that a constant row gives zeros however large it is.
+EAVES_FN auto standardize(Row auto x, double eps) {
+  const auto rough = mean(x);
+  const auto centered = x - rough;
+  const auto [rest, power] = means(centered, square(centered));
+  const auto variance = power - square(rest);
+  const auto rstd = rsqrt(select(variance < 0, 0, variance) + eps);
+  return pack((centered - rest) * rstd, rough + rest, rstd);
+}
+
+struct LayerNorm {
+  double eps;
+
+  EAVES_FN auto operator()(Row auto x, Row auto w, Row auto bias) const {
+    const auto [y, center, rstd] = standardize(x, eps);
+    return pack(y * w + bias, center, rstd);
+  }
+
+  // Standardising has a symmetric Jacobian.
+  EAVES_FN auto backward(Row auto g, Row auto x, Row auto w, Row auto /*bias*/) const {
+    const auto y = standardize(dual(x, g * w), eps).first;
+    return pack(tangent(y), g * value(y), g);
+  }
+};
+
+struct ChannelScale {
+  double eps;
+  EAVES_FN auto operator()(auto variance, auto w) const { return w * rsqrt(variance + eps); }
+};
+
+struct Rescale {
+  EAVES_FN auto operator()(auto x, auto center, auto scale, auto bias) const {
+    return (x - center) * scale + bias;
+  }
+};
+
+template <int Results>
+std::array<Tensor, 3> run_layer_norm(const Tensor& x, const Dims& normalized_shape,
+                                     const Tensor& weight, const Tensor& bias, double eps,
+                                     Site site = EAVES_CALLER) {
+  require_floating(x, "x", site);
+  require_eps(eps, site);
+  const int leading = x.rank() - normalized_shape.size();
+  if (normalized_shape.empty() || leading < 0 ||
+      !std::equal(normalized_shape.begin(), normalized_shape.end(), x.shape().begin() + leading)) {
+    fail(Error::Kind::value, site, "normalized_shape", "the last sizes of " + text(x.shape()),
+         text(normalized_shape));
+  }
+  const std::int64_t length = reduced_count(x, ~0U << leading);
+  const auto flat = [&](double absent, const Tensor& w, std::string_view argument) {
+    const Tensor given = weight_or(absent, w, normalized_shape, argument, "normalized_shape", site);
+    return w.defined() ? reshape(given, length) : given;
+  };
+  Dims rows(std::span(x.shape().begin(), leading));
+  Dims stats = rows;
+  rows.push_back(length);
+  while (stats.size() < x.rank()) stats.push_back(1);
+  auto results = row<Results>(LayerNorm{eps}, -1,
+                              {reshape(x, rows), flat(1, weight, "weight"), flat(kNoBias, bias, "bias")},
+                              {.contiguous = true}, site);
+  if constexpr (Results == 1) {
+    return {reshape(results, x.shape())};
+  } else {
+    return {reshape(results[0], x.shape()), reshape(results[1], stats), reshape(results[2], stats)};
+  }
+}
+
+}  // namespace
+
+Tensor layer_norm(const Tensor& x, const Dims& normalized_shape, const Tensor& weight,
+                  const Tensor& bias, double eps) {
+  return run_layer_norm<1>(x, normalized_shape, weight, bias, eps)[0];
+}
+EAVES_OP(layer_norm);
+
+LayerNormStats layer_norm_with_stats(const Tensor& x, const Dims& normalized_shape,
+                                     const Tensor& weight, const Tensor& bias, double eps) {
+  const auto [y, center, rstd] = run_layer_norm<3>(x, normalized_shape, weight, bias, eps);
+  return {y, center, rstd};
+}
+EAVES_OP(layer_norm_with_stats);
+
+Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
+                  const Tensor& weight, const Tensor& bias, bool training, double /*momentum*/,
+                  double eps) {
+  if (training) fail(Error::Kind::unsupported, "batch_norm", "training", "false", "true");
+  require_floating(x, "x");
+  require(x.rank() >= 2, "x", "a batch axis and a channel axis", x.shape());
+  require_defined(running_mean, "running_mean");
+  require_defined(running_var, "running_var");
+  require_eps(eps);
+  Dims channels = Dims::filled(x.rank() - 1, 1);
+  channels[0] = x.size(1);
+  const auto per_channel = [&](double absent, const Tensor& w, std::string_view argument) {
+    const Tensor given = weight_or(absent, w, x.size(1), argument, "x's channels", "batch_norm");
+    return w.defined() ? given.view(channels) : given;
+  };
+  const Tensor scale = map(ChannelScale{eps},
+                           {{per_channel(1, running_var, "running_var"), "running_var"},
+                            {per_channel(1, weight, "weight"), "weight"}},
+                           {.dtype = compute_type(x.dtype())});
+  return map(Rescale{},
+             {x, per_channel(0, running_mean, "running_mean"), scale,
+              {per_channel(kNoBias, bias, "bias"), "bias"}},
+             {.dtype = x.dtype()});
+}
+EAVES_OP(batch_norm);
+
+}  // namespace eaves

@@ -1,0 +1,17 @@
+// Everything that an operator file needs.
+#pragma once
+
+#include "core/check.h"
+#include "core/layout.h"
+#include "core/promotion.h"
+#include "core/variable.h"
+#include "skeleton/basic.h"
+#include "skeleton/map.h"
+#include "skeleton/reduce.h"
+#include "skeleton/row.h"
+
+#ifdef EAVES_PLATFORM_HEADER
+#define EAVES_OP(...) static_assert(true)
+#else
+#include "core/boxing.h"
+#endif

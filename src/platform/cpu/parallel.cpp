@@ -1,0 +1,53 @@
+#include "platform/cpu/parallel.h"
+
+#include <hwy/cache_control.h>
+#include <omp.h>
+#include <pthread.h>
+
+#include <algorithm>
+#include <exception>
+
+namespace eaves::cpu {
+
+void run_on_threads(const Plan& plan, std::int64_t tasks, std::int64_t elements,
+                    const std::function<void(std::int64_t, std::int64_t)>& body) {
+  // A child of fork() has none of the pool's threads, and libgomp would wait for them for ever.
+  [[maybe_unused]] static const int fork_handler =
+      pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
+
+  const int team = plan.threads > 0 ? std::min(plan.threads, omp_get_thread_limit())
+                                    : omp_get_max_threads();
+  if (team == 1 || omp_in_parallel() != 0) return body(0, tasks);
+  std::exception_ptr failure;
+  // The team keeps its size even if some of it idles: libgomp ends the threads that it leaves out.
+#pragma omp parallel num_threads(team)
+  {
+    const auto workers = std::min<std::int64_t>({omp_get_num_threads(), tasks, elements / kGrain});
+    const auto start = [&](std::int64_t i) { return tasks / workers * i + std::min(i, tasks % workers); };
+    const int self = omp_get_thread_num();
+    try {
+      if (self < workers) body(start(self), start(self + 1));
+    } catch (...) {
+#pragma omp critical
+      failure = std::current_exception();
+    }
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+bool should_stream(const Plan& plan) {
+  std::int64_t element_bytes = 0;
+  for (int k = 0; k < plan.outputs; ++k) {
+    const Operand& out = plan.out[k];
+    if (out.data == nullptr || out.stride[0] == 0 || ((plan.summed >> k) & 1U) != 0) continue;
+    element_bytes += size_of(out.dtype);
+    for (int i = 0; i < plan.inputs; ++i) {
+      if (plan.in[i].data == out.data) return false;
+    }
+  }
+  return element_bytes > 0 && plan.count(0, plan.rank) * element_bytes > plan.cache_bytes;
+}
+
+void finish_streaming() { hwy::FlushStream(); }
+
+}  // namespace eaves::cpu

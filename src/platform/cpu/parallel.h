@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+#include "platform/plan.h"
+
+namespace eaves::cpu {
+
+/// A thread is worth waking for this many elements.
+inline constexpr std::int64_t kGrain = 32768;
+
+constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
+constexpr std::int64_t round_up(std::int64_t a, std::int64_t b) { return ceil_div(a, b) * b; }
+
+void run_on_threads(const Plan& plan, std::int64_t tasks, std::int64_t elements,
+                    const std::function<void(std::int64_t, std::int64_t)>& body);
+
+/// Calls `body(first, last)` on each thread for its share of `tasks`, which cover `elements`.
+/// Results must not depend on how the tasks are shared out.
+template <class F>
+void parallel(const Plan& plan, std::int64_t tasks, std::int64_t elements, const F& body) {
+  if (tasks < 2 || elements < 2 * kGrain) return body(0, tasks);
+  run_on_threads(plan, tasks, elements, std::cref(body));
+}
+
+/// Whether stores should bypass the caches: when the outputs would not fit in them anyway, and
+/// their lines have not just been read.
+bool should_stream(const Plan& plan);
+
+/// Makes this thread's streaming stores visible to others.
+void finish_streaming();
+
+}  // namespace eaves::cpu

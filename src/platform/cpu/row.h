@@ -1,0 +1,180 @@
+// The CPU's row kernel: the one loop that is compiled for each functor. row_worker.h feeds it.
+#pragma once
+
+#include "platform/cpu/row_pass.h"
+#include "platform/plan.h"
+
+namespace eaves::cpu {
+
+/// Contiguous rows, or in the across form tiles of them, `step` bytes apart. Activations and stored
+/// rows are bfloat16 for the coarse loop; everything else is of the compute type.
+struct RowBatch {
+  struct Rows {
+    char* data;  ///< Null for an output that is not wanted.
+    std::int64_t step;
+  };
+
+  std::int64_t rows;
+  std::int64_t length;
+  std::int64_t rows_ahead;  ///< Of the row to prefetch.
+  double share;
+  bool across;
+  bool stream;
+  int last_lanes;  ///< Across: how many lanes of the last tile hold rows.
+  char* kept;
+  Rows in[kMaxInputs];
+  Rows out[kMaxOutputs];  ///< A per-row number takes a whole vector.
+};
+
+/// Gives how many rows it did. It stops before a row that float32 cannot hold.
+using RowLoop = std::int64_t (*)(const void* functor, const RowBatch& batch);
+
+struct RowLoops {
+  RowLoop coarse;
+  RowLoop fine;
+  RowLoop real;
+  int activations;
+  unsigned numbers;  ///< The outputs that are one number per row.
+  int kept_rows;     ///< How many rows of plain numbers keep() stores.
+};
+
+void run_rows(const Plan& plan, const RowLoops& loops, const void* functor);
+
+/// Writes one row's results.
+template <class V, class S, class F, class Results>
+class RowWriter {
+ public:
+  EAVES_FN RowWriter(const RowBatch& batch, std::int64_t row, const RowPass<V>& pass,
+                     const Results& results)
+      : batch_(batch), row_(row), pass_(pass), results_(results) {}
+
+  EAVES_FN void write() const {
+    math::unrolled<kCount>([&](auto k) {
+      if constexpr (!is_row(k)) {
+        if (wanted(k)) store(target<T>(k), item(results_, k));
+      }
+    });
+    if constexpr (V::kWidth == 1) {
+      for (std::int64_t i = 0; i < batch_.length; ++i) put_singles(i);
+    } else {
+      // The tail overlaps what precedes it, and an output may be an input: it is computed first
+      // and stored last.
+      V tails[2][kCount];
+      int count = 0;
+      pass_.tail([&](std::int64_t i, LaneMask seen) { hold_tail(i, seen, tails[count++]); });
+      for (std::int64_t i = 0; i < pass_.whole(); i += kStep<V>) put_step(i);
+      count = 0;
+      pass_.tail([&](std::int64_t i, LaneMask /*seen*/) { put_tail(i, tails[count++]); });
+    }
+  }
+
+ private:
+  using T = typename V::Element;
+  static constexpr int kCount = Results::kSize;
+
+  static constexpr bool is_row(int k) { return ((math::kNumbersIn<Results> >> k) & 1U) == 0; }
+  static constexpr bool is_summed(int k) { return k >= kCount - kSummedOf<F>; }
+  EAVES_FN bool wanted(int k) const { return kCount == 1 || batch_.out[k].data != nullptr; }
+
+  template <class U>
+  EAVES_FN U* target(int k) const {
+    return reinterpret_cast<U*>(batch_.out[k].data + row_ * batch_.out[k].step);
+  }
+
+  // All results are computed before any is stored.
+  EAVES_FN auto at(std::int64_t i) const {
+    return math::with_indices<kCount>(
+        [&](auto... k) { return math::pack(V(element(item(results_, k), i))...); });
+  }
+
+  template <class G>
+  EAVES_FN void for_wanted_rows(G g) const {
+    math::unrolled<kCount>([&](auto k) {
+      if constexpr (is_row(k)) {
+        if (wanted(k)) g(k);
+      }
+    });
+  }
+
+  EAVES_FN void accumulate(int k, std::int64_t i, V x) const {
+    if constexpr (V::kWidth > 1) {
+      x = select(LaneMask::first(row_ + 1 == batch_.rows ? batch_.last_lanes : V::kWidth), x, 0);
+    }
+    store(target<T>(k) + i, load<V>(target<T>(k) + i) + x);
+  }
+
+  EAVES_FN void put_singles(std::int64_t i) const {
+    const auto x = at(i);
+    for_wanted_rows([&](auto k) {
+      is_summed(k) ? accumulate(k, i, item(x, k)) : store(target<T>(k) + i, item(x, k));
+    });
+  }
+
+  EAVES_FN void put_step(std::int64_t i) const {
+    // The next row arrives while this one is written.
+    math::unrolled<kActivationsOf<F>>([&](auto k) {
+      const auto [data, step] = batch_.in[k];
+      prefetch<kStep<V> * sizeof(S)>(data + row_ * step + i * sizeof(S), step * batch_.rows_ahead);
+    });
+    const auto x = at(i);
+    const auto y = at(i + V::kWidth);
+    for_wanted_rows([&](auto k) {
+      if constexpr (is_summed(k)) {
+        accumulate(k, i, item(x, k));
+        accumulate(k, i + V::kWidth, item(y, k));
+      } else {
+        store_pair(target<S>(k) + i, item(x, k), item(y, k), batch_.stream);
+      }
+    });
+  }
+
+  EAVES_FN void hold_tail(std::int64_t i, LaneMask seen, V* held) const {
+    const auto x = at(i);
+    for_wanted_rows([&](auto k) { held[k] = is_summed(k) ? select(seen, 0, item(x, k)) : item(x, k); });
+  }
+
+  EAVES_FN void put_tail(std::int64_t i, const V* held) const {
+    for_wanted_rows([&](auto k) {
+      if constexpr (is_summed(k)) {
+        accumulate(k, i, held[k]);
+      } else {
+        held[k].store(target<S>(k) + i);
+      }
+    });
+  }
+
+  const RowBatch& batch_;
+  std::int64_t row_;
+  const RowPass<V>& pass_;
+  const Results& results_;
+};
+
+template <class V, class S, class F, int N>
+__attribute__((flatten)) std::int64_t row_loop(const void* functor, const RowBatch& shared) {
+  using T = typename V::Element;
+  const F f = *static_cast<const F*>(functor);
+  const RowBatch batch = shared;  // A local copy, which the stores cannot alias.
+  for (std::int64_t row = 0; row < batch.rows; ++row) {
+    RowPass<V> pass(batch.length, batch.across, batch.share, reinterpret_cast<T*>(batch.kept));
+    const auto input = [&](auto k) {
+      using U = std::conditional_t<(k < kActivationsOf<F>), S, T>;
+      const char* data = batch.in[k].data + row * batch.in[k].step;
+      return Stored<V, RowPass<V>, U>{&pass, reinterpret_cast<const U*>(data)};
+    };
+    const auto results = math::with_indices<N>([&](auto... k) { return as_pack(f(input(k)...)); });
+    if (kMayOverflowOf<F> && pass.overflowed()) return row;
+    RowWriter<V, S, F, std::remove_const_t<decltype(results)>>(batch, row, pass, results).write();
+  }
+  return batch.rows;
+}
+
+template <class F, int N>
+RowLoops row_loops(const F& f) {
+  int kept_rows = 0;
+  math::with_indices<N>(math::ProbeCall<F>{f, &kept_rows});
+  return {row_loop<CoarseLanes, BFloat16, F, N>, row_loop<FineLanes, float, F, N>,
+          row_loop<Real, double, F, N>, kActivationsOf<F>,
+          math::kNumbersIn<math::RowResults<F, N>>, kept_rows};
+}
+
+}  // namespace eaves::cpu

@@ -1,0 +1,164 @@
+// Passes over one row on the CPU: what math/row.h's reductions come to.
+#pragma once
+
+#include <algorithm>
+
+#include "math/row.h"
+#include "platform/cpu/vector.h"
+#include "platform/traits.h"
+
+namespace eaves::cpu {
+
+/// A row in memory.
+template <class V, class Pass, class S>
+struct Stored {
+  static constexpr bool kIsRow = true;
+
+  Pass* owner;
+  const S* data;
+
+  EAVES_FN Pass& pass() const { return *owner; }
+  EAVES_FN V at(std::int64_t i) const { return load<V>(data + i); }
+};
+
+/// A row of numbers N, plain or dual, whose parts lie `spacing` apart.
+template <class N, class Pass, class T>
+struct Kept {
+  static constexpr bool kIsRow = true;
+
+  Pass* owner;
+  T* data;
+  std::int64_t spacing;
+
+  EAVES_FN Pass& pass() const { return *owner; }
+
+  EAVES_FN N at(std::int64_t i) const {
+    T* part = data + i - spacing;
+    return componentwise([&](auto x) { return load<decltype(x)>(part += spacing); }, N{});
+  }
+
+  EAVES_FN void put(std::int64_t i, N x) const {
+    T* part = data + i - spacing;
+    componentwise([&](auto v) { return store(part += spacing, v), v; }, x);
+  }
+};
+
+/// Rows come in two forms. Along: the lanes hold neighbouring elements of one row, and a reduction
+/// ends by folding them. Across: each lane is a different row, and it does not. Either way `length`
+/// counts the stored numbers, at least a vector of them.
+template <class V>
+class RowPass {
+ public:
+  using T = typename V::Element;
+  static constexpr int kWidth = V::kWidth;
+
+  EAVES_FN RowPass(std::int64_t length, bool across, V share, T* kept)
+      : length_(length), whole_(length & -kStep<V>), across_(across), share_(share), kept_(kept) {}
+
+  EAVES_FN V share() const { return share_; }
+
+  /// Whether any sum was too large for float32 to go on with.
+  EAVES_FN bool overflowed() const {
+    if constexpr (kWidth > 1) return any(!(magnitude_ < kOverflowRisk));
+    return false;
+  }
+
+  template <math::Row R>
+  EAVES_FN auto sum(const R& x) {
+    return sum_of([&](std::int64_t i) { return x.at(i); });
+  }
+
+  template <math::Row R>
+  EAVES_FN V peak(const R& x) const {
+    const auto larger = [](V a, V b) { return at_least(a, b); };
+    V top = -math::kInfinity;
+    V other = top;
+    for (std::int64_t i = 0; i < whole_; i += kStep<V>) {
+      top = larger(top, x.at(i));
+      if constexpr (kWidth > 1) other = larger(other, x.at(i + kWidth));
+    }
+    if constexpr (kWidth > 1) {
+      tail([&](std::int64_t i, LaneMask /*seen*/) { top = larger(top, x.at(i)); });
+      top = larger(top, other);
+      if (!across_) top = top.fold(larger);
+    }
+    return top;
+  }
+
+  template <math::Row R>
+  EAVES_FN auto keep(const R& x) {
+    using N = decltype(x.at(0));
+    const std::int64_t spacing = (length_ + 15) & -16;
+    const Kept<N, RowPass, T> kept = {this, kept_ + kept_rows_ * spacing, spacing};
+    kept_rows_ += sizeof(N) / sizeof(V);
+    return math::pack(kept, sum_of([&](std::int64_t i) {
+                        const N value = x.at(i);
+                        kept.put(i, value);
+                        return value;
+                      }));
+  }
+
+  /// Calls f(i, seen) for the one or two vectors after the whole steps. The last steps back to end
+  /// with the row; `seen` marks its lanes that were covered before.
+  template <class F>
+  EAVES_FN void tail(F f) const {
+#pragma GCC unroll 1
+    for (std::int64_t i = whole_; i < length_; i += kWidth) {
+      const std::int64_t at = std::min(i, length_ - kWidth);
+      f(at, LaneMask::first(i - at));
+    }
+  }
+
+  /// Where the whole steps end.
+  EAVES_FN std::int64_t whole() const { return whole_; }
+
+ private:
+  // Each lane adds a block of steps plainly; blocks are added with Kahan's compensation.
+  template <class F>
+  EAVES_FN auto sum_of(F at) {
+    using N = decltype(at(0));
+    constexpr std::int64_t kBlock = 128 * kStep<V>;
+    const auto plus = [](N a, N b) { return componentwise([](V x, V y) { return x + y; }, a, b); };
+    const auto minus = [](N a, N b) { return componentwise([](V x, V y) { return x - y; }, a, b); };
+    const N zero = componentwise([](V) { return V(0); }, N{});
+    N total = zero;
+    N block = zero;
+    for (std::int64_t i = 0;;) {
+      for (const std::int64_t end = std::min(whole_, i + kBlock); i < end; i += kStep<V>) {
+        if constexpr (kWidth > 1) {
+          block = plus(block, plus(at(i), at(i + kWidth)));
+        } else {
+          block = plus(block, at(i));
+        }
+      }
+      if (i == whole_) break;
+      const N next = plus(total, block);
+      block = kWidth > 1 ? minus(block, minus(next, total)) : zero;
+      total = next;
+    }
+    if constexpr (kWidth == 1) {
+      return plus(total, block);
+    } else {
+      tail([&](std::int64_t i, LaneMask seen) {
+        block = plus(block, componentwise([&](V x) { return select(seen, 0, x); }, at(i)));
+      });
+      return componentwise(
+          [&](V x) {
+            if (!across_) x = x.fold([](V a, V b) { return a + b; });
+            magnitude_ = magnitude_ + abs(x);
+            return x;
+          },
+          plus(total, block));
+    }
+  }
+
+  std::int64_t length_;
+  std::int64_t whole_;
+  bool across_;
+  V share_;
+  V magnitude_ = 0;
+  T* kept_;
+  std::int64_t kept_rows_ = 0;
+};
+
+}  // namespace eaves::cpu

@@ -1,0 +1,165 @@
+#include "platform/cpu/row_worker.h"
+
+#include "platform/cpu/parallel.h"
+#include "platform/cpu/row_tiles.h"
+
+namespace eaves::cpu {
+namespace {
+
+// Below this, transposing rows costs less than folding each one's lanes.
+constexpr std::int64_t kShortRow = 2 * kLanes;
+// Above this, tiles of rows would outgrow the L2 cache by far.
+constexpr std::int64_t kLongestAcross = 16384;
+constexpr std::int64_t kMostRows = 256;
+
+bool has(unsigned set, int i) { return ((set >> i) & 1U) != 0; }
+
+}  // namespace
+
+RowWorker::RowWorker(const Plan& plan, const RowLoops& loops, const void* functor, bool widened)
+    : plan_(plan),
+      loops_(loops),
+      functor_(functor),
+      compute_(widened ? DType::float64 : plan.compute),
+      length_(plan.shape[0]),
+      streams_(should_stream(plan)) {
+  choose_form();
+  batch_.length = length_ * group();
+  batch_.share = 1.0 / static_cast<double>(length_);
+  batch_.rows_ahead = ceil_div(kPrefetchBytes, batch_.length * size_of(stored_));
+  for (int i = 0; i < plan.inputs; ++i) {
+    open(in_[i], plan.in[i], i < loops.activations ? Role::rows : Role::parameter, batch_.in[i]);
+  }
+  for (int k = 0; k < plan.outputs; ++k) {
+    Role role = has(loops.numbers, k) ? Role::numbers : Role::rows;
+    if (has(plan.summed, k)) role = Role::summed;
+    open(out_[k], plan.out[k], plan.out[k].data == nullptr ? Role::absent : role, batch_.out[k]);
+  }
+  if (loops.kept_rows > 0) {
+    kept_ = Scratch(loops.kept_rows * round_up(batch_.length, 16) * size_of(compute_));
+  }
+  batch_.kept = kept_.get();
+  if (batch_.across) spare_ = Scratch(capacity_ * length_ * size_of(compute_));
+}
+
+RowWorker::~RowWorker() {
+  if (streams_) finish_streaming();
+}
+
+void RowWorker::choose_form() {
+  const Operand* rows[kMaxInputs + kMaxOutputs];
+  const Operand** end = rows;
+  for (int i = 0; i < loops_.activations; ++i) *end++ = &plan_.in[i];
+  for (int k = 0; k < plan_.outputs; ++k) {
+    if (plan_.out[k].data != nullptr && !has(loops_.numbers | plan_.summed, k)) *end++ = &plan_.out[k];
+  }
+  const bool is_float = compute_ == DType::float32;
+  const bool side_by_side = std::any_of(rows, end, [&](const Operand* x) {
+    return x->stride[1] == size_of(x->dtype) && x->stride[0] != 0 && length_ <= kLongestAcross;
+  });
+  const bool all_bfloat16 =
+      std::all_of(rows, end, [](const Operand* x) { return x->dtype == DType::bfloat16; });
+  batch_.across = is_float && (length_ < kShortRow || side_by_side);
+  const bool coarse = is_float && all_bfloat16 && !batch_.across;
+  loop_ = coarse ? loops_.coarse : (is_float ? loops_.fine : loops_.real);
+  stored_ = coarse ? DType::bfloat16 : compute_;
+
+  const bool in_place = !batch_.across && std::all_of(rows, end, [&](const Operand* x) {
+    return x->dtype == stored_ && x->stride[0] == size_of(stored_);
+  });
+  // Staged rows should stay in the L1 cache. Rows that lie side by side need long runs more.
+  const std::int64_t budget = batch_.across && side_by_side ? 32768 : 2048;
+  capacity_ = in_place ? kMostRows : std::clamp<std::int64_t>(budget / length_, 1, kMostRows);
+  capacity_ = round_up(std::min(capacity_, plan_.shape[1]), group());
+}
+
+void RowWorker::open(Port& port, const Operand& operand, Role role, RowBatch::Rows& rows) {
+  port.role = role;
+  rows = {nullptr, 0};
+  const std::int64_t tiles = capacity_ / group();
+  if (role == Role::rows) {
+    if (!batch_.across && operand.dtype == stored_ && operand.stride[0] == size_of(stored_)) {
+      rows.step = operand.stride[1];
+      return;
+    }
+    rows.step = batch_.length * size_of(stored_);
+    port.tile = Scratch(tiles * rows.step);
+  } else if (role == Role::numbers) {
+    // Along, each row's vector overwrites all but the first lane of the one before.
+    rows.step = group() * size_of(compute_);
+    port.tile = Scratch(tiles * rows.step);
+  } else if (role != Role::absent) {
+    port.tile = Scratch(batch_.length * size_of(compute_));
+  }
+  rows.data = port.tile.get();
+}
+
+Block RowWorker::block_of(const Operand& operand, std::int64_t rows) const {
+  return {rows, length_, operand.stride[1], operand.stride[0]};
+}
+
+void RowWorker::load_parameter(Port& port, const Operand& operand, const char* source) {
+  if (std::exchange(port.loaded, source) == source) return;
+  char* row = batch_.across ? spare_.get() : port.tile.get();
+  gather_for(operand.dtype, compute_)(row, source, block_of(operand, 1));
+  if (!batch_.across) return;
+  gather_for(compute_, compute_)(port.tile.get(), row, {length_, kLanes, size_of(compute_), 0});
+}
+
+void RowWorker::stage_in(int i, const char* source, std::int64_t rows) {
+  Port& port = in_[i];
+  const Operand& x = plan_.in[i];
+  if (port.role == Role::parameter) {
+    load_parameter(port, x, source);
+  } else if (batch_.across) {
+    gather_tiles(port.tile.get<float>(), source, x.dtype, block_of(x, rows), spare_.get<float>());
+  } else if (port.tile.get() != nullptr) {
+    gather_for(x.dtype, stored_)(port.tile.get(), source, block_of(x, rows));
+  } else {
+    batch_.in[i].data = const_cast<char*>(source);
+  }
+}
+
+void RowWorker::stage_out(int k, char* target, std::int64_t rows) {
+  const Port& port = out_[k];
+  const Operand& y = plan_.out[k];
+  if (port.role == Role::numbers) {
+    scatter_for(y.dtype, compute_)(target, port.tile.get(), {1, rows, 0, y.stride[1]});
+  } else if (port.role == Role::rows && batch_.across) {
+    scatter_tiles(target, y.dtype, port.tile.get<float>(), block_of(y, rows), spare_.get<float>());
+  } else if (port.role == Role::rows && port.tile.get() != nullptr) {
+    scatter_for(y.dtype, stored_)(target, port.tile.get(), block_of(y, rows));
+  }
+}
+
+std::int64_t RowWorker::run(const RowAddresses& at, std::int64_t rows) {
+  for (int i = 0; i < plan_.inputs; ++i) stage_in(i, at.in[i], rows);
+  batch_.stream = streams_ && batch_.length % kStep<FineLanes> == 0;
+  for (int k = 0; k < plan_.outputs; ++k) {
+    if (out_[k].role != Role::rows) continue;
+    RowBatch::Rows& out = batch_.out[k];
+    const bool staged = out_[k].tile.get() != nullptr;
+    if (!staged) out.data = at.out[k];
+    const auto misalignment = (reinterpret_cast<std::intptr_t>(out.data) | out.step) % (4 * kLanes);
+    batch_.stream = batch_.stream && !staged && misalignment == 0;
+  }
+  batch_.rows = ceil_div(rows, group());
+  batch_.last_lanes = batch_.across ? static_cast<int>((rows - 1) % kLanes + 1) : kLanes;
+  const std::int64_t done = std::min(rows, loop_(functor_, batch_) * group());
+  for (int k = 0; k < plan_.outputs && done > 0; ++k) stage_out(k, at.out[k], done);
+  return done;
+}
+
+void RowWorker::drain(int k, double* totals) {
+  const auto add = [&](auto* sums) {
+    if (batch_.across) {
+      for (std::int64_t i = 0; i < batch_.length; ++i) totals[i / kLanes] += sums[i];
+    } else {
+      for (std::int64_t i = 0; i < length_; ++i) totals[i] += sums[i];
+    }
+    std::fill_n(sums, batch_.length, 0);
+  };
+  compute_ == DType::float32 ? add(out_[k].tile.get<float>()) : add(out_[k].tile.get<double>());
+}
+
+}  // namespace eaves::cpu

@@ -1,0 +1,102 @@
+#include "platform/cpu/transfer.h"
+
+#include "math/convert.h"
+
+namespace eaves::cpu {
+namespace {
+
+using math::BFloat16;
+using math::Boolean;
+using math::convert;
+
+template <class To, class From>
+EAVES_FN To read(const char* p) {
+  From x;
+  std::memcpy(&x, p, sizeof x);
+  if constexpr (std::is_same_v<From, Boolean> && std::is_same_v<To, BFloat16>) {
+    return {static_cast<std::uint16_t>(x.bits != 0 ? 0x3F80 : 0)};
+  } else {
+    return convert<To>(x);
+  }
+}
+
+template <class To, class From>
+EAVES_FN void move(char* to, const char* from) {
+  const To x = read<To, From>(from);
+  std::memcpy(to, &x, sizeof x);
+}
+
+template <class To, class From>
+EAVES_FN void move_run(char* __restrict to, const char* __restrict from, std::int64_t count) {
+  if constexpr (std::is_same_v<To, From>) {
+    std::memcpy(to, from, count * sizeof(To));
+  } else {
+    for (std::int64_t i = 0; i < count; ++i) {
+      move<To, From>(to + i * sizeof(To), from + i * sizeof(From));
+    }
+  }
+}
+
+Block joined(const Block& block) {
+  const bool dense = block.row_step == block.columns * block.column_step;
+  return dense ? Block{1, block.rows * block.columns, 0, block.column_step} : block;
+}
+
+template <class Tile, class Source>
+void gather(char* tile, const char* source, const Block& whole) {
+  const auto [rows, columns, row_step, column_step] = joined(whole);
+  const auto row_bytes = columns * static_cast<std::int64_t>(sizeof(Tile));
+  for (std::int64_t r = 0; r < rows; ++r, tile += row_bytes, source += row_step) {
+    if (column_step == sizeof(Source)) {
+      move_run<Tile, Source>(tile, source, columns);
+    } else if (column_step == 0) {
+      // Whole vectors even for a short row; the next row overwrites the excess.
+      using Bits = std::conditional_t<sizeof(Tile) == 2, std::uint16_t, Tile>;
+      using Line [[gnu::vector_size(64)]] = Bits;
+      const Bits x = math::bits_as<Bits>(read<Tile, Source>(source));
+      const Line line = x - Line{};
+      for (std::int64_t i = 0; i < row_bytes; i += 64) std::memcpy(tile + i, &line, 64);
+    } else {
+#pragma GCC unroll 4
+      for (std::int64_t i = 0; i < columns; ++i) {
+        move<Tile, Source>(tile + i * sizeof(Tile), source + i * column_step);
+      }
+    }
+  }
+}
+
+template <class Target, class Tile>
+void scatter(char* target, const char* tile, const Block& whole) {
+  const auto [rows, columns, row_step, column_step] = joined(whole);
+  for (std::int64_t r = 0; r < rows; ++r, tile += columns * sizeof(Tile), target += row_step) {
+    if (column_step == sizeof(Target)) {
+      move_run<Target, Tile>(target, tile, columns);
+    } else {
+      for (std::int64_t i = 0; i < columns; ++i) {
+        move<Target, Tile>(target + i * column_step, tile + i * sizeof(Tile));
+      }
+    }
+  }
+}
+
+}  // namespace
+
+Gather gather_for(DType source, DType tile) {
+  if (tile == DType::bfloat16) {
+    return source == DType::boolean ? gather<BFloat16, Boolean> : gather<BFloat16, BFloat16>;
+  }
+  return math::visit_storage(source, [&]<class S>(S) -> Gather {
+    if (tile == DType::float32) return gather<float, S>;
+    return tile == DType::float64 ? gather<double, S> : gather<std::int64_t, S>;
+  });
+}
+
+Scatter scatter_for(DType target, DType tile) {
+  if (tile == DType::bfloat16) return scatter<BFloat16, BFloat16>;
+  return math::visit_storage(target, [&]<class T>(T) -> Scatter {
+    if (tile == DType::float32) return scatter<T, float>;
+    return tile == DType::float64 ? scatter<T, double> : scatter<T, std::int64_t>;
+  });
+}
+
+}  // namespace eaves::cpu

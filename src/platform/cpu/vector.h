@@ -1,0 +1,62 @@
+// Gives SIMD lanes and single scalars one interface, so that each loop is written once.
+#pragma once
+
+#include "math/single.h"
+#include "platform/cpu/lanes.h"
+
+namespace eaves::cpu {
+
+using math::BFloat16;
+using math::CoarseLanes;
+using math::FineLanes;
+using math::kLanes;
+using math::LaneMask;
+using Real = math::Single<double>;
+using Integer = math::Single<std::int64_t>;
+
+/// Loops take two vectors at a time, which fill one vector of bfloat16.
+template <class V>
+inline constexpr int kStep = V::kWidth == 1 ? 1 : 2 * V::kWidth;
+
+template <class V, class T>
+EAVES_FN V load(const T* p) {
+  if constexpr (V::kWidth == 1) {
+    T x;
+    std::memcpy(&x, p, sizeof x);
+    return math::convert<typename V::Element>(x);
+  } else {
+    return V::load(p);
+  }
+}
+
+template <class V>
+EAVES_FN void store(typename V::Element* p, V x) {
+  if constexpr (V::kWidth == 1) {
+    std::memcpy(p, &x.raw, sizeof x.raw);
+  } else {
+    x.store(p);
+  }
+}
+
+template <class V>
+EAVES_FN auto first_lane(V x) {
+  if constexpr (V::kWidth == 1) {
+    return x.raw;
+  } else {
+    return x.first();
+  }
+}
+
+/// How far ahead of a stream its memory is asked for.
+inline constexpr int kPrefetchBytes = 2048;
+
+/// Asks for `Bytes` from `ahead` past `p`, which may lie outside the operand.
+template <int Bytes>
+EAVES_FN void prefetch(const void* p, std::int64_t ahead = kPrefetchBytes) {
+  for (int line = 0; line < Bytes; line += 64) {
+    const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(p) + ahead + line;
+    __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(*-no-int-to-ptr)
+  }
+}
+
+}  // namespace eaves::cpu

@@ -1,0 +1,216 @@
+#include "python/arrays.h"
+
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/string.h>
+
+#include <algorithm>
+#include <optional>
+#include <string>
+
+#include "eaves/error.h"
+#include "eaves/ops/math.h"
+
+namespace eaves::python {
+namespace {
+
+using Code = nb::dlpack::dtype_code;
+
+constexpr int kDTypes = static_cast<int>(DType::float64) + 1;
+
+nb::dlpack::dtype to_dlpack(DType dtype) {
+  Code code = dtype >= DType::int8 ? Code::Int : Code::UInt;
+  if (is_floating(dtype)) code = dtype == DType::bfloat16 ? Code::Bfloat : Code::Float;
+  if (dtype == DType::boolean) code = Code::Bool;
+  return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
+}
+
+template <class F>
+std::optional<DType> find_dtype(F matches) {
+  for (int i = 0; i < kDTypes; ++i) {
+    if (matches(static_cast<DType>(i))) return static_cast<DType>(i);
+  }
+  return std::nullopt;
+}
+
+nb::tuple to_tuple(const Dims& dims) {
+  auto items = nb::steal<nb::tuple>(PyTuple_New(dims.size()));
+  for (int i = 0; i < dims.size(); ++i) PyTuple_SetItem(items.ptr(), i, PyLong_FromLongLong(dims[i]));
+  return items;
+}
+
+nb::str dtype_name(DType dtype) { return nb::str(name(dtype).data(), name(dtype).size()); }
+
+Dims to_dims(const std::int64_t* items, int count, const Place& place) {
+  if (count > kMaxRank) {
+    place.fail("at most " + std::to_string(kMaxRank) + " axes", std::to_string(count));
+  }
+  return Dims(std::span(items, count));
+}
+
+// A pointer that owns nothing and only says which Python object the memory belongs to.
+std::shared_ptr<void> label(nb::handle array) { return {std::shared_ptr<void>(), array.ptr()}; }
+
+Tensor from_dlpack(const nb::dlpack::dltensor& x, nb::handle array, const Place& place) {
+  const auto dtype = find_dtype([&](DType d) { return to_dlpack(d) == x.dtype; });
+  if (!dtype) place.fail("a bool, integer or floating dtype", nb::getattr(array, "dtype", array));
+  constexpr int kPinnedHost = 3;
+  const int where = x.device.device_type;
+  if (where != nb::device::cpu::value && where != nb::device::cuda::value && where != kPinnedHost) {
+    place.fail("an array on the CPU or on CUDA", nb::getattr(array, "device", array));
+  }
+  const Device device = where == nb::device::cuda::value ? Device{Device::cuda, x.device.device_id} : Device{};
+  const Dims shape = to_dims(x.shape, x.ndim, place);
+  const Dims strides = x.strides != nullptr ? to_dims(x.strides, x.ndim, place)
+                                            : Tensor(nullptr, *dtype, shape).strides();
+  return {static_cast<char*>(x.data) + x.byte_offset, *dtype, shape, strides, device, label(array)};
+}
+
+// The start of DLPack's table of C functions, which array types such as torch.Tensor carry.
+struct ExchangeApi {
+  std::uint32_t major;
+  std::uint32_t minor;
+  void* older;
+  void* unused[3];
+  int (*borrow)(void* array, nb::dlpack::dltensor* out);
+};
+
+const ExchangeApi* exchange_api(nb::handle array) {
+  static const nb::handle attribute = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
+  const nb::object capsule = nb::getattr(array.type(), attribute, nb::none());
+  if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) return nullptr;
+  const auto* api = static_cast<ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+  return api->major == 1 && api->borrow != nullptr ? api : nullptr;
+}
+
+// NumPy's __array_struct__. Unlike its DLPack export, it also describes ml_dtypes' bfloat16.
+struct NumpyInterface {
+  int two;
+  int rank;
+  char kind;
+  int item_size;
+  int flags;
+  const std::int64_t* shape;
+  const std::int64_t* strides;
+  void* data;
+};
+
+Tensor from_numpy(nb::handle capsule, nb::handle array, const Place& place, bool writable) {
+  constexpr int kAlignedAndNative = 0x300;
+  constexpr int kWritable = 0x400;
+  const auto& x = *static_cast<NumpyInterface*>(PyCapsule_GetPointer(capsule.ptr(), nullptr));
+  const auto plain = find_dtype([&](DType d) {
+    return d != DType::bfloat16 && size_of(d) == x.item_size &&
+           x.kind == "iuf   b"[to_dlpack(d).code];
+  });
+  const DType dtype = plain ? *plain : to_dtype(array.attr("dtype"), place);
+  if ((x.flags & kAlignedAndNative) != kAlignedAndNative) {
+    place.fail("aligned elements in native byte order", "others");
+  }
+  if (writable && (x.flags & kWritable) == 0) place.fail("a writable array", "a read-only one");
+  const Dims shape = to_dims(x.shape, x.rank, place);
+  Dims strides = Tensor(nullptr, dtype, shape).strides();
+  for (int i = 0; i < x.rank && x.strides != nullptr; ++i) strides[i] = x.strides[i] / x.item_size;
+  return {x.data, dtype, shape, strides, {}, label(array)};
+}
+
+// (shape, strides, dtype): how shape-only calls describe their arrays.
+Tensor from_description(nb::handle description, const Place& place) {
+  const auto dims = [](nb::handle items) {
+    Dims out;
+    for (const nb::handle item : items) out.push_back(nb::cast<std::int64_t>(item));
+    return out;
+  };
+  return {nullptr, to_dtype(description[2], place), dims(description[0]), dims(description[1])};
+}
+
+nb::object export_dlpack(const Tensor& x) {
+  const nb::capsule owner(new Tensor(x), [](void* p) noexcept { delete static_cast<Tensor*>(p); });
+  const std::vector<std::size_t> shape(x.shape().begin(), x.shape().end());
+  const int device = x.device().kind == Device::cuda ? nb::device::cuda::value : nb::device::cpu::value;
+  return nb::ndarray<nb::array_api>(x.data(), shape.size(), shape.data(), owner, x.strides().begin(),
+                                    to_dlpack(x.dtype()), device, x.device().index)
+      .cast(nb::rv_policy::reference);
+}
+
+}  // namespace
+
+void Place::fail(std::string_view expected, std::string_view got) const {
+  throw Error(Error::Kind::type, std::string(op) + ": " + std::string(argument) + ": expected " +
+                                     std::string(expected) + ", got " + std::string(got));
+}
+
+void Place::fail(std::string_view expected, nb::handle got) const {
+  const std::string shown = nb::repr(got).c_str();
+  fail(expected, shown.size() <= 40 ? shown : "a " + std::string(nb::inst_name(got).c_str()));
+}
+
+DType to_dtype(nb::handle dtype, const Place& place) {
+  std::string given = nb::str(nb::getattr(dtype, "__name__", dtype)).c_str();
+  given.erase(0, given.rfind('.') + 1);
+  if (dtype.is_type() && (given == "float" || given == "int")) given += "64";
+  if (given == "bool_") given = "bool";
+  const auto found = find_dtype([&](DType d) { return name(d) == given; });
+  if (!found) place.fail("a bool, integer or floating dtype", dtype);
+  return *found;
+}
+
+Arrays::Arrays(nb::handle kind) : kind_(kind), empty_(kind.attr("empty")) { known_.reserve(8); }
+
+Tensor Arrays::read(nb::handle array, const Place& place, bool writable) {
+  if (context().shape_only && nb::isinstance<nb::tuple>(array)) return from_description(array, place);
+  Tensor tensor;
+  nb::dlpack::dltensor raw;
+  if (const ExchangeApi* api = exchange_api(array)) {
+    if (api->borrow(array.ptr(), &raw) != 0) {
+      const nb::python_error refusal;
+      place.fail("a dense array", "one of which its library says: " + std::string(nb::str(refusal.value()).c_str()));
+    }
+    tensor = from_dlpack(raw, array, place);
+  } else if (const nb::object capsule = nb::getattr(array, "__array_struct__", nb::none());
+             PyCapsule_IsValid(capsule.ptr(), nullptr) != 0) {
+    tensor = from_numpy(capsule, array, place, writable);
+    imports_.push_back(std::make_shared<nb::object>(capsule));
+  } else {
+    const auto import = [&](auto view) {
+      if (!nb::try_cast(array, view, false)) {
+        place.fail(writable ? "a writable array" : "an array or a number", array);
+      }
+      imports_.push_back(std::make_shared<decltype(view)>(view));
+      return from_dlpack({const_cast<void*>(static_cast<const void*>(view.data())),
+                          {view.device_type(), view.device_id()},
+                          static_cast<std::int32_t>(view.ndim()),
+                          view.dtype(),
+                          const_cast<std::int64_t*>(view.shape_ptr()),
+                          const_cast<std::int64_t*>(view.stride_ptr())},
+                         array, place);
+    };
+    tensor = writable ? import(nb::ndarray<>()) : import(nb::ndarray<nb::ro>());
+  }
+  known_.push_back({nb::borrow(array), tensor});
+  return tensor;
+}
+
+Tensor Arrays::allocate(const Dims& shape, const Dims& strides, DType dtype, Device device) {
+  const nb::gil_scoped_acquire gil;
+  const int gpu = device.kind == Device::cuda ? device.index : -1;
+  const nb::object array = empty_(to_tuple(shape), to_tuple(strides), dtype_name(dtype), gpu);
+  // Libraries report their own strides for axes of size 0 and 1.
+  const Tensor made = read(array, {"allocate", "result"}, true);
+  return known_.back().tensor = Tensor(made.data(), dtype, shape, strides, device, made.owner());
+}
+
+nb::object Arrays::to_python(const Tensor& x) const {
+  if (!x.defined()) return nb::none();
+  if (context().shape_only) {
+    return nb::make_tuple(to_tuple(x.shape()), to_tuple(x.strides()), dtype_name(x.dtype()));
+  }
+  const auto base = std::ranges::find(known_, x.owner().get(), [](const Known& k) -> void* { return k.array.ptr(); });
+  if (base == known_.end()) return kind_.attr("adopt")(export_dlpack(x));
+  const Tensor& whole = base->tensor;
+  const auto offset = static_cast<char*>(x.data()) - static_cast<char*>(whole.data());
+  if (offset == 0 && x.shape() == whole.shape() && x.strides() == whole.strides()) return base->array;
+  if (!allocates()) return kind_.attr("adopt")(export_dlpack(cast(x, x.dtype())));
+  return kind_.attr("view")(base->array, to_tuple(x.shape()), to_tuple(x.strides()), offset / size_of(x.dtype()));
+}
+
+}  // namespace eaves::python

@@ -1,0 +1,119 @@
+#include "skeleton/launch.h"
+
+#include <utility>
+
+#include "core/layout.h"
+#include "core/memory.h"
+#include "core/overlap.h"
+#include "core/registry.h"
+#include "core/variable.h"
+#include "eaves/platform.h"
+#include "skeleton/tape.h"
+
+namespace eaves {
+
+Transform* exchange_transform(Transform* next) {
+  thread_local Transform* current = nullptr;
+  return std::exchange(current, next);
+}
+
+Launch::Launch(Site site, Inputs inputs) : site_(site), inputs_(inputs) {
+  // A single value on the CPU may join tensors on any device.
+  const auto is_portable = [](const Tensor& x) {
+    return x.rank() == 0 && x.device().kind == Device::cpu;
+  };
+  for (const Input& x : inputs) {
+    if (is_portable(*x)) continue;
+    device_ = x->device();
+    break;
+  }
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    const Tensor& x = *inputs[i];
+    if (!x.defined()) require_defined(x, name_of(i), site);
+    if (x.device() != device_ && !is_portable(x)) {
+      fail(Error::Kind::value, site, name_of(i), "a tensor on " + text(device_), text(x.device()));
+    }
+    if (x.data() == nullptr && x.numel() > 0 && computes()) {
+      fail(Error::Kind::value, site, name_of(i), "a tensor with data", "only a shape");
+    }
+    traced_ = traced_ || is_variable(x);
+  }
+  transform_ = exchange_transform(nullptr);
+  if (transform_ != nullptr) last_ = ++transform_->launches == transform_->expected_launches;
+}
+
+Launch::~Launch() {
+  if (transform_ != nullptr) exchange_transform(transform_);
+}
+
+std::string Launch::name_of(int input) const {
+  return inputs_[input].name != nullptr ? inputs_[input].name : tensor_parameter_name(site_, input);
+}
+
+bool Launch::computes() { return !context().shape_only; }
+
+Dims Launch::broadcast_shape() const {
+  Dims shape = inputs_[0]->shape();
+  for (int i = 1; i < std::ssize(inputs_); ++i) {
+    if (broadcast(shape, inputs_[i]->shape())) continue;
+    fail(Error::Kind::value, site_, name_of(i), "a shape that broadcasts with " + text(shape),
+         text(inputs_[i]->shape()));
+  }
+  return shape;
+}
+
+Dims Launch::order(const Dims& shape, std::span<const Tensor> outputs) const {
+  const Tensor* operands[kMaxInputs + kMaxOutputs];
+  std::size_t count = 0;
+  for (const Tensor& x : outputs) {
+    if (x.defined() && x.shape() == shape) operands[count++] = &x;
+  }
+  for (const Input& x : inputs_) operands[count++] = x.tensor;
+  return memory_order(shape, {operands, count});
+}
+
+Tensors Launch::trace(const Function& forward, const Rules& rules) {
+  if (transform_ == nullptr || transform_->tape == nullptr) {
+    fail_derivative(site_, "an input belongs to a jvp() or vjp() that is not the one running");
+  }
+  Tensors inputs;
+  for (const Input& x : inputs_) inputs.push_back(*x);
+  return transform_->tape->step(site_, inputs, forward, rules, last_);
+}
+
+Tensor Launch::output(int index, const Dims& shape, const Dims& order, DType dtype, bool in_place) {
+  if (traced_) fail_derivative(site_, "it has no rule");
+  if (last_ && index < std::ssize(transform_->outs)) {
+    const Tensor& out = transform_->outs[index];
+    bool usable = out.shape() == shape &&
+                  (out.dtype() == dtype || (is_floating(dtype) && is_floating(out.dtype())));
+    for (int i = 0; i < std::ssize(inputs_); ++i) {
+      if (!overlaps(out, *inputs_[i])) continue;
+      if (!same_view(out, *inputs_[i])) {
+        fail(Error::Kind::value, site_, "out", name_of(i) + " itself, or memory apart from it",
+             "a partial overlap");
+      }
+      usable = usable && in_place;
+    }
+    if (usable) return out;
+  }
+  return allocate(shape, dense_strides(shape, order), dtype, device_);
+}
+
+void Launch::run(KernelSlot* kernel, Plan& plan, const void* functor) const {
+  const Context& now = context();
+  plan.threads = now.threads;
+  plan.cache_bytes = cache_bytes();
+  plan.device = device_.index;
+  plan.stream = now.stream;
+  const Kernel found = find_kernel(*kernel, device_.kind);
+  try {
+    found(plan, functor);
+  } catch (const std::bad_alloc&) {
+    throw Error(Error::Kind::memory, text(site_) + ": out of memory for scratch");
+  } catch (const std::runtime_error& error) {
+    throw Error(Error::Kind::unsupported, text(site_) + ": " + error.what());
+  }
+}
+
+}  // namespace eaves

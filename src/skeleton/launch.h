@@ -1,0 +1,84 @@
+// What all skeletons share: checking operands, finding outputs, derivatives, and running a plan.
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "core/check.h"
+#include "eaves/transform.h"
+#include "platform/loader.h"
+
+namespace eaves {
+
+/// One tensor given to a skeleton. Messages call the nth one by the operator's nth tensor
+/// parameter, unless it has a name of its own.
+struct Input {
+  const Tensor* tensor = nullptr;
+  const char* name = nullptr;
+
+  Input() = default;
+  Input(const Tensor& x, const char* argument = nullptr) : tensor(&x), name(argument) {}
+  const Tensor* operator->() const { return tensor; }
+  const Tensor& operator*() const { return *tensor; }
+};
+
+using Inputs = std::span<const Input>;
+
+inline std::vector<Input> as_inputs(const Tensors& tensors) {
+  return {tensors.begin(), tensors.end()};
+}
+
+/// A step's derivatives. Both get its inputs, as constants. An empty rule is an error if needed.
+struct Rules {
+  /// Tangents of constant inputs are undefined. `values` asks for the results as well.
+  std::function<Jvp(const Tensors& inputs, const Tensors& tangents, bool values)> jvp;
+  /// Grads of unused results are undefined. Gives the gradients of the `wanted` set of inputs.
+  std::function<Tensors(const Tensors& inputs, const Tensors& grads, unsigned wanted)> vjp;
+};
+
+struct Transform;
+
+/// One call of a skeleton. Calls made while it lives are its private business: into(), jvp() and
+/// vjp() do not see them.
+class Launch {
+ public:
+  Launch(Site site, Inputs inputs);
+  ~Launch();
+  Launch(const Launch&) = delete;
+  Launch& operator=(const Launch&) = delete;
+
+  Device device() const { return device_; }
+  /// For a launch whose inputs may all be numbers.
+  void move_to(Device device) { device_ = device; }
+  std::string name_of(int input) const;
+
+  /// The shape that all inputs broadcast to.
+  Dims broadcast_shape() const;
+
+  /// The axes of `shape`, innermost first, as the outputs and then the inputs lie in memory.
+  Dims order(const Dims& shape, std::span<const Tensor> outputs = {}) const;
+
+  /// True if a derivative is being taken through an input. The skeleton must then call trace(),
+  /// with `forward` to call itself again on constants.
+  bool traced() const { return traced_; }
+  Tensors trace(const Function& forward, const Rules& rules);
+
+  /// Memory for result `index`, with axes in `order`: new, or what the caller gave to into().
+  /// `in_place` says that the kernel is right when that is also one of its inputs.
+  Tensor output(int index, const Dims& shape, const Dims& order, DType dtype, bool in_place = true);
+
+  /// False in shape-only mode.
+  static bool computes();
+
+  void run(KernelSlot* kernel, Plan& plan, const void* functor) const;
+
+ private:
+  Site site_;
+  Inputs inputs_;
+  Transform* transform_;
+  Device device_;
+  bool traced_ = false;
+  bool last_ = false;
+};
+
+}  // namespace eaves

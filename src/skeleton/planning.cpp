@@ -1,0 +1,94 @@
+#include "skeleton/planning.h"
+
+#include "core/layout.h"
+
+namespace eaves {
+namespace {
+
+class Builder {
+ public:
+  Builder(Plan& plan, const Dims& shape, Inputs inputs, std::span<const Tensor> outputs)
+      : plan_(plan), shape_(shape) {
+    plan.rank = 0;
+    plan.inputs = 0;
+    plan.outputs = 0;
+    for (const Input& x : inputs) add(*x, plan.in[plan.inputs++]);
+    for (const Tensor& y : outputs) add(y, plan.out[plan.outputs++]);
+  }
+
+  // Returns how many axes the group came to.
+  int add_group(const Dims& axes, int at_least) {
+    const int first = plan_.rank;
+    for (const std::int64_t axis : axes) {
+      const int i = static_cast<int>(axis);
+      if (shape_[i] == 1) continue;
+      if (plan_.rank > first && continues_last(i)) {
+        plan_.shape[plan_.rank - 1] *= shape_[i];
+        continue;
+      }
+      for (int k = 0; k < count_; ++k) operands_[k]->stride[plan_.rank] = stride(k, i);
+      plan_.shape[plan_.rank++] = shape_[i];
+    }
+    while (plan_.rank - first < at_least) {
+      for (int k = 0; k < count_; ++k) operands_[k]->stride[plan_.rank] = 0;
+      plan_.shape[plan_.rank++] = 1;
+    }
+    return plan_.rank - first;
+  }
+
+ private:
+  void add(const Tensor& x, Operand& operand) {
+    operand.data = static_cast<char*>(x.data());
+    operand.dtype = x.dtype();
+    operand.on_host = x.device().kind == Device::cpu;
+    tensors_[count_] = &x;
+    operands_[count_++] = &operand;
+  }
+
+  std::int64_t stride(int k, int axis) const {
+    return broadcast_stride(*tensors_[k], axis, shape_.size()) * size_of(operands_[k]->dtype);
+  }
+
+  bool continues_last(int axis) const {
+    const int last = plan_.rank - 1;
+    for (int k = 0; k < count_; ++k) {
+      if (stride(k, axis) != operands_[k]->stride[last] * plan_.shape[last]) return false;
+    }
+    return true;
+  }
+
+  Plan& plan_;
+  const Dims& shape_;
+  const Tensor* tensors_[kMaxInputs + kMaxOutputs];
+  Operand* operands_[kMaxInputs + kMaxOutputs];
+  int count_ = 0;
+};
+
+}  // namespace
+
+void lay_out(Plan& plan, const Dims& shape, Inputs inputs, std::span<const Tensor> outputs,
+             const Dims& inner, const Dims& folded, const Dims& outer, bool rows) {
+  Builder builder(plan, shape, inputs, outputs);
+  plan.inner = builder.add_group(inner, rows ? 1 : 0);
+  plan.folded = builder.add_group(folded, rows ? 1 : 0);
+  builder.add_group(outer, 2 - plan.rank);
+}
+
+void lay_out_fold(Plan& plan, const Dims& shape, Inputs inputs, std::span<const Tensor> outputs,
+                  const Dims& order, Axes folded) {
+  Dims groups[3];
+  for (const std::int64_t axis : order) {
+    const int i = static_cast<int>(axis);
+    if (shape[i] == 1) continue;
+    groups[has(folded, i) ? 1 : (groups[1].empty() ? 0 : 2)].push_back(i);
+  }
+  if (plan.fold == Fold::argmax || plan.fold == Fold::argmin) {
+    groups[1] = {};
+    for (int i = shape.size() - 1; i >= 0; --i) {
+      if (has(folded, i)) groups[1].push_back(i);
+    }
+  }
+  lay_out(plan, shape, inputs, outputs, groups[0], groups[1], groups[2]);
+}
+
+}  // namespace eaves

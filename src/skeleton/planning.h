@@ -1,0 +1,19 @@
+// Turns tensors into a Plan.
+#pragma once
+
+#include "skeleton/launch.h"
+
+namespace eaves {
+
+/// Fills in the operands, which all broadcast to `shape`, and the axes, given innermost first in
+/// the plan's three groups. Axes of size 1 are dropped and neighbours within a group merged, but
+/// with `rows` the inner and the folded group keep an axis each.
+void lay_out(Plan& plan, const Dims& shape, Inputs inputs, std::span<const Tensor> outputs,
+             const Dims& inner, const Dims& folded, const Dims& outer, bool rows = false);
+
+/// The same for a fold over `folded`, with all axes in `order`. An indexed fold takes the folded
+/// axes in logical order instead.
+void lay_out_fold(Plan& plan, const Dims& shape, Inputs inputs, std::span<const Tensor> outputs,
+                  const Dims& order, Axes folded);
+
+}  // namespace eaves

@@ -1,0 +1,212 @@
+#include "skeleton/row.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "core/layout.h"
+#include "core/memory.h"
+#include "core/promotion.h"
+#include "skeleton/basic.h"
+#include "skeleton/planning.h"
+#include "skeleton/reduce.h"
+#include "skeleton/tape.h"
+
+namespace eaves {
+namespace {
+
+// What a call's inputs and options come to.
+struct Resolved {
+  Dims shape;
+  Dims order;
+  int axis;
+  Axes shared;  // The other axes along which no parameter varies.
+  DType dtype;
+};
+
+Resolved resolve(const Launch& launch, const RowCall& call, std::int64_t dim, Inputs inputs,
+                 const RowOptions& options) {
+  Resolved resolved;
+  resolved.shape = launch.broadcast_shape();
+  const int rank = resolved.shape.size();
+  resolved.order = options.contiguous ? contiguous_order(rank) : launch.order(resolved.shape);
+  resolved.axis = axis(dim, rank, call.site);
+  resolved.shared = ((1U << rank) - 1) & ~(1U << resolved.axis);
+  resolved.dtype = inputs[0]->dtype();
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    const Tensor& x = *inputs[i];
+    if (!is_floating(x.dtype())) require_floating(x, launch.name_of(i), call.site);
+    if (i >= call.activations) resolved.shared &= repeated_axes(x.shape(), resolved.shape);
+  }
+  return resolved;
+}
+
+std::int64_t shared_rows(const Resolved& resolved) {
+  return reduced_count(Tensor(nullptr, DType::boolean, resolved.shape), resolved.shared);
+}
+
+// How many rows have one partial sum. It depends on the shape alone, so that the bits do not depend
+// on the threads. There are at most 512 chunks, and each has enough rows to keep the sums small.
+std::int64_t chunk_rows(const Resolved& resolved) {
+  const std::int64_t rows = shared_rows(resolved);
+  const std::int64_t length = resolved.shape.empty() ? 1 : resolved.shape[resolved.axis];
+  const std::int64_t fewest = std::max<std::int64_t>(32, 32768 / std::max<std::int64_t>(length, 1));
+  const std::int64_t chunks = std::max(std::min<std::int64_t>(rows / fewest, 16),
+                                       std::clamp<std::int64_t>(rows / (8 * fewest), 1, 512));
+  return (rows / chunks + 32) / 32 * 32;
+}
+
+// `partials` is the set of outputs that are Partials.
+void execute(const Launch& launch, KernelSlot* kernel, const void* functor, const Resolved& resolved,
+             Inputs inputs, std::span<const Tensor> outputs, unsigned partials = 0) {
+  const Dims& shape = resolved.shape;
+  if (!Launch::computes() || std::ranges::find(shape, 0) != shape.end()) return;
+  Dims folded;
+  Dims outer;
+  for (const std::int64_t i : launch.order(shape)) {
+    if (i != resolved.axis) (has(resolved.shared, static_cast<int>(i)) ? folded : outer).push_back(i);
+  }
+  Plan plan;
+  plan.compute = compute_type(resolved.dtype);
+  plan.summed = partials;
+  lay_out(plan, shape, inputs, outputs, shape.empty() ? Dims() : Dims(resolved.axis), folded, outer,
+          true);
+  if (partials != 0) {
+    plan.chunk_rows = chunk_rows(resolved);
+    plan.chunk_stride = outputs[std::countr_zero(partials)].numel() * size_of(plan.compute);
+  }
+  launch.run(kernel, plan, functor);
+}
+
+Tensor result(Launch& launch, const RowCall& call, const Resolved& resolved, int k) {
+  if (!has(call.numbers, k)) return launch.output(k, resolved.shape, resolved.order, resolved.dtype);
+  Tensor numbers = launch.output(k, reduced_shape(resolved.shape, 1U << resolved.axis),
+                                 resolved.order, compute_type(resolved.dtype), false);
+  if (!resolved.shape.empty() && resolved.shape[resolved.axis] == 0) assign(numbers, math::kNan);
+  return numbers;
+}
+
+// Room for a parameter's gradient from each chunk of rows.
+class Partials {
+ public:
+  Partials(const Resolved& resolved, Device device)
+      : shape_(reduced_shape(resolved.shape, resolved.shared)) {
+    const std::int64_t rows = chunk_rows(resolved);
+    const Tensor one(nullptr, DType::boolean, shape_);
+    all_ = Tensor::empty({(shared_rows(resolved) + rows - 1) / rows, one.numel()},
+                         compute_type(resolved.dtype), device);
+  }
+
+  Tensor first_chunk() const { return {all_.data(), all_.dtype(), shape_, all_.device()}; }
+
+  Tensor gradient_of(const Tensor& parameter) const {
+    const bool complete = repeated_axes(parameter.shape(), shape_) == 0;
+    const Tensor total = sum_to(all_, all_.size(1), complete ? parameter.dtype() : all_.dtype());
+    return sum_to(total.view(shape_), parameter.shape(), parameter.dtype());
+  }
+
+ private:
+  Dims shape_;
+  Tensor all_;
+};
+
+// The derivatives of one call.
+class Derivatives {
+ public:
+  Derivatives(const RowCall& call, const Resolved& resolved, int results)
+      : call_(call), functor_(call.functor.copy()), resolved_(resolved), results_(results) {}
+
+  Jvp jvp(const Tensors& inputs, const Tensors& tangents, bool values) const {
+    const int count = static_cast<int>(inputs.size());
+    const int own = call_.activations;
+    bool common = true;
+    for (int i = 0; i < count; ++i) common = common && tangents[i].defined() == (i < own);
+    static constexpr std::int64_t kZero = 0;
+    Tensors operands;
+    const auto add = [&](int first, int last, bool with_tangents) {
+      operands.insert(operands.end(), inputs.begin() + first, inputs.begin() + last);
+      for (int i = first; with_tangents && i < last; ++i) {
+        operands.push_back(value_or(tangents[i], Tensor(&kZero, inputs[i].dtype(), {})));
+      }
+    };
+    add(0, own, true);
+    add(own, count, !common);
+
+    const std::vector<Input> all = as_inputs(operands);
+    Launch launch(call_.site, all);
+    Jvp both;
+    Tensors outputs(2 * static_cast<std::size_t>(call_.outputs));
+    for (int k = 0; k < results_; ++k) {
+      if (values) outputs[k] = result(launch, call_, resolved_, k);
+      both.values.push_back(outputs[k]);
+      both.tangents.push_back(outputs[call_.outputs + k] = result(launch, call_, resolved_, k));
+    }
+    execute(launch, common ? call_.jvp : call_.jvp_all, functor_.data(), resolved_, all, outputs);
+    return both;
+  }
+
+  Tensors vjp(const Tensors& inputs, const Tensors& grads, unsigned wanted) const {
+    if (std::any_of(grads.begin() + 1, grads.end(), std::mem_fn(&Tensor::defined))) {
+      fail_derivative(call_.site, "only its first result has a backward");
+    }
+    Tensors operands = inputs;
+    operands.insert(operands.begin(), grads[0]);
+    const std::vector<Input> all = as_inputs(operands);
+    Launch launch(call_.site, all);
+
+    const int count = static_cast<int>(inputs.size());
+    const Device device = launch.device();
+    std::vector<std::optional<Partials>> partials(count);
+    Tensors outputs(count);
+    for (int i = 0; i < count; ++i) {
+      if (!has(wanted, i)) continue;
+      if (i >= call_.activations) {
+        outputs[i] = partials[i].emplace(resolved_, device).first_chunk();
+      } else if (inputs[i].shape() == resolved_.shape) {
+        outputs[i] = empty_like(inputs[i], inputs[i].dtype(), device);
+      } else {
+        outputs[i] = Tensor::empty(resolved_.shape, compute_type(resolved_.dtype), device);
+      }
+    }
+    const unsigned summed = wanted >> call_.activations << call_.activations;
+    execute(launch, call_.backward, functor_.data(), resolved_, all, outputs, summed);
+    for (int i = 0; i < count; ++i) {
+      if (!has(wanted, i)) continue;
+      outputs[i] = partials[i] ? partials[i]->gradient_of(inputs[i])
+                               : sum_to(outputs[i], inputs[i].shape(), inputs[i].dtype());
+    }
+    return outputs;
+  }
+
+ private:
+  RowCall call_;
+  FunctorCopy functor_;
+  Resolved resolved_;
+  int results_;
+};
+
+}  // namespace
+
+void run_row(const RowCall& call, std::int64_t dim, Inputs inputs, const RowOptions& options,
+             std::span<Tensor> results) {
+  Launch launch(call.site, inputs);
+  const Resolved resolved = resolve(launch, call, dim, inputs, options);
+  const int count = static_cast<int>(results.size());
+  if (launch.traced()) {
+    const auto forward = [&](const Tensors& constants) {
+      Tensors values(count);
+      run_row(call, dim, as_inputs(constants), options, values);
+      return values;
+    };
+    const Derivatives derivatives(call, resolved, count);
+    const Rules rules = {std::bind_front(&Derivatives::jvp, derivatives),
+                         std::bind_front(&Derivatives::vjp, derivatives)};
+    std::ranges::copy(launch.trace(forward, rules), results.begin());
+    return;
+  }
+  Tensor outputs[kMaxOutputs];
+  for (int k = 0; k < count; ++k) results[k] = outputs[k] = result(launch, call, resolved, k);
+  execute(launch, call.forward, call.functor.data, resolved, inputs,
+          std::span(outputs, call.outputs));
+}
+
+}  // namespace eaves
