@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(eaves VERSION 0.1.0 LANGUAGES CXX)
 
 option(EAVES_CUDA "Build the CUDA module" OFF)
-option(EAVES_PYTHON "Build the Python package" ${SKBUILD})
+option(EAVES_PYTHON "Build the Python package; pip sets this" OFF)
 option(EAVES_TESTS "Build the C++ tests" OFF)
 set(EAVES_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
 

@@ -11,6 +11,16 @@
 #include "skeleton/tape.h"
 
 namespace eaves {
+namespace {
+
+// An operator may give its last launch's result another shape. Undefined if there is no such view.
+Tensor viewed_as(const Tensor& out, const Dims& shape) {
+  if (out.shape() == shape) return out;
+  const bool fits = Tensor(nullptr, out.dtype(), shape).numel() == out.numel();
+  return fits && view_strides(out, shape) ? out.view(shape) : Tensor();
+}
+
+}  // namespace
 
 Transform* exchange_transform(Transform* next) {
   thread_local Transform* current = nullptr;
@@ -84,8 +94,8 @@ Tensors Launch::trace(const Function& forward, const Rules& rules) {
 Tensor Launch::output(int index, const Dims& shape, const Dims& order, DType dtype, bool in_place) {
   if (traced_) fail_derivative(site_, "it has no rule");
   if (last_ && index < std::ssize(transform_->outs)) {
-    const Tensor& out = transform_->outs[index];
-    bool usable = out.shape() == shape &&
+    const Tensor out = viewed_as(transform_->outs[index], shape);
+    bool usable = out.defined() &&
                   (out.dtype() == dtype || (is_floating(dtype) && is_floating(out.dtype())));
     for (int i = 0; i < std::ssize(inputs_); ++i) {
       if (!overlaps(out, *inputs_[i])) continue;

@@ -1,0 +1,5 @@
+import sys
+
+from eaves.cli import main
+
+sys.exit(main())

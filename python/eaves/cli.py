@@ -1,0 +1,126 @@
+"""The `eaves` command."""
+
+import argparse
+import difflib
+import json
+import signal
+import sys
+import textwrap
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import eaves
+from eaves import _core
+from eaves._ops import OPERATORS
+from eaves._signatures import parameter_list
+
+
+def _fail(command: str, message: object) -> int:
+    print(f"eaves {command}: {message}", file=sys.stderr)
+    return 2
+
+
+def _qualify(arguments: argparse.Namespace) -> int:
+    try:
+        from eaves.qualify import command
+    except ModuleNotFoundError as error:
+        return _fail("qualify", f"needs {error.name}: pip install 'eaves[qualify]'")
+    return command.main(arguments)
+
+
+def _workload(_: argparse.Namespace) -> int:
+    print(Path(__file__).with_name("qualify").joinpath("world_model.toml").read_text(), end="")
+    return 0
+
+
+def _ops(arguments: argparse.Namespace) -> int:
+    name = arguments.name
+    found = [op for op in OPERATORS.values() if name in (None, op.name, *op.catalogue_names)]
+    if not found:
+        near = difflib.get_close_matches(name, OPERATORS)
+        return _fail("ops", f"no operator {name!r}" + (f"; near: {', '.join(near)}" if near else ""))
+    if arguments.json:
+        keys = ("name", "family", "catalogue_names")
+        print(json.dumps([{key: getattr(op, key) for key in keys} for op in found], indent=1))
+    elif name:
+        for op in found:
+            print(f"eaves.{op.name}({parameter_list(op)})\n{textwrap.indent(op.doc, '    ')}")
+    else:
+        for op in sorted(found, key=lambda op: op.family):
+            print(f"{op.family:11}{op.name:22}{op.doc.splitlines()[0]}")
+    return 0
+
+
+def _info(_: argparse.Namespace) -> int:
+    folder = Path(_core.__file__).parent
+    has_cuda = (folder / "libeaves_cuda.so").exists()
+    print(f"version    {eaves.__version__}")
+    print(f"platform   {eaves.platform()} (available: {', '.join(_core.platforms())})")
+    print(f"cuda       {'built' if has_cuda else 'not built'}")
+    print(f"cache      {_core.cache_bytes() / 2**20:g} MiB")
+    print(f"operators  {len(OPERATORS)}")
+    print(f"library    {folder}")
+    return 0
+
+
+def _between(low: int, high: int) -> Callable[[str], int]:
+    def integer(text: str) -> int:
+        if not low <= int(text) <= high:
+            raise argparse.ArgumentTypeError(f"expected {low} to {high}, got {text}")
+        return int(text)
+
+    return integer
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="eaves", description=eaves.__doc__, allow_abbrev=False)
+    commands = parser.add_subparsers(required=True, dest="command")
+
+    def command(name: str, run: Callable[..., int], about: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
+        added.set_defaults(run=run)
+        return added
+
+    qualify = command("qualify", _qualify, "Check and time each row of a workload.")
+    qualify.epilog = "Exit status: 0 if every row passes, 1 if some row does not, 2 for bad input."
+    option = qualify.add_argument
+    option("workload", nargs="?", type=Path, help="a TOML file (default: the built-in workload)")
+    option("--rows", metavar="IDS", help="only these rows, as in O13,O18")
+    option("--json", type=Path, metavar="FILE", help="write the report here")
+    option("--dry-run", action="store_true", help="list the cases without running them")
+    option(
+        "--memory",
+        type=_between(1, 1 << 20),
+        metavar="MIB",
+        help="the size of the largest tensor (default: twice the last-level cache)",
+    )
+    option(
+        "--effort",
+        type=_between(0, 100),
+        default=1,
+        metavar="N",
+        help="time N times as many rounds; 0 only checks (default: 1)",
+    )
+
+    ops = command("ops", _ops, "List the operators, or describe one.")
+    ops.add_argument("name", nargs="?", help="an operator's name, or a catalogue name")
+    ops.add_argument("--json", action="store_true", help="print a JSON list")
+
+    command("workload", _workload, "Print the built-in workload, to copy and edit.")
+    command("info", _info, "Show the version and the platform in use.")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # `eaves ops | head` ends quietly.
+    arguments = _parser().parse_args(argv)
+    try:
+        eaves.platform(), _core.cache_bytes()
+    except (ValueError, NotImplementedError) as error:
+        return _fail(arguments.command, error)
+    try:
+        status: int = arguments.run(arguments)
+    except KeyboardInterrupt:
+        return 130
+    return status

@@ -1,0 +1,1 @@
+"""`eaves qualify`: is each row of a workload supported, right and fast on this machine?"""

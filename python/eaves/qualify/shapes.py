@@ -1,0 +1,114 @@
+"""Chooses the cases for a call: the corners of its ranges, an awkward shape and a typical one."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+import torch
+
+from eaves.qualify.workload import Choice, Range, Symbols
+from eaves.spec.calls import Call, Case
+
+# Corners and awkward shapes test indexing, which does not need the whole budget.
+_CORNER_SHARE = 64
+_AWKWARD_BYTES = 600_000
+
+Sizes = dict[str, int]
+
+
+@dataclasses.dataclass(frozen=True)
+class Pick:
+    kind: str
+    """"corner", "awkward" or "typical". The typical case is the large one that is timed."""
+
+    case: Case
+
+
+def largest_bytes(case: Case) -> int:
+    """The size of the largest tensor, counting what the arguments broadcast to."""
+    tensors = list(case.tensors())
+    largest = max((x.nbytes for x in tensors), default=0)
+    try:
+        shapes = [x.view(torch.empty(x.shape, device="meta")).shape if x.views else x.shape for x in tensors]
+        elements = math.prod(torch.broadcast_shapes(*shapes))
+    except (RuntimeError, IndexError, TypeError):
+        return largest
+    return max(largest, elements * max((x.dtype.itemsize for x in tensors), default=0))
+
+
+def _at(group: Symbols, position: float, tidy: Callable[[int], int] = int) -> Sizes:
+    """The sizes `position` of the way from the smallest to the largest, on a logarithmic scale."""
+    if isinstance(group, Choice):
+        options = sorted(group.options, key=math.prod)
+        return dict(zip(group.names, options[round(position * (len(options) - 1))], strict=True))
+    low = max(group.low, 1)
+    size = tidy(round(low * (max(group.high, 1) / low) ** position))
+    size = group.low if position == 0 else group.high if position == 1 else size
+    return {group.names[0]: min(max(size, group.low), group.high)}
+
+
+def _round(size: int) -> int:
+    """Keeps five leading bits, and the factor of 8 or 64 that sizes in models tend to have."""
+    unit = max(1 << max(size.bit_length() - 5, 0), 64 if size >= 256 else 8 if size >= 16 else 1)
+    return size - size % unit
+
+
+def _odd(size: int) -> int:
+    return size | 1
+
+
+def _awkward_option(group: Choice) -> Sizes:
+    """The option with the fewest factors of two."""
+    best = min(group.options, key=lambda option: (sum(n & -n for n in option), math.prod(option)))
+    return dict(zip(group.names, best, strict=True))
+
+
+class _Picker:
+    def __init__(self, call: Call, symbols: Sequence[Symbols], dtype: torch.dtype) -> None:
+        self.call, self.dtype = call, dtype
+        self.groups = [group for group in symbols if set(group.names) & set(call.symbols)]
+        self.smallest = {k: n for group in self.groups for k, n in _at(group, 0).items()}
+
+    def case(self, sizes: Sizes) -> Case:
+        return self.call.case(self.dtype, self.smallest | sizes)
+
+    def grow(
+        self, groups: Sequence[Symbols], fixed: Sizes, budget: int, tidy: Callable[[int], int]
+    ) -> Case:
+        """Moves `groups` up together for as long as the case fits in `budget`."""
+
+        def case_at(position: float) -> Case:
+            return self.case(fixed | {k: n for g in groups for k, n in _at(g, position, tidy).items()})
+
+        low, high = 0.0, 1.0
+        if largest_bytes(case_at(high)) <= budget:
+            return case_at(high)
+        for _ in range(12):
+            middle = (low + high) / 2
+            low, high = (middle, high) if largest_bytes(case_at(middle)) <= budget else (low, middle)
+        return case_at(low)
+
+    def picks(self, budget: int, timed: bool) -> Iterator[Pick]:
+        ranges = [group for group in self.groups if isinstance(group, Range)]
+        choices = [group for group in self.groups if isinstance(group, Choice)]
+        yield Pick("corner", self.case({}))
+        for ranged in ranges:
+            yield Pick("corner", self.grow([ranged], {}, budget // _CORNER_SHARE, int))
+        for choice in choices:
+            for option in choice.options:
+                yield Pick("corner", self.case(dict(zip(choice.names, option, strict=True))))
+        awkward = {k: n for group in choices for k, n in _awkward_option(group).items()}
+        yield Pick("awkward", self.grow(ranges, awkward, min(budget, _AWKWARD_BYTES), _odd))
+        if timed:
+            middle = {k: n for group in choices for k, n in _at(group, 0.5).items()}
+            typical = self.grow(ranges, middle, budget, _round)
+            if not budget / 2 < largest_bytes(typical) <= budget:
+                typical = self.grow(self.groups, {}, budget, _round)
+            yield Pick("typical", typical)
+
+
+def pick(
+    call: Call, symbols: Sequence[Symbols], dtype: torch.dtype, budget: int, timed: bool
+) -> list[Pick]:
+    """Distinct cases. Ranges are cut to fit `budget` bytes a tensor; listed sizes may exceed it."""
+    return list({str(p.case): p for p in _Picker(call, symbols, dtype).picks(budget, timed)}.values())

@@ -1,0 +1,80 @@
+"""Times an operator beside PyTorch's and beside a copy of as many bytes, interleaved."""
+
+import ctypes
+import dataclasses
+import math
+import statistics
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_FEWEST_ROUNDS = 3
+_MOST_ROUNDS = 15
+_SECONDS = 0.12
+_SHORTEST_SAMPLE = 0.001
+
+
+@dataclasses.dataclass(frozen=True)
+class Timing:
+    """Median seconds for one call."""
+
+    bytes: int
+    flops: float
+    seconds: float
+    torch_seconds: float
+    copy_seconds: float
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc from giving memory back, so that nobody's time includes page faults."""
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
+    if mallopt is not None:
+        trim_threshold, mmap_max = -1, -4
+        mallopt(mmap_max, 0)
+        mallopt(trim_threshold, -1)
+
+
+def _bytes(x: Tensor) -> int:
+    sizes = (size for size, stride in zip(x.shape, x.stride(), strict=True) if stride != 0)
+    return math.prod(sizes) * x.element_size()
+
+
+def traffic(inputs: Iterable[Tensor], results: Iterable[Tensor]) -> int:
+    """Inputs read once and results written once. A result that is a view of an input costs nothing."""
+    given = {x.data_ptr(): _bytes(x) for x in inputs}
+    return sum(given.values()) + sum(_bytes(y) for y in results if y.data_ptr() not in given)
+
+
+class Copier:
+    """`Tensor.copy_` between two buffers that all cases share."""
+
+    def __init__(self) -> None:
+        self._buffer = torch.empty(0)
+
+    def of(self, total_bytes: int, dtype: torch.dtype) -> Callable[[], Any]:
+        half = (total_bytes // 2 + 63) // 64 * 64
+        if self._buffer.numel() < 2 * half:
+            self._buffer = torch.empty(0)
+            self._buffer = torch.ones(2 * half, dtype=torch.uint8)
+        source, target = (self._buffer[i * half : (i + 1) * half].view(dtype) for i in (0, 1))
+        return lambda: target.copy_(source)
+
+
+def _seconds(run: Callable[[], Any], repeats: int = 1) -> float:
+    start = time.perf_counter()
+    for _ in range(repeats):
+        run()
+    return (time.perf_counter() - start) / repeats
+
+
+def interleave(runs: Sequence[Callable[[], Any]], effort: float = 1) -> list[float]:
+    """The median time of each, taking turns so that all see the same noise."""
+    warm_up = [_seconds(run) for run in runs]
+    repeats = [max(1, int(_SHORTEST_SAMPLE / seconds)) for seconds in warm_up]
+    round_seconds = sum(max(seconds, _SHORTEST_SAMPLE) for seconds in warm_up)
+    rounds = min(max(_SECONDS / round_seconds, _FEWEST_ROUNDS), _MOST_ROUNDS) * effort
+    samples = [list(map(_seconds, runs, repeats)) for _ in range(math.ceil(rounds))]
+    return [statistics.median(column) for column in zip(*samples, strict=True)]

@@ -1,0 +1,80 @@
+"""How far a result may lie from the float64 reference.
+
+    allowed = ulps * ulp(reference) + slack * scale
+
+`ulp` is the spacing of the result's dtype. Where a spec bounds the error in ULP there is no second
+term. Elsewhere, and in all derivatives, terms may cancel, and `scale` is their size.
+"""
+
+import dataclasses
+import math
+
+import torch
+from torch import Tensor
+
+#: About 16 roundings of the compute type. bfloat16 results come from shorter polynomials.
+SLACK = {
+    torch.float64: 2.0**-47,
+    torch.float32: 2.0**-19,
+    torch.float16: 2.0**-19,
+    torch.bfloat16: 2.0**-15,
+}
+
+_EXPONENT = 0x7FF << 52
+
+
+@dataclasses.dataclass(frozen=True, order=True)
+class Miss:
+    """The worst element of a comparison."""
+
+    error: float = 0.0
+    """As a share of what is allowed: at most 1 passes."""
+
+    detail: str = dataclasses.field(default="", compare=False)
+
+
+def ulp(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """The spacing of `dtype` at the float64 values `x`."""
+    info = torch.finfo(dtype)
+    power = (x.view(torch.int64) & _EXPONENT).view(torch.float64)
+    return power.clamp_(info.smallest_normal, info.max).mul_(info.eps)
+
+
+def _ulps_for(dtype: torch.dtype, ulps: float | None) -> float:
+    if ulps is None:
+        return 1
+    if dtype == torch.float64:  # The reference rounds as much as the result does.
+        return 2 * ulps
+    if dtype == torch.float32:
+        return ulps * 1.001
+    # Rounding to float32 and then to 16 bits may cross a tie.
+    return min(ulps * 1.001, 1)
+
+
+def compare(
+    got: Tensor, reference: Tensor, ulps: float | None, terms: Tensor | float = 0.0
+) -> Miss:
+    """`terms`, with the reference's own size, is the `scale` that applies when `ulps` is None."""
+    if got.shape != reference.shape:
+        return Miss(math.inf, f"shape {list(got.shape)}, expected {list(reference.shape)}")
+    if got.numel() == 0:
+        return Miss()
+    if not got.is_floating_point():
+        errors = torch.where(got == reference, 0.0, math.inf)
+    else:
+        reference = reference.double()
+        allowed = ulp(reference, got.dtype).mul_(_ulps_for(got.dtype, ulps))
+        if ulps is None:
+            allowed.add_(reference.abs().add_(terms), alpha=SLACK[got.dtype])
+        errors = got.to(torch.float64, copy=True).sub_(reference).abs_()
+        errors.div_(allowed.clamp_(min=5e-324))
+    worst = float(errors.max())
+    if not worst <= 1 and got.is_floating_point():
+        # Infinities, NaN and results that overflow the dtype must agree exactly.
+        agree = (got == reference.to(got.dtype)) | (got.isnan() & reference.isnan())
+        errors = errors.nan_to_num(math.inf, math.inf).masked_fill(agree & ~got.isfinite(), 0)
+        worst = float(errors.max())
+    if worst <= 1:
+        return Miss(worst)
+    at = tuple(map(int, torch.unravel_index(errors.argmax(), errors.shape)))
+    return Miss(worst, f"got {got[at].item()!r}, expected {reference[at].item()!r}")

@@ -1,0 +1,149 @@
+"""The notation for calls, in specs and in workloads. It is parsed, never run as code.
+
+    rms_norm(T[R,D], float32[D], eps=1e-6)
+
+`T` is the dtype under test, and any dtype name may stand in its place. Sizes are integers and
+symbols, with + - * and //. A tensor may go on with `.permute(...)` and `.narrow(dim, start, length)`.
+Other values are Python literals, `inf`, dtype names, sizes, and lists of all these.
+"""
+
+import ast
+import dataclasses
+import math
+import operator
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+
+DTYPES: dict[str, torch.dtype] = {
+    name: getattr(torch, name)
+    for name in "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64".split()  # noqa: SIM905
+}
+RESERVED = {"T", "inf", *DTYPES}
+
+_ARITHMETIC = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.FloorDiv: operator.floordiv,
+}
+_VIEWS = ("permute", "narrow")
+_LONGEST = 1000
+
+
+class CallError(ValueError):
+    """A call that cannot be read."""
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+@dataclasses.dataclass(frozen=True)
+class TensorArgument:
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    views: tuple[tuple[str, tuple[int, ...]], ...] = ()
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def view(self, base: torch.Tensor) -> torch.Tensor:
+        for method, arguments in self.views:
+            base = getattr(base, method)(*arguments)
+        return base
+
+    def __repr__(self) -> str:
+        views = "".join(f".{m}({','.join(map(str, a))})" for m, a in self.views)
+        return f"{dtype_name(self.dtype)}[{','.join(map(str, self.shape))}]{views}"
+
+
+def _show(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(_show, value))}]"
+    return dtype_name(value) if isinstance(value, torch.dtype) else repr(value)
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    """A call with every size and dtype filled in. Its text is a call too."""
+
+    name: str
+    args: list[Any]
+    kwargs: dict[str, Any]
+
+    def tensors(self) -> Iterator[TensorArgument]:
+        for value in (*self.args, *self.kwargs.values()):
+            items = value if isinstance(value, list) else [value]
+            yield from (x for x in items if isinstance(x, TensorArgument))
+
+    def __str__(self) -> str:
+        parts = [*map(_show, self.args), *(f"{k}={_show(v)}" for k, v in self.kwargs.items())]
+        return f"{self.name}({', '.join(parts)})"
+
+
+class Call:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        if len(text) > _LONGEST:
+            raise CallError(f"a call has at most {_LONGEST} characters, got {len(text)}")
+        try:
+            # Python has no empty subscript.
+            tree = ast.parse(re.sub(r"(?<=\w)\[\s*\]", "[()]", text.strip()), mode="eval").body
+        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+            raise CallError(f"cannot read {text!r}: {error.args[0]}") from None
+        if not (isinstance(tree, ast.Call) and isinstance(tree.func, ast.Name)):
+            raise CallError(f"expected a call such as relu(T[E]), got {text!r}")
+        self._tree = tree
+        self.name = tree.func.id
+        names = [n.id for n in ast.walk(tree) if isinstance(n, ast.Name) and n is not tree.func]
+        self.symbols = sorted(set(names) - RESERVED)
+        self.has_dtype = "T" in names
+
+    def case(self, dtype: torch.dtype, sizes: Mapping[str, int]) -> Case:
+        names = {"T": dtype, "inf": math.inf, **DTYPES, **sizes}
+        try:
+            args = [self._value(node, names) for node in self._tree.args]
+            kwargs = {k.arg or "**": self._value(k.value, names) for k in self._tree.keywords}
+        except (ArithmeticError, RecursionError) as error:
+            raise CallError(f"in {self.text!r}: {error}") from None
+        return Case(self.name, args, kwargs)
+
+    def _fail(self, expected: str, node: ast.AST) -> CallError:
+        return CallError(f"in {self.text!r}: expected {expected}, got {ast.unparse(node)}")
+
+    def _integers(self, nodes: list[ast.expr], names: Mapping[str, Any]) -> tuple[int, ...]:
+        values = tuple(self._value(node, names) for node in nodes)
+        for node, value in zip(nodes, values, strict=True):
+            if type(value) is not int:
+                raise self._fail("an integer", node)
+        return values
+
+    def _value(self, node: ast.expr, names: Mapping[str, Any]) -> Any:
+        match node:
+            case ast.Constant(value=None | bool() | int() | float() | str()):
+                return node.value
+            case ast.Name(id=name) if name in names:
+                return names[name]
+            case ast.List(elts=items):
+                return [self._value(item, names) for item in items]
+            case ast.UnaryOp(op=ast.USub(), operand=operand):
+                value = self._value(operand, names)
+                if isinstance(value, int | float):
+                    return -value
+            case ast.BinOp(op=op, left=left, right=right) if type(op) in _ARITHMETIC:
+                return _ARITHMETIC[type(op)](*self._integers([left, right], names))
+            case ast.Subscript(value=ast.Name(id=name), slice=sizes) if name in ("T", *DTYPES):
+                shape = self._integers(sizes.elts if isinstance(sizes, ast.Tuple) else [sizes], names)
+                if min(shape, default=0) < 0:
+                    raise self._fail("sizes of zero or more", node)
+                return TensorArgument(names[name], shape)
+            case ast.Call(func=ast.Attribute(value=of, attr=method), keywords=[]) if method in _VIEWS:
+                base = self._value(of, names)
+                if isinstance(base, TensorArgument):
+                    view = (method, self._integers(node.args, names))
+                    return dataclasses.replace(base, views=(*base.views, view))
+        raise self._fail("a tensor, a literal or a known symbol", node)

@@ -1,0 +1,83 @@
+"""Runs an implementation of an operator forward, backward, or along tangents."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import eaves
+from eaves._ops import FUNCTIONS, OPERATORS
+from eaves.spec.base import Arguments, Spec
+
+DIRECTIONS = ("forward", "backward", "jvp")
+
+Function = Callable[..., Any]
+Run = Callable[[], list[Tensor]]
+
+
+@functools.cache
+def _keyword_only(name: str) -> frozenset[str]:
+    return frozenset(p.name for p in OPERATORS[name].parameters if p.keyword_only)
+
+
+def _as_list(results: Any) -> list[Tensor]:
+    return list(results) if isinstance(results, tuple) else [results]
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    """One operator call in one direction."""
+
+    name: str
+    direction: str
+    arguments: Arguments
+    varied: Sequence[str] = ()
+    """The arguments that are differentiated."""
+
+    seeds: Sequence[Tensor] = ()
+    """The first result's grad, or a tangent for each varied argument."""
+
+    def call(self, function: Function, changed: Mapping[str, Any] | None = None) -> list[Tensor]:
+        values = {**self.arguments, **(changed or {})}
+        keywords = {k: values.pop(k) for k in _keyword_only(self.name)}
+        return _as_list(function(*values.values(), **keywords))
+
+    def inputs(self, spec: Spec) -> list[Tensor]:
+        """The tensors that any implementation has to read."""
+        tensors = {k: x for k, x in self.arguments.items() if isinstance(x, Tensor)}
+        if self.direction == "backward" and spec.backward_reads is not None:
+            needed = {k for name in self.varied for k in spec.backward_reads.get(name, ())}
+            tensors = {k: x for k, x in tensors.items() if k in needed}
+        return [*tensors.values(), *self.seeds]
+
+    def prepare(self, function: Function) -> Run:
+        """What to time. A backward's forward pass happens here, and a JVP gives the floating
+        results followed by their tangents."""
+        if self.direction == "forward":
+            return lambda: self.call(function)
+        if self.direction == "backward":
+            leaves = {k: self.arguments[k].detach().requires_grad_() for k in self.varied}
+            y = self.call(function, leaves)[0]
+            inputs = list(leaves.values())
+            return lambda: list(torch.autograd.grad(y, inputs, self.seeds[0], retain_graph=True))
+        if function is FUNCTIONS[self.name]:
+            return self._fused_jvp
+        return functools.partial(self._dual_jvp, function)
+
+    def _fused_jvp(self) -> list[Tensor]:
+        tangents = dict(zip(self.varied, self.seeds, strict=True))
+        values, changes = eaves.jvp(FUNCTIONS[self.name], tangents, **self.arguments)
+        both = _as_list(values) + _as_list(changes)
+        return [y for y in both if y is not None and y.is_floating_point()]
+
+    def _dual_jvp(self, function: Function) -> list[Tensor]:
+        def floating(*inputs: Tensor) -> list[Tensor]:
+            results = self.call(function, dict(zip(self.varied, inputs, strict=True)))
+            return [y for y in results if y.is_floating_point()]
+
+        primals = tuple(self.arguments[k] for k in self.varied)
+        values, changes = torch.func.jvp(floating, primals, tuple(self.seeds))[:2]
+        return [*values, *changes]

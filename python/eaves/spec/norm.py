@@ -1,0 +1,150 @@
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from eaves.spec.base import Arguments, Spec, along_dim, positive
+
+
+def _wide(x: Tensor) -> Tensor:
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def _rms_norm(x: Tensor, w: Any, eps: float, offset: float = 0, bias: Any = None) -> Tensor:
+    if w is not None:
+        w = w + offset if offset else w
+    y = F.rms_norm(x, x.shape[-1:], None if w is None else w.to(x.dtype), eps)
+    return y if bias is None else y + bias.to(x.dtype)
+
+
+def _rms_rstd(x: Tensor, eps: float) -> Tensor:
+    return torch.rsqrt(_wide(x).square().mean(-1, keepdim=True) + eps)
+
+
+def _rms_norm_with_stats(x: Tensor, w: Any, eps: float, **options: Any) -> tuple[Tensor, ...]:
+    return _rms_norm(x, w, eps, **options), _rms_rstd(x, eps)
+
+
+def _rms_norm_gated(x: Tensor, z: Tensor, w: Any, eps: float) -> Tensor:
+    return (_rms_norm(x, w, eps) * F.silu(z)).to(x.dtype)
+
+
+def _normalized_axes(a: Arguments) -> Sequence[int]:
+    shape = a["normalized_shape"]
+    return range(-1 if isinstance(shape, int) else -len(shape), 0)
+
+
+def _layer_stats(a: Arguments) -> tuple[Tensor, Tensor]:
+    axes = list(_normalized_axes(a))
+    x = _wide(a["x"])
+    mean = x.mean(axes, keepdim=True)
+    return mean, torch.rsqrt((x - mean).square().mean(axes, keepdim=True) + a["eps"])
+
+
+def _layer_norm(x: Tensor, shape: Any, weight: Any, bias: Any, eps: float) -> Tensor:
+    if x.element_size() > 2:  # PyTorch mixes dtypes only for a 16-bit x.
+        weight, bias = (None if p is None else p.to(x.dtype) for p in (weight, bias))
+    shape = [shape] if isinstance(shape, int) else shape
+    if x.dtype == torch.float64:  # A shift changes nothing but PyTorch's rounding of derivatives.
+        x = x - x.detach().mean(list(range(-len(shape), 0)), keepdim=True)
+    return F.layer_norm(x, shape, weight, bias, eps)
+
+
+def _layer_norm_with_stats(x: Tensor, shape: Any, w: Any, b: Any, eps: float) -> tuple[Tensor, ...]:
+    stats = _layer_stats({"x": x, "normalized_shape": shape, "eps": eps})
+    return _layer_norm(x, shape, w, b, eps), *stats
+
+
+def _batch_norm(x: Tensor, mean: Tensor, var: Tensor, w: Any, b: Any, *options: Any) -> Tensor:
+    """Unlike F.batch_norm, this has derivatives for the running statistics too."""
+    channels = [-1] + [1] * (x.ndim - 2)
+    y = (x - mean.view(channels)) / torch.sqrt(var.view(channels) + options[-1])
+    y = y if w is None else y * w.view(channels)
+    return y if b is None else y + b.view(channels)
+
+
+def _batch_norm_peer(x: Tensor, *args: Any) -> Tensor:
+    if x.dtype == torch.float64:
+        args = tuple(p.double() if isinstance(p, Tensor) else p for p in args)
+    return F.batch_norm(x, *args)
+
+
+def _l2norm(x: Tensor, dim: int, eps: float) -> Tensor:
+    return x * torch.rsqrt((x * x).sum(dim, keepdim=True) + eps)
+
+
+def _inverse_norm(a: Arguments) -> Tensor:
+    norm: Tensor = torch.linalg.vector_norm(a["x"], a.get("p", 2), a["dim"], keepdim=True)
+    return 1 / norm.clamp(min=1e-12)
+
+
+_RMS: dict[str, Any] = {
+    "gain": lambda a: _rms_rstd(a["x"], a["eps"]),
+    "coupled": lambda _: [-1],
+    "shared": ("w", "bias"),
+}
+_RMS_CALLS = (
+    "T[A,B], T[B]",
+    "T[A,B,C]",
+    "T[A,B], float32[B], 1e-5, offset=1.0, bias=T[B]",
+    "T[A,B,C].permute(0,2,1), T[B], bias=T[B]",
+)
+_LAYER: dict[str, Any] = {
+    "calls": (
+        "T[A,B], [B], T[B], T[B]",
+        "T[A,B], B, eps=1e-6",
+        "T[A,B], [B], float32[B], float32[B]",
+        "T[A,B,C], [B,C], T[B,C], T[B,C]",
+    ),
+    "gain": lambda a: _layer_stats(a)[1],
+    "coupled": _normalized_axes,
+    "shared": ("weight", "bias"),
+    "flops": 8,
+}
+
+SPECS = [
+    Spec("rms_norm", _rms_norm, _RMS_CALLS, flops=4, **_RMS),
+    Spec("rms_norm_with_stats", _rms_norm_with_stats, _RMS_CALLS, flops=4, **_RMS),
+    Spec(
+        "rms_norm_gated",
+        _rms_norm_gated,
+        ("T[A,B,C], T[A,B,C], T[C]", "T[A,B], float32[A,B]"),
+        flops=10,
+        transcendental=True,
+        **_RMS,
+    ),
+    Spec("layer_norm", _layer_norm, **_LAYER),
+    Spec("layer_norm_with_stats", _layer_norm_with_stats, **_LAYER),
+    Spec(
+        "batch_norm",
+        _batch_norm,
+        (
+            "T[A,B,C], float32[B], float32[B], float32[B], float32[B]",
+            "T[A,B], T[B], T[B]",
+            "T[A,2,C,B].permute(0,3,1,2), T[B], T[B], T[B], T[B], eps=1e-3",
+        ),
+        peer=_batch_norm_peer,
+        domains={"running_var": positive},
+        coupled=lambda _: [1],
+        shared=("running_mean", "running_var", "weight", "bias"),
+        flops=3,
+    ),
+    Spec(
+        "normalize",
+        F.normalize,
+        ("T[A,B]", "T[A,B,C], dim=1, eps=1.0", "T[A,B], 1.0, -1"),
+        gain=_inverse_norm,
+        coupled=along_dim,
+        flops=3,
+    ),
+    Spec(
+        "l2norm",
+        _l2norm,
+        ("T[A,B]", "T[A,B,C], 0, 1e-2"),
+        gain=_inverse_norm,
+        coupled=along_dim,
+        flops=3,
+    ),
+]

@@ -1,0 +1,126 @@
+"""Every operator against its spec: each call, dtype and direction, at awkward sizes and strides."""
+
+import itertools
+import random
+import zlib
+
+import pytest
+import torch
+from support import LAYOUTS, SIZES, assert_right, relaid
+
+from eaves._ops import FUNCTIONS, OPERATORS
+from eaves.spec import SPECS
+from eaves.spec.calls import Call
+from eaves.spec.check import differentiable
+from eaves.spec.directions import DIRECTIONS, Problem
+from eaves.spec.samples import Sampler
+
+FLOATING = [torch.bfloat16, torch.float16, torch.float32, torch.float64]
+CALLS = [Call(f"{name}({text})") for name, spec in SPECS.items() for text in spec.calls]
+every_call = pytest.mark.parametrize("call", CALLS, ids=lambda call: call.text)
+
+
+def samples(call, dtype, count, most=20_000):
+    """Seeded arguments. One symbol at a time is large, as far as `most` elements allow."""
+    chooser = random.Random(zlib.crc32(f"{call.text} {dtype} {most}".encode()))
+    for _ in range(count if call.symbols else 1):
+        sizes, room = {}, most
+        for symbol in chooser.sample(call.symbols, len(call.symbols)):
+            sizes[symbol] = chooser.choice([n for n in SIZES if n <= room])
+            room //= sizes[symbol]
+        case = call.case(dtype, sizes)
+        yield case, Sampler(chooser.getrandbits(32)).arguments(SPECS[call.name], case), chooser
+
+
+def test_every_operator_has_a_spec():
+    assert set(SPECS) == set(OPERATORS)
+
+
+@every_call
+@pytest.mark.parametrize("dtype", FLOATING, ids=str)
+def test_directions(call, dtype, rounds):
+    for case, arguments, _ in samples(call, dtype, 3 * rounds):
+        for direction in DIRECTIONS:
+            assert_right(case, arguments, direction)
+
+
+@every_call
+def test_layouts(call, rounds):
+    for dtype in (torch.bfloat16, torch.float32):
+        for case, arguments, chooser in samples(call, dtype, 3 * rounds):
+            moved = {k: relaid(x, chooser.choice(LAYOUTS)) for k, x in arguments.items()}
+            for direction in DIRECTIONS:
+                assert_right(case, moved, direction, seed_layout=chooser.choice(LAYOUTS))
+
+
+@every_call
+def test_each_argument_alone(call):
+    for case, arguments, _ in samples(call, torch.float32, 1):
+        for name, direction in itertools.product(differentiable(arguments), DIRECTIONS[1:]):
+            assert_right(case, arguments, direction, varied=[name])
+
+
+@pytest.mark.parametrize("call", [c for c in CALLS if SPECS[c.name].integers], ids=lambda c: c.text)
+def test_integers(call):
+    for dtype in (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64):
+        for case, arguments, _ in samples(call, dtype, 2):
+            assert_right(case, arguments, "forward")
+
+
+@every_call
+def test_threads_do_not_change_the_bits(call, rounds, threads):
+    for dtype in (torch.bfloat16, torch.float32):
+        for case, arguments, _ in samples(call, dtype, rounds, most=400_000):
+            for direction in DIRECTIONS:
+                threads(3)
+                problem, expected = assert_right(case, arguments, direction)
+                for count in (1, 7) if problem else ():
+                    threads(count)
+                    found = problem.prepare(FUNCTIONS[call.name])()
+                    torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True)
+
+
+@every_call
+def test_empty_tensors_follow_pytorch(call):
+    spec = SPECS[call.name]
+    for empty in call.symbols:
+        case = call.case(torch.float32, {s: 0 if s == empty else 3 for s in call.symbols})
+        arguments = Sampler().arguments(spec, case)
+        problem = Problem(call.name, "forward", arguments)
+        try:
+            problem.call(spec.peer or spec.reference)
+        except (IndexError, RuntimeError):
+            if call.name != "batch_norm":  # PyTorch alone refuses zero channels.
+                with pytest.raises(ValueError, match="at least one element"):
+                    problem.call(FUNCTIONS[call.name])
+        else:
+            assert_right(case, arguments, "forward")
+            assert_right(case, arguments, "backward")
+
+
+@every_call
+def test_out_meta_and_layout(call):
+    spec, function = SPECS[call.name], FUNCTIONS[call.name]
+    for _, arguments, chooser in samples(call, torch.bfloat16, 3):
+        problem = Problem(call.name, "forward", arguments)
+        results = problem.call(function)
+        layouts = [(y.shape, y.stride(), y.dtype) for y in results]
+
+        shapes = {k: x.to("meta") for k, x in arguments.items() if torch.is_tensor(x)}
+        assert [(y.shape, y.stride(), y.dtype) for y in problem.call(function, shapes)] == layouts
+
+        outs = [relaid(torch.zeros_like(y), chooser.choice(LAYOUTS)) for y in results]
+        function(**arguments, out=outs)
+        torch.testing.assert_close(outs, results)
+
+        first = next(k for k, x in arguments.items() if torch.is_tensor(x))
+        x = arguments[first]
+        if len(results) == 1 and (x.shape, x.dtype) == (results[0].shape, results[0].dtype):
+            alias = x.clone()
+            function(**{**arguments, first: alias}, out=alias)
+            assert torch.equal(alias, results[0])
+
+        if min(x.shape, default=1) > 1 and "rms" not in call.name and "l2" not in call.name:
+            turned = {first: relaid(x, "reversed")}
+            ours, theirs = problem.call(function, turned), problem.call(spec.peer or spec.reference, turned)
+            assert [y.is_contiguous() for y in ours[:1]] == [y.is_contiguous() for y in theirs[:1]]
