@@ -68,7 +68,7 @@ foreach(source IN LISTS EAVES_OPERATOR_SOURCES)
   file(RELATIVE_PATH unit ${PROJECT_SOURCE_DIR} ${source})
   # Kernels are vectorised by hand; -O3 would only clone their loops for each branch.
   set_source_files_properties(${source} PROPERTIES
-    COMPILE_DEFINITIONS EAVES_UNIT="${unit}" COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+    COMPILE_DEFINITIONS EAVES_UNIT="${unit}" COMPILE_OPTIONS "$<$<CONFIG:Release>:-O2>;-fschedule-insns;-fsched-pressure")
 endforeach()
 
 if(EAVES_CUDA)

@@ -186,7 +186,7 @@ EAVES_FN V normal_cdf(V x) {
 template <class V>
 EAVES_FN V pow(V x, V y) {
   const auto [m, e] = split(abs(x));
-  const auto whole = [](V t) { return nearest(at_most(at_least(t, -160), 130), 1); };
+  const auto whole = [](V t) EAVES_INLINE { return nearest(at_most(at_least(t, -160), 130), 1); };
   V n;
   V r;
   if constexpr (V::kCoarse) {

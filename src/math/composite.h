@@ -53,7 +53,7 @@ EAVES_FN N self_gated(N x, double limit, Gate gate) {
 
 template <Number N>
 EAVES_FN N silu(N x) {
-  return self_gated(x, 1000, [](auto v) { return sigmoid(v); });
+  return self_gated(x, 1000, [](auto v) EAVES_INLINE { return sigmoid(v); });
 }
 
 /// log(1 + exp(x))

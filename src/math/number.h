@@ -14,10 +14,14 @@
 
 #include <type_traits>
 
+// A kernel is fast only if all of it is inlined, so that its numbers stay in registers. EAVES_FN
+// marks each function in one, and EAVES_INLINE each lambda, after the parameters.
 #ifdef __CUDACC__
 #define EAVES_FN __host__ __device__ __forceinline__
+#define EAVES_INLINE
 #else
 #define EAVES_FN inline __attribute__((always_inline))
+#define EAVES_INLINE __attribute__((always_inline))
 #endif
 
 namespace eaves::math {

@@ -69,7 +69,7 @@ EAVES_FN auto with_indices(F f) {
 /// f(Index<0>{}); ...; f(Index<N - 1>{});
 template <int N, class F>
 EAVES_FN void unrolled(F f) {
-  with_indices<N>([&](auto... i) { (f(i), ...); });
+  with_indices<N>([&](auto... i) EAVES_INLINE { (f(i), ...); });
 }
 
 template <class P, int I>

@@ -44,7 +44,7 @@ struct Lazy {
 
   EAVES_FN auto& pass() const { return pass_of(operands); }
   EAVES_FN auto at(std::int64_t i) const {
-    return with_indices<sizeof...(T)>([&](auto... k) { return F{}(element(item(operands, k), i)...); });
+    return with_indices<sizeof...(T)>([&](auto... k) EAVES_INLINE { return F{}(element(item(operands, k), i)...); });
   }
 };
 
@@ -107,7 +107,7 @@ EAVES_FN auto sum(R x) {
 template <Row R>
 EAVES_FN auto mean(R x) {
   const auto share = x.pass().share();
-  return componentwise([&](auto total) { return total * share; }, sum(x));
+  return componentwise([&](auto total) EAVES_INLINE { return total * share; }, sum(x));
 }
 
 /// The means of several rows, in one pass.

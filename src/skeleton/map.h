@@ -43,9 +43,9 @@ struct MapJvp {
   template <class... V>
   EAVES_FN auto operator()(V... both) const {
     const auto all = math::pack(both...);
-    const auto result = [&](auto... i) { return f(item(all, i)...); };
-    const auto along = [&](auto k) {
-      return math::with_indices<N>([&](auto... i) {
+    const auto result = [&](auto... i) EAVES_INLINE { return f(item(all, i)...); };
+    const auto along = [&](auto k) EAVES_INLINE {
+      return math::with_indices<N>([&](auto... i) EAVES_INLINE {
         return f(dual_if(i, k, item(all, i), all.template get<N + decltype(k)::kValue>())...);
       });
     };
@@ -55,7 +55,7 @@ struct MapJvp {
     } else {
       decltype(all.first) change = 0;
       bool any = false;
-      math::unrolled<N>([&](auto k) {
+      math::unrolled<N>([&](auto k) EAVES_INLINE {
         if (((live >> k) & 1U) == 0) return;
         const auto part = tangent(along(k));
         change = any ? change + part : part;
@@ -76,12 +76,12 @@ struct MapBackward {
   template <class V, class... X>
   EAVES_FN auto operator()(V grad, X... x) const {
     const auto all = math::pack(x...);
-    const auto gradient = [&](auto k) -> V {
+    const auto gradient = [&](auto k) EAVES_INLINE -> V {
       if (N > 1 && ((live >> k) & 1U) == 0) return 0;
       return math::with_indices<N>(
-          [&](auto... i) { return tangent(f(dual_if(i, k, item(all, i), grad)...)); });
+          [&](auto... i) EAVES_INLINE { return tangent(f(dual_if(i, k, item(all, i), grad)...)); });
     };
-    return math::with_indices<N>([&](auto... k) { return math::pack(gradient(k)...); });
+    return math::with_indices<N>([&](auto... k) EAVES_INLINE { return math::pack(gradient(k)...); });
   }
 };
 
@@ -107,7 +107,7 @@ void run_map(const MapCall& call, Inputs inputs, const MapOptions& options, std:
 
 template <class F, int N>
 auto probe_map(const F& f) {
-  return math::with_indices<N>([&](auto... i) { return as_pack(f(math::Probe(1U << i, true)...)); });
+  return math::with_indices<N>([&](auto... i) EAVES_INLINE { return as_pack(f(math::Probe(1U << i, true)...)); });
 }
 
 template <class F, int N>
@@ -115,7 +115,7 @@ MapProgram map_program() {
   static_assert(N <= kMaxInputs);
   return {kernel<MapKernel<F, N>>(), [](const void* functor, math::Probe* outputs) {
             const auto found = probe_map<F, N>(*static_cast<const F*>(functor));
-            math::unrolled<found.kSize>([&](auto k) { outputs[k] = item(found, k); });
+            math::unrolled<found.kSize>([&](auto k) EAVES_INLINE { outputs[k] = item(found, k); });
           }};
 }
 

@@ -44,7 +44,7 @@ struct RowJvp {
   template <class... R>
   EAVES_FN auto operator()(R... rows) const {
     const auto all = pack(rows...);
-    const auto input = [&](auto index) {
+    const auto input = [&](auto index) EAVES_INLINE {
       constexpr int kIndex = decltype(index)::kValue;
       constexpr int kValue = kIndex < kOwn ? kIndex : kIndex + kOwn;
       constexpr int kTangent = kIndex < kOwn ? kIndex + kOwn : kIndex + N;
@@ -56,9 +56,9 @@ struct RowJvp {
         return all.template get<kValue>();
       }
     };
-    const auto y = math::with_indices<N>([&](auto... i) { return as_pack(f(input(i)...)); });
+    const auto y = math::with_indices<N>([&](auto... i) EAVES_INLINE { return as_pack(f(input(i)...)); });
     return math::with_indices<decltype(y)::kSize>(
-        [&](auto... k) { return pack(value(item(y, k))..., tangent(item(y, k))...); });
+        [&](auto... k) EAVES_INLINE { return pack(value(item(y, k))..., tangent(item(y, k))...); });
   }
 };
 

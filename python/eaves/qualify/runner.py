@@ -19,7 +19,7 @@ from eaves.qualify.workload import Row, WorkloadError
 from eaves.spec import SPECS
 from eaves.spec.base import Spec
 from eaves.spec.calls import Call, CallError, Case, TensorArgument
-from eaves.spec.check import check, differentiable, frame, pose
+from eaves.spec.check import activations, check, pose
 from eaves.spec.directions import Problem
 from eaves.spec.samples import Sampler
 
@@ -111,7 +111,7 @@ def plan(row: Row, budget: int) -> list[Task]:
 class Runner:
     def __init__(self, options: Options) -> None:
         self._options = options
-        self._copier = timing.Copier()
+        self._timer = timing.Timer(options.effort)
 
     def run(self, task: Task) -> list[Result]:
         case = task.pick.case
@@ -129,8 +129,8 @@ class Runner:
         ran = []
         for result in results:
             # A model's JVP runs along its activations; small cases vary the weights as well.
-            activations = [k for k in differentiable(arguments) if k not in spec.shared]
-            varied = activations if (result.direction, result.kind) == ("jvp", "typical") else None
+            timed_jvp = (result.direction, result.kind) == ("jvp", "typical")
+            varied = activations(spec, arguments) if timed_jvp else None
             if problem := pose(spec, arguments, result.direction, sampler, varied):
                 self._solve(spec, problem, result)
                 ran.append(result)
@@ -151,11 +151,6 @@ class Runner:
         result.verdict = PASS if miss.error <= 1 else WRONG
         result.error = miss.error if math.isfinite(miss.error) else None
         result.detail = miss.detail
-        if result.kind != "typical" or result.verdict != PASS or self._options.effort == 0:
-            return
-        moved = timing.traffic(problem.inputs(spec), got)
-        copy = self._copier.of(moved, got[0].dtype)
         del got
-        theirs = problem.prepare(spec.peer or spec.reference)
-        times = timing.interleave([ours, theirs, copy], self._options.effort)
-        result.timing = timing.Timing(moved, spec.flops * frame(spec, problem.arguments).numel(), *times)
+        if result.kind == "typical" and result.verdict == PASS and self._options.effort > 0:
+            result.timing = self._timer.measure(spec, problem, ours)

@@ -11,6 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from eaves.spec.base import Spec
+from eaves.spec.check import frame
+from eaves.spec.directions import Problem, Run
+
 _FEWEST_ROUNDS = 3
 _MOST_ROUNDS = 15
 _SECONDS = 0.12
@@ -48,21 +52,6 @@ def traffic(inputs: Iterable[Tensor], results: Iterable[Tensor]) -> int:
     return sum(given.values()) + sum(_bytes(y) for y in results if y.data_ptr() not in given)
 
 
-class Copier:
-    """`Tensor.copy_` between two buffers that all cases share."""
-
-    def __init__(self) -> None:
-        self._buffer = torch.empty(0)
-
-    def of(self, total_bytes: int, dtype: torch.dtype) -> Callable[[], Any]:
-        half = (total_bytes // 2 + 63) // 64 * 64
-        if self._buffer.numel() < 2 * half:
-            self._buffer = torch.empty(0)
-            self._buffer = torch.ones(2 * half, dtype=torch.uint8)
-        source, target = (self._buffer[i * half : (i + 1) * half].view(dtype) for i in (0, 1))
-        return lambda: target.copy_(source)
-
-
 def _seconds(run: Callable[[], Any], repeats: int = 1) -> float:
     start = time.perf_counter()
     for _ in range(repeats):
@@ -78,3 +67,26 @@ def interleave(runs: Sequence[Callable[[], Any]], effort: float = 1) -> list[flo
     rounds = min(max(_SECONDS / round_seconds, _FEWEST_ROUNDS), _MOST_ROUNDS) * effort
     samples = [list(map(_seconds, runs, repeats)) for _ in range(math.ceil(rounds))]
     return [statistics.median(column) for column in zip(*samples, strict=True)]
+
+
+class Timer:
+    def __init__(self, effort: float = 1) -> None:
+        self._effort = effort
+        self._buffer = torch.empty(0)  # For the copies; all cases share it.
+
+    def _copy(self, total_bytes: int, dtype: torch.dtype) -> Callable[[], Any]:
+        half = (total_bytes // 2 + 63) // 64 * 64
+        if self._buffer.numel() < 2 * half:
+            self._buffer = torch.empty(0)
+            self._buffer = torch.ones(2 * half, dtype=torch.uint8)
+        source, target = (self._buffer[i * half : (i + 1) * half].view(dtype) for i in (0, 1))
+        return lambda: target.copy_(source)
+
+    def measure(self, spec: Spec, problem: Problem, ours: Run) -> Timing:
+        results = ours()
+        moved = traffic(problem.inputs(spec), results)
+        copy = self._copy(moved, results[0].dtype)
+        del results
+        theirs = problem.prepare(spec.peer or spec.reference)
+        flops = spec.flops * frame(spec, problem.arguments).numel()
+        return Timing(moved, flops, *interleave([ours, theirs, copy], self._effort))

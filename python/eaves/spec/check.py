@@ -22,6 +22,10 @@ def differentiable(arguments: Arguments) -> list[str]:
     return [k for k, x in arguments.items() if isinstance(x, Tensor) and x.is_floating_point()]
 
 
+def activations(spec: Spec, arguments: Arguments) -> list[str]:
+    return [k for k in differentiable(arguments) if k not in spec.shared]
+
+
 def pose(
     spec: Spec,
     arguments: Arguments,

@@ -29,14 +29,14 @@ struct Silu {
 
 struct Gelu {
   EAVES_FN auto operator()(auto x) const {
-    return self_gated(x, 40, [](auto v) { return normal_cdf(v); });
+    return self_gated(x, 40, [](auto v) EAVES_INLINE { return normal_cdf(v); });
   }
 };
 
 // (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and does not cancel for negative u.
 struct TanhGelu {
   EAVES_FN auto operator()(auto x) const {
-    return self_gated(x, 40, [](auto v) {
+    return self_gated(x, 40, [](auto v) EAVES_INLINE {
       return sigmoid(v * (1.5957691216057308 + 1.5957691216057308 * 0.044715 * square(v)));
     });
   }

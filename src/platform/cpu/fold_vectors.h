@@ -22,7 +22,7 @@ struct VectorFold {
     V position = 0;
     if constexpr (kWidth > 1) position = V::iota();
     std::int64_t i = 0;
-    const auto add = [&](State& state) {
+    const auto add = [&](State& state) EAVES_INLINE {
       state = Rule::append(state, State{load<V>(p + i), position});
       position = position + kWidth;
       i += kWidth;
@@ -85,7 +85,7 @@ struct VectorFold {
   /// Takes `count` values, all at position `index`, into as many states.
   template <class S>
   static void columns(const S* p, std::int64_t count, T index, T* values, T* indices) {
-    const auto add = [&]<class U>(std::int64_t i, U position) {
+    const auto add = [&]<class U>(std::int64_t i, U position) EAVES_INLINE {
       Folded<U> state = {load<U>(values + i), 0};
       if constexpr (Rule::kIndexed) state.index = load<U>(indices + i);
       state = Rule::append(state, Folded<U>{load<U>(p + i), position});

@@ -36,18 +36,18 @@ void run_map(const Plan& plan, const MapLoops& loops, const void* functor);
 // The branches on an operand's access go the same way every time, and cost less than a kernel for
 // each mix of dtypes and broadcasts would.
 template <class V, class F, int N>
-__attribute__((flatten)) void map_loop(const void* functor, const MapPiece& shared) {
+void map_loop(const void* functor, const MapPiece& shared) {
   using T = typename V::Element;
   const F f = *static_cast<const F*>(functor);
   const MapPiece piece = shared;  // A local copy, which the stores cannot alias.
-  const auto call = [&](const V(&x)[N]) {
-    return math::with_indices<N>([&](auto... k) { return as_pack(f(x[k]...)); });
+  const auto call = [&](const V(&x)[N]) EAVES_INLINE {
+    return math::with_indices<N>([&](auto... k) EAVES_INLINE { return as_pack(f(x[k]...)); });
   };
   for (std::int64_t i = 0; i < piece.count; i += kStep<V>) {
     V a[N];
     V b[N];
-    math::unrolled<N>([&](auto k) {
-      const auto load_step = [&](const auto* p) {
+    math::unrolled<N>([&](auto k) EAVES_INLINE {
+      const auto load_step = [&](const auto* p) EAVES_INLINE {
         a[k] = load<V>(p + i);
         if constexpr (V::kWidth > 1) {
           b[k] = load<V>(p + i + V::kWidth);
@@ -65,7 +65,7 @@ __attribute__((flatten)) void map_loop(const void* functor, const MapPiece& shar
     });
     const auto first = call(a);
     const auto second = V::kWidth > 1 ? call(b) : first;
-    math::unrolled<first.kSize>([&](auto k) {
+    math::unrolled<first.kSize>([&](auto k) EAVES_INLINE {
       if (first.kSize > 1 && piece.out_access[k] == Access::none) return;
       const V x = item(first, k);
       const V y = item(second, k);

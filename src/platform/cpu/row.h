@@ -49,7 +49,7 @@ class RowWriter {
       : batch_(batch), row_(row), pass_(pass), results_(results) {}
 
   EAVES_FN void write() const {
-    math::unrolled<kCount>([&](auto k) {
+    math::unrolled<kCount>([&](auto k) EAVES_INLINE {
       if constexpr (!is_row(k)) {
         if (wanted(k)) store(target<T>(k), item(results_, k));
       }
@@ -61,10 +61,10 @@ class RowWriter {
       // and stored last.
       V tails[2][kCount];
       int count = 0;
-      pass_.tail([&](std::int64_t i, LaneMask seen) { hold_tail(i, seen, tails[count++]); });
+      pass_.tail([&](std::int64_t i, LaneMask seen) EAVES_INLINE { hold_tail(i, seen, tails[count++]); });
       for (std::int64_t i = 0; i < pass_.whole(); i += kStep<V>) put_step(i);
       count = 0;
-      pass_.tail([&](std::int64_t i, LaneMask /*seen*/) { put_tail(i, tails[count++]); });
+      pass_.tail([&](std::int64_t i, LaneMask /*seen*/) EAVES_INLINE { put_tail(i, tails[count++]); });
     }
   }
 
@@ -84,12 +84,12 @@ class RowWriter {
   // All results are computed before any is stored.
   EAVES_FN auto at(std::int64_t i) const {
     return math::with_indices<kCount>(
-        [&](auto... k) { return math::pack(V(element(item(results_, k), i))...); });
+        [&](auto... k) EAVES_INLINE { return math::pack(V(element(item(results_, k), i))...); });
   }
 
   template <class G>
   EAVES_FN void for_wanted_rows(G g) const {
-    math::unrolled<kCount>([&](auto k) {
+    math::unrolled<kCount>([&](auto k) EAVES_INLINE {
       if constexpr (is_row(k)) {
         if (wanted(k)) g(k);
       }
@@ -105,20 +105,20 @@ class RowWriter {
 
   EAVES_FN void put_singles(std::int64_t i) const {
     const auto x = at(i);
-    for_wanted_rows([&](auto k) {
+    for_wanted_rows([&](auto k) EAVES_INLINE {
       is_summed(k) ? accumulate(k, i, item(x, k)) : store(target<T>(k) + i, item(x, k));
     });
   }
 
   EAVES_FN void put_step(std::int64_t i) const {
     // The next row arrives while this one is written.
-    math::unrolled<kActivationsOf<F>>([&](auto k) {
+    math::unrolled<kActivationsOf<F>>([&](auto k) EAVES_INLINE {
       const auto [data, step] = batch_.in[k];
       prefetch<kStep<V> * sizeof(S)>(data + row_ * step + i * sizeof(S), step * batch_.rows_ahead);
     });
     const auto x = at(i);
     const auto y = at(i + V::kWidth);
-    for_wanted_rows([&](auto k) {
+    for_wanted_rows([&](auto k) EAVES_INLINE {
       if constexpr (is_summed(k)) {
         accumulate(k, i, item(x, k));
         accumulate(k, i + V::kWidth, item(y, k));
@@ -130,11 +130,11 @@ class RowWriter {
 
   EAVES_FN void hold_tail(std::int64_t i, LaneMask seen, V* held) const {
     const auto x = at(i);
-    for_wanted_rows([&](auto k) { held[k] = is_summed(k) ? select(seen, 0, item(x, k)) : item(x, k); });
+    for_wanted_rows([&](auto k) EAVES_INLINE { held[k] = is_summed(k) ? select(seen, 0, item(x, k)) : item(x, k); });
   }
 
   EAVES_FN void put_tail(std::int64_t i, const V* held) const {
-    for_wanted_rows([&](auto k) {
+    for_wanted_rows([&](auto k) EAVES_INLINE {
       if constexpr (is_summed(k)) {
         accumulate(k, i, held[k]);
       } else {
@@ -150,18 +150,18 @@ class RowWriter {
 };
 
 template <class V, class S, class F, int N>
-__attribute__((flatten)) std::int64_t row_loop(const void* functor, const RowBatch& shared) {
+std::int64_t row_loop(const void* functor, const RowBatch& shared) {
   using T = typename V::Element;
   const F f = *static_cast<const F*>(functor);
   const RowBatch batch = shared;  // A local copy, which the stores cannot alias.
   for (std::int64_t row = 0; row < batch.rows; ++row) {
     RowPass<V> pass(batch.length, batch.across, batch.share, reinterpret_cast<T*>(batch.kept));
-    const auto input = [&](auto k) {
+    const auto input = [&](auto k) EAVES_INLINE {
       using U = std::conditional_t<(k < kActivationsOf<F>), S, T>;
       const char* data = batch.in[k].data + row * batch.in[k].step;
       return Stored<V, RowPass<V>, U>{&pass, reinterpret_cast<const U*>(data)};
     };
-    const auto results = math::with_indices<N>([&](auto... k) { return as_pack(f(input(k)...)); });
+    const auto results = math::with_indices<N>([&](auto... k) EAVES_INLINE { return as_pack(f(input(k)...)); });
     if (kMayOverflowOf<F> && pass.overflowed()) return row;
     RowWriter<V, S, F, std::remove_const_t<decltype(results)>>(batch, row, pass, results).write();
   }

@@ -34,12 +34,12 @@ struct Kept {
 
   EAVES_FN N at(std::int64_t i) const {
     T* part = data + i - spacing;
-    return componentwise([&](auto x) { return load<decltype(x)>(part += spacing); }, N{});
+    return componentwise([&](auto x) EAVES_INLINE { return load<decltype(x)>(part += spacing); }, N{});
   }
 
   EAVES_FN void put(std::int64_t i, N x) const {
     T* part = data + i - spacing;
-    componentwise([&](auto v) { return store(part += spacing, v), v; }, x);
+    componentwise([&](auto v) EAVES_INLINE { return store(part += spacing, v), v; }, x);
   }
 };
 
@@ -65,12 +65,12 @@ class RowPass {
 
   template <math::Row R>
   EAVES_FN auto sum(const R& x) {
-    return sum_of([&](std::int64_t i) { return x.at(i); });
+    return sum_of([&](std::int64_t i) EAVES_INLINE { return x.at(i); });
   }
 
   template <math::Row R>
   EAVES_FN V peak(const R& x) const {
-    const auto larger = [](V a, V b) { return at_least(a, b); };
+    const auto larger = [](V a, V b) EAVES_INLINE { return at_least(a, b); };
     V top = -math::kInfinity;
     V other = top;
     for (std::int64_t i = 0; i < whole_; i += kStep<V>) {
@@ -78,7 +78,7 @@ class RowPass {
       if constexpr (kWidth > 1) other = larger(other, x.at(i + kWidth));
     }
     if constexpr (kWidth > 1) {
-      tail([&](std::int64_t i, LaneMask /*seen*/) { top = larger(top, x.at(i)); });
+      tail([&](std::int64_t i, LaneMask /*seen*/) EAVES_INLINE { top = larger(top, x.at(i)); });
       top = larger(top, other);
       if (!across_) top = top.fold(larger);
     }
@@ -91,7 +91,7 @@ class RowPass {
     const std::int64_t spacing = (length_ + 15) & -16;
     const Kept<N, RowPass, T> kept = {this, kept_ + kept_rows_ * spacing, spacing};
     kept_rows_ += sizeof(N) / sizeof(V);
-    return math::pack(kept, sum_of([&](std::int64_t i) {
+    return math::pack(kept, sum_of([&](std::int64_t i) EAVES_INLINE {
                         const N value = x.at(i);
                         kept.put(i, value);
                         return value;
@@ -118,9 +118,9 @@ class RowPass {
   EAVES_FN auto sum_of(F at) {
     using N = decltype(at(0));
     constexpr std::int64_t kBlock = 128 * kStep<V>;
-    const auto plus = [](N a, N b) { return componentwise([](V x, V y) { return x + y; }, a, b); };
-    const auto minus = [](N a, N b) { return componentwise([](V x, V y) { return x - y; }, a, b); };
-    const N zero = componentwise([](V) { return V(0); }, N{});
+    const auto plus = [](N a, N b) EAVES_INLINE { return componentwise([](V x, V y) EAVES_INLINE { return x + y; }, a, b); };
+    const auto minus = [](N a, N b) EAVES_INLINE { return componentwise([](V x, V y) EAVES_INLINE { return x - y; }, a, b); };
+    const N zero = componentwise([](V) EAVES_INLINE { return V(0); }, N{});
     N total = zero;
     N block = zero;
     for (std::int64_t i = 0;;) {
@@ -139,12 +139,12 @@ class RowPass {
     if constexpr (kWidth == 1) {
       return plus(total, block);
     } else {
-      tail([&](std::int64_t i, LaneMask seen) {
-        block = plus(block, componentwise([&](V x) { return select(seen, 0, x); }, at(i)));
+      tail([&](std::int64_t i, LaneMask seen) EAVES_INLINE {
+        block = plus(block, componentwise([&](V x) EAVES_INLINE { return select(seen, 0, x); }, at(i)));
       });
       return componentwise(
-          [&](V x) {
-            if (!across_) x = x.fold([](V a, V b) { return a + b; });
+          [&](V x) EAVES_INLINE {
+            if (!across_) x = x.fold([](V a, V b) EAVES_INLINE { return a + b; });
             magnitude_ = magnitude_ + abs(x);
             return x;
           },

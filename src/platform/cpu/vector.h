@@ -57,6 +57,7 @@ EAVES_FN void prefetch(const void* p, std::int64_t ahead = kPrefetchBytes) {
     const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(p) + ahead + line;
     __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(*-no-int-to-ptr)
   }
+  asm volatile("");  // GCC drops calls to a function that does nothing but prefetch.
 }
 
 }  // namespace eaves::cpu
