@@ -128,31 +128,36 @@ EAVES_FN auto keep(R x) {
   return x.pass().keep(x);
 }
 
-/// A row that is never read, for asking what a functor gives and keeps.
+struct RowUsage {
+  int passes = 1;     ///< The last one stores.
+  int kept_rows = 0;  ///< Of plain numbers.
+};
+
+/// A row that is never read, for asking what a functor gives and uses.
 struct ProbeRow {
   static constexpr bool kIsRow = true;
 
-  int* kept_rows;
+  RowUsage* usage;
 
   EAVES_FN const ProbeRow& pass() const { return *this; }
   EAVES_FN Probe at(std::int64_t /*unused*/) const { return {}; }
   EAVES_FN Probe share() const { return {}; }
-  EAVES_FN auto sum(Row auto x) const { return x.at(0); }
-  EAVES_FN auto peak(Row auto x) const { return x.at(0); }
+  EAVES_FN auto sum(Row auto x) const { return ++usage->passes, x.at(0); }
+  EAVES_FN auto peak(Row auto x) const { return sum(x); }
   EAVES_FN auto keep(Row auto x) const {
-    *kept_rows += sizeof(x.at(0)) / sizeof(Probe);
-    return pack(x, x.at(0));
+    usage->kept_rows += sizeof(x.at(0)) / sizeof(Probe);
+    return pack(x, sum(x));
   }
 };
 
 template <class F>
 struct ProbeCall {
   F f;
-  int* kept_rows;
+  RowUsage* usage;
 
   template <class... I>
   EAVES_FN auto operator()(I... i) const {
-    return as_pack(f((static_cast<void>(i), ProbeRow{kept_rows})...));
+    return as_pack(f((static_cast<void>(i), ProbeRow{usage})...));
   }
 };
 

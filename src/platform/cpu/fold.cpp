@@ -2,7 +2,6 @@
 
 #include <bit>
 #include <numeric>
-#include <vector>
 
 #include "platform/cpu/fold_sink.h"
 #include "platform/cpu/fold_vectors.h"
@@ -15,7 +14,6 @@ namespace {
 // The space is [outer, folded, inner]. A task is one outer index, one chunk of the folded axes, and
 // one strip of the inner ones.
 struct Split {
-  static constexpr std::int64_t kWantedTasks = 128;
   static constexpr std::int64_t kWidestStrip = 4096;
 
   explicit Split(const Plan& plan)
@@ -24,9 +22,11 @@ struct Split {
         inner(plan.inner_count()),
         strips(ceil_div(inner, kWidestStrip)),
         strip(std::min(inner, round_up(ceil_div(inner, strips), 64))) {
-    // 128 rows or more keep a chunk's partial results small beside its input.
-    const std::int64_t most = std::min(folded * strip / kGrain, folded / 128);
-    chunks = std::clamp<std::int64_t>(most, 1, ceil_div(kWantedTasks, outer * strips));
+    // Many rows keep a chunk's partial results small beside its input, but a few threads come first.
+    const auto with = [&](std::int64_t rows, std::int64_t tasks) {
+      return std::min({folded * strip / kGrain, folded / rows, ceil_div(tasks, outer * strips)});
+    };
+    chunks = std::max({with(128, 8), with(1024, 256), std::int64_t{1}});
     chunk = round_up(ceil_div(folded, chunks), 64);
     chunks = ceil_div(folded, chunk);
   }
@@ -47,7 +47,8 @@ class Folding {
   void run() {
     const std::int64_t kept = split_.outer * split_.inner;
     const std::int64_t elements = kept * split_.folded;
-    if (split_.chunks > 1) partials_.resize(outputs_ * split_.chunks * kept);
+    const std::int64_t partials = outputs_ * split_.chunks * kept;
+    if (split_.chunks > 1) partials_ = std::make_unique_for_overwrite<Total[]>(partials);
     const std::int64_t tasks = split_.outer * split_.chunks * split_.strips;
     parallel(plan_, tasks, elements, [&](std::int64_t first, std::int64_t last) {
       Worker worker(*this);
@@ -61,7 +62,7 @@ class Folding {
       worker.flush();
     });
     if (split_.chunks > 1) {
-      parallel(plan_, kept, std::ssize(partials_),
+      parallel(plan_, kept, partials,
                [&](std::int64_t first, std::int64_t last) { merge_chunks(first, last); });
     }
   }
@@ -270,7 +271,7 @@ class Folding {
   const void* functor_;
   Split split_;
   int outputs_;
-  std::vector<Total> partials_;
+  std::unique_ptr<Total[]> partials_;
 };
 
 }  // namespace

@@ -32,6 +32,7 @@ struct VectorFold {
       for (State& state : states) add(state);
     }
     State state = Rule::merge(Rule::merge(states[0], states[1]), Rule::merge(states[2], states[3]));
+    prefetch<2 * kWidth * sizeof(S)>(p + i);
     while (i + kWidth <= count) add(state);
     if constexpr (kWidth > 1) {
       if (i < count) {
@@ -112,7 +113,7 @@ struct VectorFold {
   static State short_rows(const S* p, std::int64_t count, std::int64_t length) {
     alignas(64) T dense[kWidth * kWidth + 4];
     if (count == kWidth) {
-      prefetch<128>(p);
+      prefetch_run(p, kPrefetchBytes, length * kWidth * sizeof(S));
       for (std::int64_t i = 0; i < length * kWidth; i += kWidth) store(dense + i, load<V>(p + i));
     } else {
       std::fill(std::begin(dense), std::end(dense), 0);

@@ -21,7 +21,7 @@ constexpr hn::ScalableTag<float> f32;
 constexpr hn::ScalableTag<double> f64;
 constexpr hn::ScalableTag<std::int32_t> i32;
 constexpr hn::ScalableTag<std::uint32_t> u32;
-constexpr hn::ScalableTag<std::int16_t> i16;
+constexpr hn::ScalableTag<std::uint8_t> u8;
 constexpr hn::ScalableTag<std::uint16_t> u16;
 constexpr hn::Half<hn::ScalableTag<float>> half_f32;
 constexpr hn::Half<hn::ScalableTag<std::uint16_t>> half_u16;
@@ -186,8 +186,22 @@ struct Lanes {
 
   static EAVES_FN Lanes load(const float* p) { return hn::LoadU(tag::f32, p); }
   static EAVES_FN Lanes load(const BFloat16* p) {
-    const auto bits = hn::LoadU(tag::half_u16, reinterpret_cast<const std::uint16_t*>(p));
-    return hn::BitCast(tag::f32, hn::ShiftLeft<16>(hn::PromoteTo(tag::u32, bits)));
+    const auto* bits = reinterpret_cast<const std::uint16_t*>(p);
+    // One shuffle puts each value in a lane's upper half and clears the lower.
+#if EAVES_AVX512
+    const __m512i from = _mm512_set_epi16(15, 0, 14, 0, 13, 0, 12, 0, 11, 0, 10, 0, 9, 0, 8, 0,  //
+                                          7, 0, 6, 0, 5, 0, 4, 0, 3, 0, 2, 0, 1, 0, 0, 0);
+    const __m512i packed = _mm512_castsi256_si512(hn::LoadU(tag::half_u16, bits).raw);
+    return RawLanes{_mm512_castsi512_ps(_mm512_maskz_permutexvar_epi16(0xAAAAAAAA, from, packed))};
+#elif HWY_TARGET == HWY_AVX2
+    const __m256i from = _mm256_setr_epi8(-1, -1, 0, 1, -1, -1, 2, 3, -1, -1, 4, 5, -1, -1, 6, 7,  //
+                                          -1, -1, 8, 9, -1, -1, 10, 11, -1, -1, 12, 13, -1, -1, 14, 15);
+    const __m256i twice = _mm256_broadcastsi128_si256(hn::LoadU(tag::half_u16, bits).raw);
+    return RawLanes{_mm256_castsi256_ps(_mm256_shuffle_epi8(twice, from))};
+#else
+    const auto lanes = hn::PromoteTo(tag::u32, hn::LoadU(tag::half_u16, bits));
+    return hn::BitCast(tag::f32, hn::ShiftLeft<16>(lanes));
+#endif
   }
   EAVES_FN void store(float* p) const { hn::StoreU(raw, tag::f32, p); }
   EAVES_FN void store(BFloat16* p) const {
@@ -244,19 +258,29 @@ struct Lanes {
   }
 
  private:
-  // Two vectors as bfloat16, rounded to nearest even. Coarse lanes hold no signalling NaN with an empty upper payload,
-  // since they come from bfloat16 or from arithmetic; others may, and it would read as infinity.
+  // Two vectors as bfloat16, rounded to nearest even. A NaN with low bits set could carry, or turn
+  // into infinity. Coarse lanes never hold one: see clear_nan_payloads.
   static EAVES_FN auto rounded(Lanes a, Lanes b) {
     if constexpr (!Coarse) a = select(isnan(a), kNan, a), b = select(isnan(b), kNan, b);
+    const auto round = [](auto kept, auto dropped) EAVES_INLINE {
+      const auto one = hn::Set(tag::u16, 1);
+      return hn::Add(kept, hn::ShiftRight<15>(hn::SaturatedSub(hn::OrAnd(dropped, kept, one), one)));
+    };
     const auto first = hn::BitCast(tag::u16, a.raw);
     const auto second = hn::BitCast(tag::u16, b.raw);
-    const auto kept = hn::ConcatOdd(tag::u16, second, first);
-    const auto dropped = hn::ConcatEven(tag::u16, second, first);
-    const auto one = hn::Set(tag::u16, 1);
-    const auto up = hn::ShiftRight<15>(hn::SaturatedSub(hn::OrAnd(dropped, kept, one), one));
-    // The minimum and the saturation keep a NaN whose bits are all set from carrying.
-    const auto safe = hn::BitCast(tag::i16, hn::Min(kept, hn::Set(tag::u16, 0xFFFE)));
-    return hn::BitCast(tag::u16, hn::SaturatedAdd(safe, hn::BitCast(tag::i16, up)));
+#if HWY_TARGET == HWY_AVX2
+    // Halves are sorted within each block, and blocks put in order once, after rounding.
+    alignas(16) static constexpr std::uint8_t kLowFirst[] = {0, 1, 4, 5, 8,  9,  12, 13,
+                                                             2, 3, 6, 7, 10, 11, 14, 15};
+    const auto order = hn::LoadDup128(tag::u8, kLowFirst);
+    const __m256i x = hn::TableLookupBytes(first, order).raw;
+    const __m256i y = hn::TableLookupBytes(second, order).raw;
+    using Halves = std::remove_const_t<decltype(first)>;
+    const Halves mixed = round(Halves{_mm256_unpackhi_epi64(x, y)}, Halves{_mm256_unpacklo_epi64(x, y)});
+    return Halves{_mm256_permute4x64_epi64(mixed.raw, 0xD8)};
+#else
+    return round(hn::ConcatOdd(tag::u16, second, first), hn::ConcatEven(tag::u16, second, first));
+#endif
   }
 
   // The integer value of this plus `bias`, in the low bits of each lane.
@@ -301,6 +325,38 @@ struct Lanes {
     }
   }
 };
+
+/// Copies a vector or half of one. `stream` bypasses the caches, and needs an aligned `to`.
+template <int Bytes>
+EAVES_FN void copy_vector(char* to, const char* from, bool stream) {
+  const hn::CappedTag<float, Bytes / 4> d;
+  const auto x = hn::LoadU(d, reinterpret_cast<const float*>(from));
+  if constexpr (Bytes >= 16) {
+    if (stream) return hn::Stream(x, d, reinterpret_cast<float*>(to));
+  }
+  hn::StoreU(x, d, reinterpret_cast<float*>(to));
+}
+
+/// Writes 2 * kLanes bools as zeros and ones.
+EAVES_FN void widen_flags(BFloat16* to, const Boolean* from) {
+  const hn::Rebind<std::uint8_t, hn::ScalableTag<std::uint16_t>> bytes;
+  const auto flags = hn::Min(hn::LoadU(bytes, &from->bits), hn::Set(bytes, 1));
+  hn::StoreU(hn::Mul(hn::PromoteTo(tag::u16, flags), hn::Set(tag::u16, 0x3F80)), tag::u16, &to->bits);
+}
+
+EAVES_FN void widen_flags(float* to, const Boolean* from) {
+  const hn::Rebind<std::uint8_t, hn::ScalableTag<float>> bytes;
+  for (int i = 0; i < 2 * kLanes; i += kLanes) {
+    const auto flags = hn::Min(hn::LoadU(bytes, &from[i].bits), hn::Set(bytes, 1));
+    hn::StoreU(hn::ConvertTo(tag::f32, hn::PromoteTo(tag::i32, flags)), tag::f32, to + i);
+  }
+}
+
+/// Makes each NaN the standard one. What reaches coarse lanes from anything but bfloat16 passes
+/// through this, which spares their stores a test.
+inline void clear_nan_payloads(float* values, std::int64_t count) {
+  for (std::int64_t i = 0; i < count; ++i) values[i] = std::isnan(values[i]) ? kNan : values[i];
+}
 
 using FineLanes = Lanes<false>;
 using CoarseLanes = Lanes<true>;

@@ -17,6 +17,7 @@ struct RowBatch {
   std::int64_t rows;
   std::int64_t length;
   std::int64_t rows_ahead;  ///< Of the row to prefetch.
+  std::int64_t prefetch_step;  ///< In bytes.
   double share;
   bool across;
   bool stream;
@@ -35,7 +36,7 @@ struct RowLoops {
   RowLoop real;
   int activations;
   unsigned numbers;  ///< The outputs that are one number per row.
-  int kept_rows;     ///< How many rows of plain numbers keep() stores.
+  math::RowUsage usage;
 };
 
 void run_rows(const Plan& plan, const RowLoops& loops, const void* functor);
@@ -44,7 +45,7 @@ void run_rows(const Plan& plan, const RowLoops& loops, const void* functor);
 template <class V, class S, class F, class Results>
 class RowWriter {
  public:
-  EAVES_FN RowWriter(const RowBatch& batch, std::int64_t row, const RowPass<V>& pass,
+  EAVES_FN RowWriter(const RowBatch& batch, std::int64_t row, RowPass<V, kActivationsOf<F>>& pass,
                      const Results& results)
       : batch_(batch), row_(row), pass_(pass), results_(results) {}
 
@@ -100,7 +101,8 @@ class RowWriter {
     if constexpr (V::kWidth > 1) {
       x = select(LaneMask::first(row_ + 1 == batch_.rows ? batch_.last_lanes : V::kWidth), x, 0);
     }
-    store(target<T>(k) + i, load<V>(target<T>(k) + i) + x);
+    T* sums = target<T>(k) + slot<V::kWidth>(i);
+    store(sums, load<V>(sums) + x);
   }
 
   EAVES_FN void put_singles(std::int64_t i) const {
@@ -111,11 +113,7 @@ class RowWriter {
   }
 
   EAVES_FN void put_step(std::int64_t i) const {
-    // The next row arrives while this one is written.
-    math::unrolled<kActivationsOf<F>>([&](auto k) EAVES_INLINE {
-      const auto [data, step] = batch_.in[k];
-      prefetch<kStep<V> * sizeof(S)>(data + row_ * step + i * sizeof(S), step * batch_.rows_ahead);
-    });
+    pass_.look_ahead();
     const auto x = at(i);
     const auto y = at(i + V::kWidth);
     for_wanted_rows([&](auto k) EAVES_INLINE {
@@ -123,6 +121,7 @@ class RowWriter {
         accumulate(k, i, item(x, k));
         accumulate(k, i + V::kWidth, item(y, k));
       } else {
+        if (!batch_.stream) prefetch<kStep<V> * sizeof(S)>(target<S>(k) + i);
         store_pair(target<S>(k) + i, item(x, k), item(y, k), batch_.stream);
       }
     });
@@ -145,7 +144,7 @@ class RowWriter {
 
   const RowBatch& batch_;
   std::int64_t row_;
-  const RowPass<V>& pass_;
+  RowPass<V, kActivationsOf<F>>& pass_;
   const Results& results_;
 };
 
@@ -155,11 +154,16 @@ std::int64_t row_loop(const void* functor, const RowBatch& shared) {
   const F f = *static_cast<const F*>(functor);
   const RowBatch batch = shared;  // A local copy, which the stores cannot alias.
   for (std::int64_t row = 0; row < batch.rows; ++row) {
-    RowPass<V> pass(batch.length, batch.across, batch.share, reinterpret_cast<T*>(batch.kept));
+    Lookahead<kActivationsOf<F>> next = {{}, batch.prefetch_step};
+    math::unrolled<kActivationsOf<F>>([&](auto k) EAVES_INLINE {
+      next.rows[k] = batch.in[k].data + (row + batch.rows_ahead) * batch.in[k].step;
+    });
+    RowPass<V, kActivationsOf<F>> pass(batch.length, batch.across, batch.share,
+                                       reinterpret_cast<T*>(batch.kept), next);
     const auto input = [&](auto k) EAVES_INLINE {
       using U = std::conditional_t<(k < kActivationsOf<F>), S, T>;
       const char* data = batch.in[k].data + row * batch.in[k].step;
-      return Stored<V, RowPass<V>, U>{&pass, reinterpret_cast<const U*>(data)};
+      return Stored<V, decltype(pass), U>{&pass, reinterpret_cast<const U*>(data)};
     };
     const auto results = math::with_indices<N>([&](auto... k) EAVES_INLINE { return as_pack(f(input(k)...)); });
     if (kMayOverflowOf<F> && pass.overflowed()) return row;
@@ -170,11 +174,11 @@ std::int64_t row_loop(const void* functor, const RowBatch& shared) {
 
 template <class F, int N>
 RowLoops row_loops(const F& f) {
-  int kept_rows = 0;
-  math::with_indices<N>(math::ProbeCall<F>{f, &kept_rows});
+  math::RowUsage usage;
+  math::with_indices<N>(math::ProbeCall<F>{f, &usage});
   return {row_loop<CoarseLanes, BFloat16, F, N>, row_loop<FineLanes, float, F, N>,
           row_loop<Real, double, F, N>, kActivationsOf<F>,
-          math::kNumbersIn<math::RowResults<F, N>>, kept_rows};
+          math::kNumbersIn<math::RowResults<F, N>>, usage};
 }
 
 }  // namespace eaves::cpu

@@ -21,6 +21,13 @@ struct Stored {
   EAVES_FN V at(std::int64_t i) const { return load<V>(data + i); }
 };
 
+/// Where a scratch row holds the vector at position `i`. The last vector of a row may overlap the
+/// one before; stored so, reading either would stall until both stores had finished.
+template <int Width>
+EAVES_FN std::int64_t slot(std::int64_t i) {
+  return (i + Width - 1) & -Width;
+}
+
 /// A row of numbers N, plain or dual, whose parts lie `spacing` apart.
 template <class N, class Pass, class T>
 struct Kept {
@@ -33,27 +40,41 @@ struct Kept {
   EAVES_FN Pass& pass() const { return *owner; }
 
   EAVES_FN N at(std::int64_t i) const {
-    T* part = data + i - spacing;
+    T* part = data + slot<Pass::kWidth>(i) - spacing;
     return componentwise([&](auto x) EAVES_INLINE { return load<decltype(x)>(part += spacing); }, N{});
   }
 
   EAVES_FN void put(std::int64_t i, N x) const {
-    T* part = data + i - spacing;
+    T* part = data + slot<Pass::kWidth>(i) - spacing;
     componentwise([&](auto v) EAVES_INLINE { return store(part += spacing, v), v; }, x);
+  }
+};
+
+/// Asks for a later row of `Count` operands, a little at each step of each pass, so that memory is
+/// busy all the time rather than during one pass.
+template <int Count>
+struct Lookahead {
+  const char* rows[Count];
+  std::int64_t bytes_per_step;
+  std::int64_t offset = 0;
+
+  EAVES_FN void step() {
+    math::unrolled<Count>([&](auto k) EAVES_INLINE { prefetch<1>(rows[k], offset); });
+    offset += bytes_per_step;
   }
 };
 
 /// Rows come in two forms. Along: the lanes hold neighbouring elements of one row, and a reduction
 /// ends by folding them. Across: each lane is a different row, and it does not. Either way `length`
 /// counts the stored numbers, at least a vector of them.
-template <class V>
+template <class V, int Activations>
 class RowPass {
  public:
   using T = typename V::Element;
   static constexpr int kWidth = V::kWidth;
 
-  EAVES_FN RowPass(std::int64_t length, bool across, V share, T* kept)
-      : length_(length), whole_(length & -kStep<V>), across_(across), share_(share), kept_(kept) {}
+  EAVES_FN RowPass(std::int64_t length, bool across, V share, T* kept, Lookahead<Activations> next)
+      : length_(length), whole_(length & -kStep<V>), across_(across), share_(share), kept_(kept), next_(next) {}
 
   EAVES_FN V share() const { return share_; }
 
@@ -69,11 +90,12 @@ class RowPass {
   }
 
   template <math::Row R>
-  EAVES_FN V peak(const R& x) const {
+  EAVES_FN V peak(const R& x) {
     const auto larger = [](V a, V b) EAVES_INLINE { return at_least(a, b); };
     V top = -math::kInfinity;
     V other = top;
     for (std::int64_t i = 0; i < whole_; i += kStep<V>) {
+      look_ahead();
       top = larger(top, x.at(i));
       if constexpr (kWidth > 1) other = larger(other, x.at(i + kWidth));
     }
@@ -109,6 +131,11 @@ class RowPass {
     }
   }
 
+  /// Each step of each pass calls this.
+  EAVES_FN void look_ahead() {
+    if constexpr (kWidth > 1) next_.step();
+  }
+
   /// Where the whole steps end.
   EAVES_FN std::int64_t whole() const { return whole_; }
 
@@ -125,6 +152,7 @@ class RowPass {
     N block = zero;
     for (std::int64_t i = 0;;) {
       for (const std::int64_t end = std::min(whole_, i + kBlock); i < end; i += kStep<V>) {
+        look_ahead();
         if constexpr (kWidth > 1) {
           block = plus(block, plus(at(i), at(i + kWidth)));
         } else {
@@ -159,6 +187,7 @@ class RowPass {
   V magnitude_ = 0;
   T* kept_;
   std::int64_t kept_rows_ = 0;
+  Lookahead<Activations> next_;
 };
 
 }  // namespace eaves::cpu

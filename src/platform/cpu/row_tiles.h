@@ -6,9 +6,17 @@
 
 namespace eaves::cpu {
 
-/// Each call moves a Block whose rows are the operand's rows. `spare` has room for all of it as
-/// float32, rounded up to whole tiles. Missing rows of the last tile become zeros.
-void gather_tiles(float* tiles, const char* source, DType dtype, const Block& block, float* spare);
-void scatter_tiles(char* target, DType dtype, const float* tiles, const Block& block, float* spare);
+struct Tiles {
+  char* data;
+  std::int64_t step;  ///< In bytes, with kTileSlack to spare.
+  DType dtype;        ///< float32; or bfloat16, if the operand is and its rows lie side by side.
+  float* spare;       ///< Room for all the tiles as float32.
+};
+
+// Each call moves a Block whose rows are the operand's rows.
+
+/// Missing rows of the last tile become zeros.
+void gather_tiles(const Tiles& tiles, const char* source, DType dtype, const Block& block);
+void scatter_tiles(char* target, DType dtype, const Tiles& tiles, const Block& block, bool stream);
 
 }  // namespace eaves::cpu

@@ -1,7 +1,6 @@
 #include "platform/cpu/row_worker.h"
 
 #include "platform/cpu/parallel.h"
-#include "platform/cpu/row_tiles.h"
 
 namespace eaves::cpu {
 namespace {
@@ -26,7 +25,10 @@ RowWorker::RowWorker(const Plan& plan, const RowLoops& loops, const void* functo
   choose_form();
   batch_.length = length_ * group();
   batch_.share = 1.0 / static_cast<double>(length_);
-  batch_.rows_ahead = ceil_div(kPrefetchBytes, batch_.length * size_of(stored_));
+  const std::int64_t row_bytes = batch_.length * size_of(stored_);
+  const std::int64_t steps = batch_.length / kStep<FineLanes> * loops.usage.passes;
+  batch_.rows_ahead = ceil_div(kPrefetchBytes, row_bytes);
+  batch_.prefetch_step = ceil_div(row_bytes, std::max<std::int64_t>(steps, 1));
   for (int i = 0; i < plan.inputs; ++i) {
     open(in_[i], plan.in[i], i < loops.activations ? Role::rows : Role::parameter, batch_.in[i]);
   }
@@ -35,8 +37,8 @@ RowWorker::RowWorker(const Plan& plan, const RowLoops& loops, const void* functo
     if (has(plan.summed, k)) role = Role::summed;
     open(out_[k], plan.out[k], plan.out[k].data == nullptr ? Role::absent : role, batch_.out[k]);
   }
-  if (loops.kept_rows > 0) {
-    kept_ = Scratch(loops.kept_rows * round_up(batch_.length, 16) * size_of(compute_));
+  if (loops.usage.kept_rows > 0) {
+    kept_ = Scratch(loops.usage.kept_rows * round_up(batch_.length, 16) * size_of(compute_));
   }
   batch_.kept = kept_.get();
   if (batch_.across) spare_ = Scratch(capacity_ * length_ * size_of(compute_));
@@ -54,13 +56,13 @@ void RowWorker::choose_form() {
     if (plan_.out[k].data != nullptr && !has(loops_.numbers | plan_.summed, k)) *end++ = &plan_.out[k];
   }
   const bool is_float = compute_ == DType::float32;
-  const bool side_by_side = std::any_of(rows, end, [&](const Operand* x) {
-    return x->stride[1] == size_of(x->dtype) && x->stride[0] != 0 && length_ <= kLongestAcross;
-  });
+  const auto lies_side_by_side = [](const Operand* x) { return x->stride[1] == size_of(x->dtype); };
+  const bool side_by_side = length_ <= kLongestAcross && std::any_of(rows, end, lies_side_by_side);
   const bool all_bfloat16 =
       std::all_of(rows, end, [](const Operand* x) { return x->dtype == DType::bfloat16; });
   batch_.across = is_float && (length_ < kShortRow || side_by_side);
-  const bool coarse = is_float && all_bfloat16 && !batch_.across;
+  const bool all_side_by_side = std::all_of(rows, end, lies_side_by_side);
+  const bool coarse = is_float && all_bfloat16 && (!batch_.across || all_side_by_side);
   loop_ = coarse ? loops_.coarse : (is_float ? loops_.fine : loops_.real);
   stored_ = coarse ? DType::bfloat16 : compute_;
 
@@ -68,7 +70,7 @@ void RowWorker::choose_form() {
     return x->dtype == stored_ && x->stride[0] == size_of(stored_);
   });
   // Staged rows should stay in the L1 cache. Rows that lie side by side need long runs more.
-  const std::int64_t budget = batch_.across && side_by_side ? 32768 : 2048;
+  const std::int64_t budget = batch_.across && side_by_side ? 131072 / size_of(stored_) : 2048;
   capacity_ = in_place ? kMostRows : std::clamp<std::int64_t>(budget / length_, 1, kMostRows);
   capacity_ = round_up(std::min(capacity_, plan_.shape[1]), group());
 }
@@ -82,7 +84,8 @@ void RowWorker::open(Port& port, const Operand& operand, Role role, RowBatch::Ro
       rows.step = operand.stride[1];
       return;
     }
-    rows.step = batch_.length * size_of(stored_);
+    // The extra line keeps tiles, which are filled side by side, out of each other's cache sets.
+    rows.step = batch_.length * size_of(stored_) + (batch_.across ? kTileSlack + 64 : 0);
     port.tile = Scratch(tiles * rows.step);
   } else if (role == Role::numbers) {
     // Along, each row's vector overwrites all but the first lane of the one before.
@@ -98,10 +101,15 @@ Block RowWorker::block_of(const Operand& operand, std::int64_t rows) const {
   return {rows, length_, operand.stride[1], operand.stride[0]};
 }
 
+Tiles RowWorker::tiles(const RowBatch::Rows& rows) const {
+  return {rows.data, rows.step, stored_, spare_.get<float>()};
+}
+
 void RowWorker::load_parameter(Port& port, const Operand& operand, const char* source) {
   if (std::exchange(port.loaded, source) == source) return;
   char* row = batch_.across ? spare_.get() : port.tile.get();
   gather_for(operand.dtype, compute_)(row, source, block_of(operand, 1));
+  if (stored_ == DType::bfloat16) clear_nan_payloads(reinterpret_cast<float*>(row), length_);
   if (!batch_.across) return;
   gather_for(compute_, compute_)(port.tile.get(), row, {length_, kLanes, size_of(compute_), 0});
 }
@@ -112,7 +120,7 @@ void RowWorker::stage_in(int i, const char* source, std::int64_t rows) {
   if (port.role == Role::parameter) {
     load_parameter(port, x, source);
   } else if (batch_.across) {
-    gather_tiles(port.tile.get<float>(), source, x.dtype, block_of(x, rows), spare_.get<float>());
+    gather_tiles(tiles(batch_.in[i]), source, x.dtype, block_of(x, rows));
   } else if (port.tile.get() != nullptr) {
     gather_for(x.dtype, stored_)(port.tile.get(), source, block_of(x, rows));
   } else {
@@ -126,7 +134,7 @@ void RowWorker::stage_out(int k, char* target, std::int64_t rows) {
   if (port.role == Role::numbers) {
     scatter_for(y.dtype, compute_)(target, port.tile.get(), {1, rows, 0, y.stride[1]});
   } else if (port.role == Role::rows && batch_.across) {
-    scatter_tiles(target, y.dtype, port.tile.get<float>(), block_of(y, rows), spare_.get<float>());
+    scatter_tiles(target, y.dtype, tiles(batch_.out[k]), block_of(y, rows), streams_);
   } else if (port.role == Role::rows && port.tile.get() != nullptr) {
     scatter_for(y.dtype, stored_)(target, port.tile.get(), block_of(y, rows));
   }
@@ -151,15 +159,19 @@ std::int64_t RowWorker::run(const RowAddresses& at, std::int64_t rows) {
 }
 
 void RowWorker::drain(int k, double* totals) {
-  const auto add = [&](auto* sums) {
+  const auto add = [&](auto* sums, std::int64_t width) {
     if (batch_.across) {
       for (std::int64_t i = 0; i < batch_.length; ++i) totals[i / kLanes] += sums[i];
     } else {
-      for (std::int64_t i = 0; i < length_; ++i) totals[i] += sums[i];
+      const std::int64_t whole = length_ & -width;
+      const std::int64_t shift = round_up(length_, width) - length_;  // See slot().
+      for (std::int64_t i = 0; i < whole; ++i) totals[i] += sums[i];
+      for (std::int64_t i = whole; i < length_; ++i) totals[i] += sums[i + shift];
     }
-    std::fill_n(sums, batch_.length, 0);
+    std::fill_n(sums, round_up(batch_.length, width), 0);
   };
-  compute_ == DType::float32 ? add(out_[k].tile.get<float>()) : add(out_[k].tile.get<double>());
+  const Scratch& tile = out_[k].tile;
+  compute_ == DType::float32 ? add(tile.get<float>(), kLanes) : add(tile.get<double>(), 1);
 }
 
 }  // namespace eaves::cpu

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "platform/cpu/row.h"
-#include "platform/cpu/transfer.h"
+#include "platform/cpu/row_tiles.h"
 
 namespace eaves::cpu {
 
@@ -44,6 +44,7 @@ class RowWorker {
   void choose_form();
   void open(Port& port, const Operand& operand, Role role, RowBatch::Rows& rows);
   Block block_of(const Operand& operand, std::int64_t rows) const;
+  Tiles tiles(const RowBatch::Rows& rows) const;
   void load_parameter(Port& port, const Operand& operand, const char* source);
   void stage_in(int i, const char* source, std::int64_t rows);
   void stage_out(int k, char* target, std::int64_t rows);

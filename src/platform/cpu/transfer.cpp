@@ -1,11 +1,12 @@
 #include "platform/cpu/transfer.h"
 
-#include "math/convert.h"
+#include <algorithm>
+
+#include "platform/cpu/vector.h"
 
 namespace eaves::cpu {
 namespace {
 
-using math::BFloat16;
 using math::Boolean;
 using math::convert;
 
@@ -26,14 +27,32 @@ EAVES_FN void move(char* to, const char* from) {
   std::memcpy(to, &x, sizeof x);
 }
 
+template <class T>
+constexpr bool kHasLanes = std::is_same_v<T, float> || std::is_same_v<T, BFloat16>;
+
+// Converts the whole vectors of a run, for the pairs of types that are common. Gives how many
+// elements that was.
+template <class To, class From>
+EAVES_FN std::int64_t move_vectors(To* to, const From* from, std::int64_t count) {
+  constexpr int kPair = kStep<FineLanes>;
+  std::int64_t i = 0;
+  if constexpr (kHasLanes<To> && kHasLanes<From> && !std::is_same_v<To, From>) {
+    for (; i + kPair <= count; i += kPair) {
+      store_pair(to + i, FineLanes::load(from + i), FineLanes::load(from + i + kLanes), false);
+    }
+  } else if constexpr (kHasLanes<To> && std::is_same_v<From, Boolean>) {
+    for (; i + kPair <= count; i += kPair) math::widen_flags(to + i, from + i);
+  }
+  return i;
+}
+
 template <class To, class From>
 EAVES_FN void move_run(char* __restrict to, const char* __restrict from, std::int64_t count) {
   if constexpr (std::is_same_v<To, From>) {
     std::memcpy(to, from, count * sizeof(To));
   } else {
-    for (std::int64_t i = 0; i < count; ++i) {
-      move<To, From>(to + i * sizeof(To), from + i * sizeof(From));
-    }
+    std::int64_t i = move_vectors(reinterpret_cast<To*>(to), reinterpret_cast<const From*>(from), count);
+    for (; i < count; ++i) move<To, From>(to + i * sizeof(To), from + i * sizeof(From));
   }
 }
 
@@ -49,6 +68,8 @@ void gather(char* tile, const char* source, const Block& whole) {
   for (std::int64_t r = 0; r < rows; ++r, tile += row_bytes, source += row_step) {
     if (column_step == sizeof(Source)) {
       move_run<Tile, Source>(tile, source, columns);
+      // The next tile most likely continues this one.
+      if (rows == 1) prefetch_run(source, kPrefetchBytes, std::min<std::int64_t>(columns * column_step, kPrefetchBytes));
     } else if (column_step == 0) {
       // Whole vectors even for a short row; the next row overwrites the excess.
       using Bits = std::conditional_t<sizeof(Tile) == 2, std::uint16_t, Tile>;
@@ -71,6 +92,7 @@ void scatter(char* target, const char* tile, const Block& whole) {
   for (std::int64_t r = 0; r < rows; ++r, tile += columns * sizeof(Tile), target += row_step) {
     if (column_step == sizeof(Target)) {
       move_run<Target, Tile>(target, tile, columns);
+      if (rows == 1) prefetch_run(target, kPrefetchBytes, std::min<std::int64_t>(columns * column_step, kPrefetchBytes));
     } else {
       for (std::int64_t i = 0; i < columns; ++i) {
         move<Target, Tile>(target + i * column_step, tile + i * sizeof(Tile));

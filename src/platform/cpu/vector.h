@@ -7,6 +7,7 @@
 namespace eaves::cpu {
 
 using math::BFloat16;
+using math::clear_nan_payloads;
 using math::CoarseLanes;
 using math::FineLanes;
 using math::kLanes;
@@ -47,8 +48,9 @@ EAVES_FN auto first_lane(V x) {
   }
 }
 
-/// How far ahead of a stream its memory is asked for.
-inline constexpr int kPrefetchBytes = 2048;
+/// How far ahead of a stream its memory is asked for. Half of this just covers the latency, and
+/// leaves nothing in hand for the pause at the end of a row.
+inline constexpr int kPrefetchBytes = 4096;
 
 /// Asks for `Bytes` from `ahead` past `p`, which may lie outside the operand.
 template <int Bytes>
@@ -58,6 +60,10 @@ EAVES_FN void prefetch(const void* p, std::int64_t ahead = kPrefetchBytes) {
     __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(*-no-int-to-ptr)
   }
   asm volatile("");  // GCC drops calls to a function that does nothing but prefetch.
+}
+
+inline void prefetch_run(const void* p, std::int64_t ahead, std::int64_t bytes) {
+  for (std::int64_t i = 0; i < bytes; i += 64) prefetch<1>(p, ahead + i);
 }
 
 }  // namespace eaves::cpu

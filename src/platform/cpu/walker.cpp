@@ -1,7 +1,5 @@
 #include "platform/cpu/walker.h"
 
-#include <cmath>
-
 #include "platform/cpu/parallel.h"
 
 namespace eaves::cpu {
@@ -93,9 +91,7 @@ const char* Walker::uniform(Port& port, const char* source) const {
   if (source == port.value_source) return port.value;
   port.value_source = source;
   gather_for(port.operand->dtype, plan_.compute)(port.value, source, {1, 1, 0, 1});
-  // Coarse lanes must not see a NaN whose payload is in its low bits only.
-  auto* value = reinterpret_cast<float*>(port.value);
-  if (plan_.compute == DType::float32 && std::isnan(*value)) *value = math::kNan;
+  if (plan_.compute == DType::float32) clear_nan_payloads(reinterpret_cast<float*>(port.value), 1);
   return port.value;
 }
 
