@@ -9,6 +9,8 @@ set(EAVES_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 include(GNUInstallDirs)
 
@@ -25,7 +27,6 @@ endif()
 # What every part of eaves is compiled with.
 add_library(eaves_internal INTERFACE)
 target_include_directories(eaves_internal INTERFACE include src)
-target_compile_features(eaves_internal INTERFACE cxx_std_20)
 target_compile_options(eaves_internal INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-Wno-psabi>")
 if(EAVES_SANITIZE)

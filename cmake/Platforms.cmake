@@ -76,6 +76,10 @@ if(EAVES_CUDA)
     set(CMAKE_CUDA_ARCHITECTURES 80 90)
   endif()
   enable_language(CUDA)
+  set(CMAKE_CUDA_STANDARD 20)
+  # CMake knows this flag only from 3.25.2 on, and Debian 12 has 3.25.1.
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
   # A source has one language, so nvcc gets each operator file by way of a file that includes it.
   file(GLOB cuda_sources CONFIGURE_DEPENDS src/platform/cuda/*.cu)
   foreach(source IN LISTS EAVES_OPERATOR_SOURCES)
@@ -86,7 +90,6 @@ if(EAVES_CUDA)
   endforeach()
   eaves_add_module(cuda platform/cuda/kernels.h ${cuda_sources})
   target_include_directories(eaves_cuda PRIVATE ${PROJECT_SOURCE_DIR})
-  target_compile_features(eaves_cuda PRIVATE cuda_std_20)
   target_compile_options(eaves_cuda PRIVATE --expt-relaxed-constexpr -Werror=all-warnings
     -Xcompiler=-ffunction-sections,-fdata-sections,-fvisibility=hidden)
 endif()
