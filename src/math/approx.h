@@ -16,7 +16,7 @@ namespace eaves::math::approx {
 
 inline constexpr double kLog2e = 1.4426950408889634;
 inline constexpr double kLn2 = 0.69314718055994531;
-inline constexpr double kLn2High = 0.693359375;  // 9 bits, so its multiples are exact.
+inline constexpr double kLn2High = 0x1.62e4p-1;  // 15 bits, so its multiples are exact.
 inline constexpr double kLn2Low = kLn2 - kLn2High;
 
 /// c0 + x * (c1 + x * ...)

@@ -17,7 +17,7 @@ struct Pack<First, Rest...> {
   static constexpr int kSize = 1 + sizeof...(Rest);
 
   First first;
-  [[no_unique_address]] Pack<Rest...> rest;
+  Pack<Rest...> rest;  // [[no_unique_address]] here makes nvcc 13.0 run out of memory.
 
   template <std::size_t I>
   EAVES_FN auto get() const {

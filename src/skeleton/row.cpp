@@ -72,7 +72,8 @@ void execute(const Launch& launch, KernelSlot* kernel, const void* functor, cons
           true);
   if (partials != 0) {
     plan.chunk_rows = chunk_rows(resolved);
-    plan.chunk_stride = outputs[std::countr_zero(partials)].numel() * size_of(plan.compute);
+    const Tensor& first_chunk = outputs[std::countr_zero(partials)];
+    plan.chunk_stride = first_chunk.numel() * size_of(first_chunk.dtype());
   }
   launch.run(kernel, plan, functor);
 }
@@ -92,8 +93,9 @@ class Partials {
       : shape_(reduced_shape(resolved.shape, resolved.shared)) {
     const std::int64_t rows = chunk_rows(resolved);
     const Tensor one(nullptr, DType::boolean, shape_);
-    all_ = Tensor::empty({(shared_rows(resolved) + rows - 1) / rows, one.numel()},
-                         compute_type(resolved.dtype), device);
+    // The CPU adds up a chunk in float64 scratch; a GPU adds straight into the partial sums.
+    const DType dtype = device.kind == Device::cpu ? compute_type(resolved.dtype) : DType::float64;
+    all_ = Tensor::empty({(shared_rows(resolved) + rows - 1) / rows, one.numel()}, dtype, device);
   }
 
   Tensor first_chunk() const { return {all_.data(), all_.dtype(), shape_, all_.device()}; }

@@ -82,9 +82,13 @@ class Timer:
         source, target = (self._buffer[i * half : (i + 1) * half].view(dtype) for i in (0, 1))
         return lambda: target.copy_(source)
 
-    def measure(self, spec: Spec, problem: Problem, ours: Run) -> Timing:
+    def measure(self, spec: Spec, problem: Problem, ours: Run) -> Timing | None:
+        """None if there is no pass over the data to time, as in the backward of a sum."""
         results = ours()
         moved = traffic(problem.inputs(spec), results)
+        seed = problem.seeds[0].data_ptr() if problem.seeds else None
+        if all(y.data_ptr() == seed or _bytes(y) < y.nbytes for y in results):
+            return None
         copy = self._copy(moved, results[0].dtype)
         del results
         theirs = problem.prepare(spec.peer or spec.reference)

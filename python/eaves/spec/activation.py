@@ -59,7 +59,7 @@ SPECS = [
         "softmax_backward",
         _softmax_backward,
         ("T[A,B], T[A,B], -1", "T[A,B,C], T[A,B,C], 1"),
-        gain=lambda a: 1 + a["y"].norm(dim=a["dim"], keepdim=True),
+        gain=lambda a: (1 + a["y"].norm(dim=a["dim"], keepdim=True)) * a["grad"].abs().clamp(min=1),
         domains={"y": torch.sigmoid},
         coupled=along_dim,
         flops=4,

@@ -111,10 +111,10 @@ class _Checker:
         found = [y.dtype for y in self.got]
         return Miss() if found == expected else Miss(math.inf, f"dtypes {found}, not {expected}")
 
-    def terms(self, part: Problem, k: int, gain: Tensor | float) -> Tensor | float:
+    def terms(self, part: Problem, k: int, gain: Tensor | float) -> Tensor:
         """The size of the terms that result `k` adds up."""
         if part.direction == "forward" or (part.direction == "jvp" and k < len(self.got) / 2):
-            sources = [x for x in part.arguments.values() if isinstance(x, Tensor)]
+            sources = [part.arguments[name] for name in differentiable(part.arguments)]
         else:
             sources = list(part.seeds)
         if isinstance(gain, Tensor) and self.got[k].shape != self.frame:
@@ -125,7 +125,10 @@ class _Checker:
             else:
                 gain = 1.0
         count = self.frame.numel() / max(self.got[k].numel(), 1)
-        return gain * sum(map(_typical, sources)) * math.sqrt(max(count, 1))
+        size: Tensor | float = sum(map(_typical, sources)) * math.sqrt(max(count, 1))
+        if self.got[k].shape == self.frame:
+            size = size + sum(x.abs() for x in sources[:1] if x.shape == frame(self.spec, part.arguments))
+        return torch.as_tensor(gain * size).nan_to_num(0, 0)
 
     def run(self) -> Miss:
         problem = self.problem

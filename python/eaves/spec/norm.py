@@ -80,8 +80,17 @@ def _inverse_norm(a: Arguments) -> Tensor:
     return 1 / norm.clamp(min=1e-12)
 
 
+def _largest(w: Tensor | None, offset: float = 0) -> float:
+    return 1 if w is None or w.numel() == 0 else max(float((w + offset).abs().max()), 1)
+
+
+def _rms_gain(a: Arguments) -> Tensor:
+    gain = _rms_rstd(a["x"], a["eps"]) * _largest(a["w"], a.get("offset", 0))
+    return gain * a["z"].clamp(min=1) if "z" in a else gain
+
+
 _RMS: dict[str, Any] = {
-    "gain": lambda a: _rms_rstd(a["x"], a["eps"]),
+    "gain": _rms_gain,
     "coupled": lambda _: [-1],
     "shared": ("w", "bias"),
 }
@@ -98,7 +107,7 @@ _LAYER: dict[str, Any] = {
         "T[A,B], [B], float32[B], float32[B]",
         "T[A,B,C], [B,C], T[B,C], T[B,C]",
     ),
-    "gain": lambda a: _layer_stats(a)[1],
+    "gain": lambda a: _layer_stats(a)[1] * _largest(a["weight"]),
     "coupled": _normalized_axes,
     "shared": ("weight", "bias"),
     "flops": 8,

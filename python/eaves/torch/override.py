@@ -22,6 +22,36 @@ _library: Any = None
 _DECLINED = (TypeError, ValueError, IndexError, NotImplementedError)
 
 
+_INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32)
+_WIDEST = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
+
+
+def _as_tensor(number: Any, name: str, args: tuple[Any, ...]) -> torch.Tensor:
+    """A tensor that promotes as `number` does among `args`."""
+    widest = torch.tensor(number, dtype=_WIDEST[type(number)], device="cpu")
+    other = next((x for x in args if isinstance(x, torch.Tensor)), widest)
+    dtype = torch.result_type(other, number)
+    divides_integers = name.startswith("aten::div") and type(number) is int and dtype in _INTEGERS
+    if dtype == torch.result_type(other, widest) or divides_integers:
+        return widest
+    return widest.to(dtype)
+
+
+def _original(name: str) -> Callable[..., Any]:
+    """PyTorch's own kernel. A number that stands for a tensor reaches Python as a plain number, and
+    has to go back as a tensor."""
+    kernel = torch.library.get_kernel(name, "CPU")
+    base, _, overload = name.partition(".")
+    parameters = torch._C._get_schema(base, overload).arguments
+    slots = {i for i, p in enumerate(parameters) if str(p.type) in ("Tensor", "Optional[Tensor]")}
+
+    def call(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        given = (_as_tensor(x, name, args) if i in slots and type(x) in _WIDEST else x for i, x in enumerate(args))
+        return kernel.call_boxed(keys, *given, **kwargs)
+
+    return call
+
+
 def _kernel(name: str, handler: aten.Handler, original: Callable[..., Any]) -> Callable[..., Any]:
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -43,7 +73,7 @@ def _kernel(name: str, handler: aten.Handler, original: Callable[..., Any]) -> C
 @functools.cache
 def _kernels() -> dict[str, Callable[..., Any]]:
     return {
-        name: _kernel(f"aten::{name}", f, torch.library.get_kernel(f"aten::{name}", "CPU").call_boxed)
+        name: _kernel(f"aten::{name}", f, _original(f"aten::{name}"))
         for name, f in aten.HANDLERS.items()
     }
 

@@ -41,6 +41,14 @@ struct Rescale {
   }
 };
 
+// The one layout besides the contiguous one that PyTorch's batch norm keeps.
+bool is_channels_last(const Tensor& x) {
+  if (x.rank() != 4 && x.rank() != 5) return false;
+  const Dims order = x.rank() == 4 ? Dims{1, 3, 2, 0} : Dims{1, 4, 3, 2, 0};
+  const Tensor* const operands[] = {&x};
+  return dense_strides(x.shape(), order) == x.strides() || memory_order(x.shape(), operands) == order;
+}
+
 template <int Results>
 std::array<Tensor, 3> run_layer_norm(const Tensor& x, const Dims& normalized_shape,
                                      const Tensor& weight, const Tensor& bias, double eps,
@@ -109,7 +117,7 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
   return map(Rescale{},
              {x, per_channel(0, running_mean, "running_mean"), scale,
               {per_channel(kNoBias, bias, "bias"), "bias"}},
-             {.dtype = x.dtype()});
+             {.dtype = x.dtype(), .contiguous = !is_channels_last(x)});
 }
 EAVES_OP(batch_norm);
 

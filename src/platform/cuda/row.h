@@ -94,11 +94,11 @@ __device__ bool run_row(const Job& job, const F& f, const Offsets<N, Outputs>& a
       const Operand& y = plan.out[k];
       if (y.data == nullptr || (((kNumbers >> k) & 1U) != 0 && i != 0)) return;
       const std::int64_t offset = at.out[k] + i * y.stride[0];
-      V value = item(values, k);
       if (((plan.summed >> k) & 1U) != 0 && !first) {
-        value = value + load_any<typename V::Element>(y.data + offset, y.dtype);
+        store_any(y.data + offset, y.dtype, load_any<double>(y.data + offset, y.dtype) + item(values, k).raw);
+      } else {
+        store(y, offset, item(values, k));
       }
-      store(y, offset, value);
     });
   }
   return true;

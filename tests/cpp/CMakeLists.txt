@@ -1,0 +1,32 @@
+find_package(GTest REQUIRED)
+
+function(eaves_add_test name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE eaves eaves_internal GTest::gtest_main)
+  target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-O1>)
+endfunction()
+
+eaves_add_test(api_test api_test.cpp transform_test.cpp sweep_test.cpp)
+
+# A platform that the CPU lacks is skipped.
+foreach(name IN LISTS EAVES_CPU_PLATFORMS)
+  add_library(math_${name} MODULE math_functions.cpp)
+  target_link_libraries(math_${name} PRIVATE eaves_internal eaves_${name}_flags)
+  set_target_properties(math_${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+  add_test(NAME api.${name} COMMAND api_test)
+  add_test(NAME math.${name} COMMAND math_test)
+  set_tests_properties(api.${name} math.${name} PROPERTIES
+    ENVIRONMENT "EAVES_PLATFORM=${name};EAVES_CACHE_BYTES=20000"
+    SKIP_REGULAR_EXPRESSION "EAVES_PLATFORM: expected")
+
+  if(CMAKE_BUILD_TYPE STREQUAL Release AND NOT EAVES_SANITIZE)
+    add_test(NAME inlined.${name} COMMAND sh -c
+      "${CMAKE_NM} -C $<TARGET_FILE:eaves_${name}> >symbols.${name} && grep -q row_loop symbols.${name} &&
+       ! grep -E ' [tT] .*(math::Lazy|math::Dual|RowPass|RowWriter)<' symbols.${name}")
+  endif()
+endforeach()
+
+eaves_add_test(math_test math_test.cpp)
+target_compile_definitions(math_test PRIVATE EAVES_TEST_FOLDER="${CMAKE_CURRENT_BINARY_DIR}")
+target_link_libraries(math_test PRIVATE ${CMAKE_DL_LIBS})

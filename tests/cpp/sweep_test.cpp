@@ -1,0 +1,81 @@
+// Takes the skeletons through many shapes and strides, on exactly sized heap blocks, for the
+// sanitizers. SIMD results must agree with the scalar float64 kernels on contiguous copies.
+#include <cmath>
+#include <random>
+
+#include "support.h"
+
+namespace eaves::testing {
+namespace {
+
+Tensor random_tensor(std::mt19937& random, const Dims& shape, DType dtype) {
+  Dims strides = shape;
+  std::int64_t span = 1 + static_cast<std::int64_t>(random() % 4 == 0);
+  std::int64_t size = 1;
+  std::int64_t first = 0;
+  const bool reversed = random() % 3 == 0;
+  for (int k = 0; k < shape.size(); ++k) {
+    const int i = reversed ? k : shape.size() - 1 - k;
+    strides[i] = random() % 8 == 0 ? -span : span;
+    size += span * (shape[i] - 1);
+    first += strides[i] < 0 ? span * (shape[i] - 1) : 0;
+    span = span * shape[i] + static_cast<std::int64_t>(random() % 4 == 0);
+  }
+  const auto memory = std::make_shared<std::vector<char>>(size * size_of(dtype));
+  Tensor x(memory->data() + first * size_of(dtype), dtype, shape, strides, {}, memory);
+  Values items(x.numel());
+  for (double& item : items) item = std::uniform_real_distribution(-2.0, 2.0)(random);
+  into(x, [&] { return Tensor(items.data(), shape); });
+  return x;
+}
+
+Tensors everything(const Function& f, const Tensors& inputs, const Tensor& grad) {
+  Tensors results = jvp(f, inputs, inputs).tangents;
+  results.push_back(f(inputs)[0]);
+  const Tensor seed = results[0].shape() == grad.shape() ? grad : cast(sum(grad, 0), grad.dtype());
+  if (results[0].shape() != seed.shape()) return results;
+  for (const Tensor& gradient : vjp(f, inputs, {seed})) results.push_back(gradient);
+  return results;
+}
+
+void expect_close(const Tensor& got, const Tensor& exact) {
+  const Values a = values(got);
+  const Values b = values(exact);
+  double error = 0;
+  double size = 0;
+  for (std::size_t i = 0; i < b.size(); ++i) error += std::abs(a[i] - b[i]), size += std::abs(b[i]) + 1;
+  EXPECT_LE(error, size * (got.dtype() == DType::float32 ? 1e-4 : 2e-2));
+}
+
+TEST(Sweep, SimdAgreesWithScalar) {
+  const std::vector<Function> functions = {
+      [](const Tensors& in) { return Tensors{mul(in[0], in[1])}; },
+      [](const Tensors& in) { return Tensors{layer_norm(in[0], in[1].shape(), in[1], in[1], 1)}; },
+      [](const Tensors& in) { return Tensors{rms_norm_gated(in[0], in[0], in[1], 1)}; },
+      [](const Tensors& in) { return Tensors{softmax(in[0], 0)}; },
+      [](const Tensors& in) { return Tensors{softmax(in[0], -1)}; },
+      [](const Tensors& in) { return Tensors{mean(in[0], 0)}; },
+      [](const Tensors& in) { return Tensors{sum(in[0], -1)}; },
+      [](const Tensors& in) { return Tensors{max(in[0], 0).values}; },
+      [](const Tensors& in) { return Tensors{min(in[0], -1).values}; }};
+  constexpr std::int64_t kSizes[] = {1, 2, 3, 5, 8, 15, 16, 17, 31, 33, 64, 72, 257, 1030, 4100};
+  std::mt19937 random(1);
+  const ContextScope scope({.threads = 3});
+  for (int round = 0; round < 300; ++round) {
+    const auto size = [&] { return kSizes[random() % std::size(kSizes)]; };
+    const Dims shape = {size(), static_cast<std::int64_t>(1 + random() % 3), size()};
+    if (shape[0] * shape[1] * shape[2] > 150000) continue;
+    const DType dtype = std::array{DType::float32, DType::bfloat16, DType::float16}[round % 3];
+    const Tensors inputs = {random_tensor(random, shape, dtype), random_tensor(random, shape[2], dtype)};
+    const Tensor grad = random_tensor(random, shape, dtype);
+    const auto exact = [](const Tensor& x) { return make(values(x), x.shape(), DType::float64); };
+    const Function& f = functions[random() % functions.size()];
+    SCOPED_TRACE("round " + std::to_string(round));
+    const Tensors got = everything(f, inputs, grad);
+    const Tensors expected = everything(f, {exact(inputs[0]), exact(inputs[1])}, exact(grad));
+    for (std::size_t i = 0; i < got.size(); ++i) expect_close(got[i], expected[i]);
+  }
+}
+
+}  // namespace
+}  // namespace eaves::testing

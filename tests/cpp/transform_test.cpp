@@ -1,0 +1,87 @@
+#include <numeric>
+
+#include "support.h"
+
+namespace eaves::testing {
+namespace {
+
+double dot(const Tensor& a, const Tensor& b) {
+  const Values x = values(a);
+  return std::inner_product(x.begin(), x.end(), values(b).begin(), 0.0);
+}
+
+TEST(Into, EarlierStepsDoNotWriteToTheOutput) {
+  const Tensor x = make({1, 2, 3}, 3);
+  into(x, [&] { return add(square(x), x); });
+  EXPECT_EQ(values(x), (Values{2, 6, 12}));
+}
+
+TEST(Into, AnErrorInALaterStepLeavesTheOutputAlone) {
+  const Tensor x = make({1, 2, 3}, 3);
+  EXPECT_THROW(into(x, [&] { return add(square(x), Tensor::empty(2)); }), Error);
+  EXPECT_EQ(values(x), (Values{1, 2, 3}));
+}
+
+TEST(Into, ResultsMayBeViewsOrInputs) {
+  const Tensor x = make({1, 2, 3, 4}, {2, 2});
+  into(x, [&] { return neg(x).permute({1, 0}); });
+  EXPECT_EQ(values(x), (Values{-1, -3, -2, -4}));
+  const Tensor y = make({5, 6, 7, 8}, {2, 2});
+  into({x, y}, [&] { return Tensors{y, x}; });
+  EXPECT_EQ(values(x), (Values{5, 6, 7, 8}));
+  EXPECT_EQ(values(y), (Values{-1, -3, -2, -4}));
+}
+
+TEST(Into, OutputsMustNotOverlapEachOther) {
+  const Tensor x = make({1, 2}, 2);
+  EXPECT_THROW(into({x, x}, [&] { return Tensors{neg(x), exp(x)}; }), Error);
+}
+
+// Uses one input twice, every kind of view, and all three skeletons.
+Tensors composite(const Tensors& in) {
+  const Tensor h = rms_norm(mul(in[0].permute({1, 0}), in[1].view({3, 1})), in[0].narrow(1, 1, 1).view(2));
+  return {mean(tanh(add(h, in[1].view({3, 1}).expand({3, 2}))), 1)};
+}
+
+TEST(Derivatives, ComposeThroughOperatorsAndViews) {
+  const auto real = [](const Values& items, const Dims& shape) { return make(items, shape, DType::float64); };
+  const Tensors inputs = {real({1, -2, 0.5, 3, 0.7, -1}, {2, 3}), real({0.3, -0.8, 1.1}, 3)};
+  const Tensors tangents = {real({2, 1, -1, 0.5, 1, 3}, {2, 3}), real({1, 2, -1}, 3)};
+  const Tensor grad = real({1, -2, 0.5}, 3);
+  const auto moved = [&](double step) {
+    return dot(grad, composite({add(inputs[0], tangents[0], {step}), add(inputs[1], tangents[1], {step})})[0]);
+  };
+  const double expected = (moved(1e-6) - moved(-1e-6)) / 2e-6;
+
+  const Jvp forward = jvp(composite, inputs, tangents);
+  EXPECT_NEAR(dot(grad, forward.values[0]), moved(0), 1e-14);
+  EXPECT_NEAR(dot(grad, forward.tangents[0]), expected, 1e-8);
+  const Tensors gradients = vjp(composite, inputs, {grad});
+  EXPECT_NEAR(dot(gradients[0], tangents[0]) + dot(gradients[1], tangents[1]), expected, 1e-8);
+}
+
+TEST(Derivatives, AnUnusedInputGetsZeros) {
+  const Tensor x = make({1, 2}, 2);
+  const Function first = [](const Tensors& in) { return Tensors{square(in[0])}; };
+  EXPECT_EQ(values(vjp(first, {x, x}, {x})[1]), (Values{0, 0}));
+  EXPECT_EQ(values(jvp(first, {x, x}, {{}, x}).tangents[0]), (Values{0, 0}));
+}
+
+TEST(Derivatives, WhatCannotBeFollowedIsAnError) {
+  const Tensor x = make({1, 2}, 2);
+  const Function inner = [](const Tensors& in) { return Tensors{square(in[0])}; };
+  const auto along_x = [&](const Function& f) { jvp(f, {x}, {x}); };
+  EXPECT_THROW(along_x([&](const Tensors& in) { return jvp(inner, in, {x}).tangents; }), Error);
+  EXPECT_THROW(along_x([&](const Tensors& in) { return vjp(inner, {x}, in); }), Error);
+  EXPECT_THROW(along_x([&](const Tensors& in) {
+                 into(x, [&] { return neg(in[0]); });
+                 return Tensors{x};
+               }),
+               Error);
+  Tensor kept;
+  along_x([&](const Tensors& in) { return Tensors{kept = neg(in[0])}; });
+  EXPECT_THROW(along_x([&](const Tensors& in) { return Tensors{add(in[0], kept)}; }), Error);
+}
+
+}  // namespace
+}  // namespace eaves::testing

@@ -1,0 +1,181 @@
+"""Plain PyTorch calls under eaves.enabled()."""
+
+import itertools
+import operator
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import eaves
+from eaves.torch.aten import HANDLERS
+
+MASK = torch.arange(40) % 3 == 0
+
+# Each takes x [6, 5, 40] and w [40], and names the ATen operators that eaves must serve for it.
+PROGRAMS = {
+    "_fused_rms_norm _fused_rms_norm_backward": lambda x, w: F.rms_norm(x, [40], w),
+    "native_layer_norm native_layer_norm_backward": lambda x, w: F.layer_norm(x, [40], w, -w),
+    "native_batch_norm native_batch_norm_backward": lambda x, w: F.batch_norm(
+        x, w[:5].detach(), w[5:10].detach().exp(), w[10:15], w[15:20]
+    ),
+    "linalg_vector_norm clamp_min": lambda x, w: F.normalize(x, dim=-1),
+    "gelu gelu_backward": lambda x, w: F.gelu(x, approximate="tanh") + F.gelu(x),
+    "silu silu_backward silu_": lambda x, w: F.silu(x) + F.silu(x * 2, inplace=True),
+    "relu relu_ threshold_backward": lambda x, w: F.relu(x) + (-x).relu_(),
+    "hardtanh hardtanh_ hardtanh_backward": lambda x, w: F.relu6(4 * x) + F.hardtanh_(x * 2),
+    "sigmoid sigmoid_ sigmoid_backward": lambda x, w: x.sigmoid() + (-x).sigmoid_() * w,
+    "softplus softplus_backward": lambda x, w: F.softplus(x, 2, 3),
+    "tanh tanh_ tanh_backward": lambda x, w: x.tanh() + (x * w).tanh_(),
+    "_softmax _softmax_backward_data": lambda x, w: x.softmax(-1) + x.softmax(1),
+    "exp exp_ neg neg_": lambda x, w: x.exp() + (-x).neg_().neg_().exp_(),
+    "add.Tensor add_.Tensor": lambda x, w: torch.add(x, w, alpha=2).add_(0.5),
+    "sub.Tensor sub_.Tensor": lambda x, w: (1 - x).sub_(w),
+    "mul.Tensor mul_.Tensor": lambda x, w: (x * w).mul_(3),
+    "div.Tensor div_.Tensor": lambda x, w: (x / w.exp()).div_(3),
+    "pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar": lambda x, w: x.square() + (2**x) ** w.tanh(),
+    "sqrt rsqrt sqrt_ rsqrt_": lambda x, w: x.exp().sqrt() + x.exp().rsqrt() + x.cosh().sqrt_() + x.cosh().rsqrt_(),
+    "sum sum.dim_IntList": lambda x, w: x.sum((0, 2)) + w.sum(),
+    "mean mean.dim": lambda x, w: x.mean(1, keepdim=True) + w.mean(),
+    "max.dim min.dim max min": lambda x, w: x.max(1).values + x.min(1)[0] + w.max() + w.min(),
+    "amax amin": lambda x, w: x.amax(1) + x.amin(1),
+    "clamp clamp_ clamp.Tensor clamp_max": lambda x, w: x.clamp(-1, 1) + x.clamp(w).clamp_(max=2) + x.clamp_max(0),
+    "minimum maximum": lambda x, w: torch.minimum(x, w) * torch.maximum(x, -w),
+    "where.self": lambda x, w: torch.where(MASK, x, w),
+    "masked_fill.Scalar masked_fill_.Scalar masked_fill.Tensor": lambda x, w: x.masked_fill(MASK, 2).masked_fill_(MASK.roll(1), 1).masked_fill(MASK.roll(2), w[0]),
+    "_to_copy": lambda x, w: x.double().exp().to(x.dtype),
+}  # fmt: skip
+
+
+def inputs(dtype):
+    generator = torch.Generator().manual_seed(0)
+    shapes = ((6, 5, 40), (40,))
+    return [torch.randn(s, generator=generator).to(dtype).requires_grad_() for s in shapes]
+
+
+def derivatives(program, x, w):
+    y = program(x, w)
+    seed = torch.linspace(-1, 2, y.numel()).bfloat16().to(y.dtype).view(y.shape)
+    gradients = torch.autograd.grad(y, (x, w), seed, materialize_grads=True)
+    return y, *gradients, torch.func.jvp(program, (x, w), (x.flip(0), w.flip(0)))[1]
+
+
+@pytest.mark.parametrize("names", PROGRAMS)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_served_and_right(names, dtype):
+    program, given = PROGRAMS[names], inputs(dtype)
+    stock = derivatives(program, *given)
+    with eaves.enabled() as log:
+        ours = derivatives(program, *given)
+    assert {f"aten::{name}" for name in names.split()} <= set(log.served)
+    assert [(y.dtype, y.stride()) for y in ours[:1]] == [(y.dtype, y.stride()) for y in stock[:1]]
+    exact = derivatives(program, *(x.detach().double().requires_grad_() for x in given))
+    for got, theirs, reference in zip(ours, stock, exact, strict=True):
+        floor = torch.finfo(dtype).eps * reference.norm()
+        assert (got - reference).norm() <= 1.5 * (theirs - reference).norm() + floor
+
+
+def test_every_handler_names_an_aten_operator():
+    for name in HANDLERS:
+        base, _, overload = name.partition(".")
+        assert hasattr(getattr(torch.ops.aten, base), overload or "default")
+
+
+def test_blocks_nest_and_restore():
+    x = torch.ones(3)
+    with eaves.enabled() as outer:
+        with pytest.raises(ZeroDivisionError), eaves.enabled() as inner:
+            x.exp()
+            raise ZeroDivisionError
+        x.exp()
+        assert "CPU (inactive)" in torch._C._dispatch_dump("aten::exp")
+    x.exp()
+    assert (outer.served["aten::exp"], inner.served["aten::exp"]) == (2, 1)
+    assert "CPU (inactive)" not in torch._C._dispatch_dump("aten::exp")
+
+    log = eaves.enable()
+    x.exp()
+    eaves.disable()
+    eaves.disable()
+    x.exp()
+    assert log.served == {"aten::exp": 1}
+
+
+def test_the_rest_is_left_to_pytorch():
+    counts, z, x = torch.arange(3), torch.ones(2, dtype=torch.cfloat), torch.randn(4, 3)
+    with eaves.enabled() as log:
+        assert (counts + 1).tolist() == [1, 2, 3]
+        assert (z * 2j).tolist() == [2j, 2j]
+        assert (x * 1j).dtype == torch.cfloat
+        assert F.batch_norm(x, None, None, training=True).mean().abs() < 1e-6
+        assert F.rms_norm(x, [4, 3]).square().mean() == pytest.approx(1, rel=1e-4)
+        assert F.rms_norm(x[:0], [3]).shape == (0, 3)
+        with pytest.raises(RuntimeError, match="must match the size"):
+            x + x.T
+        with pytest.raises(IndexError, match="Dimension out of range"):
+            x.softmax(3)
+        with pytest.raises(RuntimeError, match="doesn't match the broadcast shape"):
+            x[0].add_(x)
+    assert {"aten::add.Tensor", "aten::mul.Tensor", "aten::native_batch_norm"} <= set(log.passed)
+
+
+def test_numbers_promote_as_before():
+    dtypes = (torch.bool, torch.uint8, torch.int32, torch.float16, torch.float64, torch.cfloat)
+    tensors = [torch.ones(shape, dtype=dtype) for dtype in dtypes for shape in ((), (2,))]
+
+    def everything():
+        operations = (operator.add, operator.mul, operator.truediv, operator.lt)
+        numbers = (True, 300, 0.1, 2j)
+        return [
+            f(x, n)
+            for f, x, n in itertools.product(operations, tensors, numbers)
+            if f is not operator.lt or not (x.is_complex() or n == 2j)
+        ]
+
+    stock = everything()
+    with eaves.enabled():
+        ours = everything()
+    torch.testing.assert_close(ours, stock)
+
+
+@pytest.mark.parametrize("names", list(PROGRAMS)[:3])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_only_one_of_forward_and_backward_is_enabled(names, dtype):
+    x, w = inputs(dtype)
+    seed = x.detach().flip(0)
+    stock = PROGRAMS[names](x, w)
+    expected = torch.autograd.grad(stock, x, seed, retain_graph=True)
+    with eaves.enabled():
+        ours = PROGRAMS[names](x, w)
+        late = torch.autograd.grad(stock, x, seed)
+        with torch.autograd.graph.saved_tensors_hooks(torch.clone, torch.clone):
+            moved = PROGRAMS[names](x, w)
+    tolerance = 8 * torch.finfo(dtype).eps
+    for found in (late, torch.autograd.grad(ours, x, seed), torch.autograd.grad(moved, x, seed)):
+        torch.testing.assert_close(found, expected, rtol=tolerance, atol=tolerance)
+
+
+def test_second_derivatives_and_in_place_bookkeeping():
+    x, w = (t[..., :4].detach().requires_grad_() for t in inputs(torch.float64))
+    with eaves.enabled():
+        for f in (F.rms_norm, F.layer_norm):
+            assert torch.autograd.gradgradcheck(lambda x, w, f=f: F.silu(f(x, [4], w)), (x[0], w))
+        y = x.exp()
+        y.mul_(2)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            y.sum().backward()
+
+
+def test_where_pytorch_is_wrong_or_loose():
+    x, w = torch.randn(4096, 64).bfloat16(), torch.ones(64, dtype=torch.bfloat16, requires_grad=True)
+    ones = torch.ones(16)
+    with eaves.enabled():
+        (bias_gradient,) = torch.autograd.grad(F.layer_norm(x, [64], w * 1, w).sum(), w)
+        (only_weight,) = torch.autograd.grad(F.layer_norm(x, [64], w).sum(), w)
+        assert ((bias_gradient - only_weight).float() - 4096).abs().max() <= 32
+        assert F.rms_norm(torch.tensor([1e30, -1e30]), [2]).tolist() == [1, -1]
+        assert (w[0] + 0.00391).item() == 1.0078125
+        assert torch.full((2**24,), 0.1).norm() == pytest.approx(409.6)
+        assert F.silu(torch.tensor(-torch.inf)) == 0
+        with pytest.raises(RuntimeError, match="partial overlap"):
+            ones[2::2].add_(ones[:-2:2])

@@ -1,0 +1,192 @@
+"""The qualify command. Nothing here asserts on a time."""
+
+import json
+import math
+
+import pytest
+import torch
+
+import eaves
+from eaves import cli
+from eaves._ops import FUNCTIONS
+from eaves.qualify import runner, shapes, timing, workload
+from eaves.spec import directions
+
+SMALL = """
+format = 1
+name = "small"
+[[row]]
+id = "norm"
+title = "归一化 [bold]"
+dtypes = ["bfloat16", "float32"]
+directions = ["forward", "backward", "jvp"]
+calls = ["rms_norm(T[R,D], T[D])"]
+symbols = { R = "1..2^20", D = [7, 72] }
+"""
+
+
+@pytest.fixture
+def qualify(tmp_path, capsys, monkeypatch):
+    """Runs the command on a workload's text. Gives the status, the report and all output."""
+    monkeypatch.setattr(timing, "keep_freed_memory", lambda: None)
+
+    def run(text, *flags):
+        source, target = tmp_path / "workload.toml", tmp_path / "report.json"
+        if text is not None:
+            source.write_bytes(text if isinstance(text, bytes) else text.encode())
+        given = [] if text is None else [str(source)]
+        status = cli.main(["qualify", *given, "--memory=2", "--effort=0", f"--json={target}", *flags])
+        printed = capsys.readouterr()
+        report = json.loads(target.read_text()) if target.exists() else None
+        return status, report, printed.out + printed.err
+
+    return run
+
+
+def test_the_built_in_workload(qualify):
+    status, report, printed = qualify(None)
+    verdicts = {row["id"]: row["verdict"] for row in report["rows"]}
+    built = {f"O{n}" for n in (*range(13, 38), 46)}
+    assert len(verdicts) == 49
+    assert verdicts == {id: "pass" if id in built else "unsupported" for id in verdicts}
+    assert (status, report["format"], report["platform"]) == (1, 1, eaves.platform())
+    assert "no operator rope" in printed
+
+
+def test_a_report_has_every_case_and_its_timing(qualify):
+    status, report, printed = qualify(SMALL, "--effort=1")
+    (row,) = report["rows"]
+    assert (status, row["verdict"]) == (0, "pass")
+    assert "归一化 [bold]" in printed
+    assert {c["kind"] for c in row["cases"]} == {"corner", "awkward", "typical"}
+    timed = [c for c in row["cases"] if c["timing"]]
+    assert [c["direction"] for c in timed] == ["forward", "backward", "jvp"] * 2
+    x, w = workload.Call(timed[0]["call"]).case(torch.float32, {}).tensors()
+    expected = [2 * x.nbytes + w.nbytes, 3 * x.nbytes + 2 * w.nbytes, 4 * x.nbytes + w.nbytes]
+    assert [c["timing"]["bytes"] for c in timed[:3]] == expected
+
+
+def truncated(x, w, eps, **options):
+    y = eaves.rms_norm(x.float(), w, eps)
+    return (y.view(torch.int32) & -65536).view(torch.float32).bfloat16().nextafter(torch.zeros_like(x)) if x.dtype == torch.bfloat16 else y
+
+
+def one_bad_element(x, w, eps, **options):
+    y = eaves.rms_norm(x, w, eps).clone()
+    if x.numel() > 400_000:
+        y[len(y) // 3, -1] += 0.25
+    return y
+
+
+def raises(x, w, eps, **options):
+    raise RuntimeError("out of order")
+
+
+FAULTS = {
+    "rounds toward zero, twice": truncated,
+    "one element of a large tensor": one_bad_element,
+    "eps in the wrong place": lambda x, w, eps, **_: eaves.rms_norm(x, w, eps**0.5 / 30),
+    "a NaN": lambda x, w, eps, **_: eaves.rms_norm(x, w, eps).index_fill(1, torch.tensor(6), math.nan),
+    "the wrong dtype": lambda x, w, eps, **_: eaves.rms_norm(x.double(), w, eps),
+    "the wrong shape": lambda x, w, eps, **_: eaves.rms_norm(x, w, eps).squeeze(0),
+    "no weight gradient": lambda x, w, eps, **_: eaves.rms_norm(x, w.detach() + 0 * w, eps),
+    "an exception": raises,
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_wrong_kernel_is_caught(qualify, monkeypatch, fault):
+    prepare = directions.Problem.prepare
+    monkeypatch.setattr(
+        directions.Problem,
+        "prepare",
+        lambda self, f: prepare(self, FAULTS[fault] if f is FUNCTIONS["rms_norm"] else f),
+    )
+    status, report, printed = qualify(SMALL.replace(', "jvp"', ""))
+    assert (status, report["rows"][0]["verdict"]) == (1, "wrong")
+    assert "wrong: rms_norm(" in printed
+    passed = any(case["verdict"] == "pass" for case in report["rows"][0]["cases"])
+    assert passed or fault in ("a NaN", "the wrong dtype", "an exception")
+
+
+def test_a_wrong_tangent_is_caught(qualify, monkeypatch):
+    jvp = eaves.jvp
+    monkeypatch.setattr(eaves, "jvp", lambda f, t, **a: jvp(f, {"x": t["x"]}, **a))
+    wrong = {c["direction"] for c in qualify(SMALL)[1]["rows"][0]["cases"] if c["verdict"] == "wrong"}
+    assert wrong == {"jvp"}
+
+
+def test_cases_stay_within_the_ranges_and_the_budget():
+    for row in workload.load(workload.BUILT_IN).rows:
+        for task in runner.plan(row, 64 << 20):
+            assert task.refusal or shapes.largest_bytes(task.pick.case) <= 64 << 20
+    text = SMALL.replace('R = "1..2^20", D = [7, 72]', 'N = "3..900", "R,D" = [[2, 5], [4, 9]]')
+    (row,) = workload.parse(text.replace("T[R,D]", "T[N,R,D]")).rows
+    found = {next(task.pick.case.tensors()).shape for task in runner.plan(row, 64 << 20)}
+    assert {shape[1:] for shape in found} == {(2, 5), (4, 9)}
+    assert (min(found)[0], max(found)[0]) == (3, 900)
+
+
+def test_what_did_not_run_says_so(qualify):
+    status, report, printed = qualify(SMALL.replace("[7, 72]", "[4000000]"))
+    assert (status, report["rows"][0]["verdict"]) == (1, "not run")
+    assert "over the budget" in printed
+    status, report, printed = qualify(SMALL, "--dry-run")
+    assert (status, report["rows"][0]["verdict"]) == (0, "not run")
+    assert "rms_norm(bfloat16[1,7], bfloat16[7])" in printed
+
+
+def test_an_option_that_eaves_lacks_is_unsupported(qualify):
+    status, report, printed = qualify(SMALL.replace("rms_norm(T[R,D], T[D])", "normalize(T[R,D], 3.0)"))
+    assert (status, report["rows"][0]["verdict"]) == (1, "unsupported")
+    assert "p: expected 1 or 2" in printed
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_files_from_windows(qualify, encoding):
+    assert qualify(SMALL.replace("\n", "\r\n").encode(encoding), "--dry-run")[0] == 0
+
+
+BAD_EDITS = [
+    ("format = 1", "", "format: expected a line `format = 1`, got nothing"),
+    ("format = 1", "format = 2", "format 2 needs a newer eaves"),
+    ("[[row]]", "[[row]", "line 4"),
+    ("[[row]]", "[row]", "row: expected [[row]] tables"),
+    ("dtypes", "dtype", "row norm: key: expected one of"),
+    ('"float32"', '"fp32"', "row norm: dtypes: expected some of"),
+    ('"jvp"', '"up"', "directions: expected some of forward, backward, jvp, got 'up'"),
+    ('"1..2^20"', '"9..1"', "symbols.R: expected a size"),
+    ("[7, 72]", "[7, -1]", "symbols.D: expected a size"),
+    ("D = [", '"D,R" = [', "symbols.D,R: expected a list of lists of 2 sizes"),
+    ("T[D])", "T[Q])", "expected the symbols R, D, got 'Q'"),
+    ("T[D])", "T[D+1])", "w: expected shape [7] (x's last axis), got [8]"),
+    ("T[D])", "T[D//0])", "by zero"),
+    ("T[D])", "T[D], epsilon=1)", "unexpected keyword argument 'epsilon'"),
+    ("T[D])", "T[D]", "cannot read"),
+    ("T[D])", "T[D].permute(3))", "rms_norm("),
+    ("T[D])", "T[D**D**D])", "expected a tensor, a literal or a known symbol"),
+    ("T[D])", "T[D].data.mul_(2))", "expected a tensor, a literal or a known symbol"),
+    ("T[D])", "T[D*999999999999*999999999999])", "row norm"),
+    ('name = "small"', SMALL.partition('"small"')[2], "id: expected one that no other row has"),
+]
+
+
+@pytest.mark.parametrize(("old", "new", "message"), BAD_EDITS)
+def test_a_bad_workload_is_explained(qualify, old, new, message):
+    status, report, printed = qualify(SMALL.replace(old, new))
+    assert (status, report) == (2, None)
+    assert message in printed
+
+
+def test_bad_paths_and_rows(qualify, tmp_path):
+    source = tmp_path / "workload.toml"
+    for text, flag, message in [
+        (SMALL, "--rows=norm,O99", "no row 'O99'"),
+        (SMALL, f"--json={tmp_path}/absent/report.json", "cannot write"),
+        (b"\xff\x00\xff", "--dry-run", "expected a TOML file in UTF-8"),
+        (None, f"{tmp_path}/absent.toml", "No such file"),
+        (SMALL, f"--json={source}", "that is the workload itself"),
+    ]:
+        status, _, printed = qualify(text, flag)
+        assert (status, message in printed) == (2, True)
+    assert source.read_text() == SMALL
