@@ -36,7 +36,9 @@ def main() -> None:
             for direction in arguments.directions.split(","):
                 varied = activations(spec, values) if direction == "jvp" else None
                 problem = pose(spec, values, direction, sampler, varied)
-                if problem and (t := timer.measure(spec, problem, problem.prepare(FUNCTIONS[call.name]))):
+                if problem and (
+                    t := timer.measure(spec, problem, problem.prepare(FUNCTIONS[call.name]))
+                ):
                     line += f" {direction[0]} {t.seconds / t.copy_seconds:5.2f}"
                     line += f" {t.torch_seconds / t.seconds:5.1f}x"
             print(line, flush=True)

@@ -45,6 +45,10 @@ else()
 endif()
 set(EAVES_CPU_PLATFORMS ${all_platforms} CACHE STRING "The CPU platforms to build")
 
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT EAVES_SANITIZE)
+  set(early_scheduling -fschedule-insns -fsched-pressure)
+endif()
+
 file(GLOB cpu_sources CONFIGURE_DEPENDS src/platform/cpu/*.cpp)
 foreach(name IN LISTS EAVES_CPU_PLATFORMS)
   if(NOT name IN_LIST all_platforms)
@@ -66,9 +70,11 @@ foreach(name IN LISTS EAVES_CPU_PLATFORMS)
 endforeach()
 foreach(source IN LISTS EAVES_OPERATOR_SOURCES)
   file(RELATIVE_PATH unit ${PROJECT_SOURCE_DIR} ${source})
-  # Kernels are vectorised by hand; -O3 would only clone their loops for each branch.
+  # Kernels are vectorised by hand; -O3 would only clone their loops for each branch. Early
+  # scheduling interleaves the two vectors of a step, whose long chains would otherwise stall.
   set_source_files_properties(${source} PROPERTIES
-    COMPILE_DEFINITIONS EAVES_UNIT="${unit}" COMPILE_OPTIONS "$<$<CONFIG:Release>:-O2>;-fschedule-insns;-fsched-pressure")
+    COMPILE_DEFINITIONS EAVES_UNIT="${unit}"
+    COMPILE_OPTIONS "$<$<CONFIG:Release>:-O2>;${early_scheduling}")
 endforeach()
 
 if(EAVES_CUDA)

@@ -38,7 +38,9 @@ def _ops(arguments: argparse.Namespace) -> int:
     found = [op for op in OPERATORS.values() if name in (None, op.name, *op.catalogue_names)]
     if not found:
         near = difflib.get_close_matches(name, OPERATORS)
-        return _fail("ops", f"no operator {name!r}" + (f"; near: {', '.join(near)}" if near else ""))
+        return _fail(
+            "ops", f"no operator {name!r}" + (f"; near: {', '.join(near)}" if near else "")
+        )
     if arguments.json:
         keys = ("name", "family", "catalogue_names")
         print(json.dumps([{key: getattr(op, key) for key in keys} for op in found], indent=1))

@@ -55,7 +55,8 @@ struct Single {
   }
 
   friend EAVES_FN Single normal_cdf(Single x) {
-    return 0.5 * Single(std::erfc((x * -0.70710678118654752).raw));
+    // In float64: the lower tail magnifies the rounding of the argument.
+    return 0.5 * std::erfc(x.raw * -0.70710678118654752);
   }
 
   friend EAVES_FN Single pow(Single x, Single y) {

@@ -208,6 +208,8 @@ void translate(const std::exception_ptr& thrown, void* /*unused*/) {
 
 void define(nb::module_& m) {
   nb::register_exception_translator(translate);
+  // PyTorch keeps replaced kernels, and so the operators that they call, past the interpreter's end.
+  nb::set_leak_warnings(false);
 
   nb::class_<Parameter>(m, "Parameter")
       .def_ro("name", &Parameter::name)

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <filesystem>
 #include <thread>
 
@@ -129,7 +130,7 @@ TEST(Registry, EveryOperatorIsDescribedAndCallable) {
     for (const detail::Parameter& parameter : op.parameters) EXPECT_NE(parameter.name, "") << op.name;
   }
   const auto gelu = std::ranges::find(detail::operators(), "gelu", &detail::Operator::name);
-  const detail::Value arguments[] = {make({30}, 1), gelu->parameters[1].initial};
+  const std::vector<detail::Value> arguments = {make({30}, 1), gelu->parameters[1].initial};
   EXPECT_EQ(values(gelu->call(arguments)[0]), Values{30});
 }
 

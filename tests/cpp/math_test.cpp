@@ -46,8 +46,8 @@ const std::map<std::string, Function>& functions() {
   return all;
 }
 
-// 2^-15 of the value.
-constexpr double kCoarseUlps = 256;
+// As a share of the value.
+constexpr double kCoarseError = 0x1p-15;
 
 double ulp_error(float got, double exact) {
   const auto rounded = static_cast<float>(exact);
@@ -72,12 +72,15 @@ std::vector<float> on_lanes(const std::string& name, Precision precision, const 
 
 struct Worst {
   double ulps = 0;
+  double share = 0;  // Of the value, or of the smallest normal number.
   float x = 0;
   float y = 0;
 
   void add(float got, double exact, float at_x, float at_y = 0) {
     const double error = ulp_error(got, exact);
-    if (error > ulps) *this = {error, at_x, at_y};
+    const double size = std::clamp(std::abs(exact), 0x1p-126, 0x1p128);
+    if (error > 0) share = std::max(share, std::isnan(size) ? error : error * 0x1p-23 / std::scalbn(size, -std::ilogb(size)));
+    if (error > ulps) *this = {error, share, at_x, at_y};
   }
 };
 
@@ -115,7 +118,7 @@ TEST_P(Unary, LanesKeepTheirBounds) {
   });
   std::printf("%s: %.2f ULP, coarse %.0f\n", GetParam(), fine.ulps, coarse.ulps);
   EXPECT_LE(fine.ulps, function.ulps) << "at " << fine.x;
-  EXPECT_LE(coarse.ulps, kCoarseUlps) << "at " << coarse.x;
+  EXPECT_LE(coarse.share, kCoarseError) << "at " << coarse.x;
 }
 
 template <class V>
@@ -174,7 +177,7 @@ TEST(Pow, LanesKeepTheirBounds) {
     const std::vector<float> got = on_lanes("pow", precision, x, y);
     Worst worst;
     for (std::size_t i = 0; i < x.size(); ++i) worst.add(got[i], std::pow<double>(x[i], y[i]), x[i], y[i]);
-    EXPECT_LE(worst.ulps, precision == Precision::fine ? 2 : 2 * kCoarseUlps) << worst.x << " ^ " << worst.y;
+    EXPECT_LE(precision == Precision::fine ? worst.ulps / 2 : worst.share / kCoarseError, 1) << worst.x << " ^ " << worst.y;
   }
 }
 

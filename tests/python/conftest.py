@@ -8,7 +8,9 @@ os.environ.setdefault("EAVES_CACHE_BYTES", "20000")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--rounds", type=int, default=1, help="multiplies the number of random samples")
+    parser.addoption(
+        "--rounds", type=int, default=1, help="multiplies the number of random samples"
+    )
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 import dataclasses
 
 import torch
-
 from eaves._ops import FUNCTIONS
 from eaves.spec import SPECS
 from eaves.spec.check import check, pose
@@ -41,6 +40,8 @@ def assert_right(case, arguments, direction, varied=None, seed_layout="dense", f
     before = [x.clone() for x in inputs]
     got = problem.prepare(function or FUNCTIONS[case.name])()
     miss = check(spec, problem, got)
-    assert miss.error <= 1, f"{case} {direction}: {miss.error:.3g} times the tolerance: {miss.detail}"
+    assert miss.error <= 1, (
+        f"{case} {direction}: {miss.error:.3g} times the tolerance: {miss.detail}"
+    )
     assert all(map(torch.equal, inputs, before)), f"{case} {direction} changed an input"
     return problem, got

@@ -1,9 +1,8 @@
 """Every unary operator, and its derivative, on all 65,536 values of each 16-bit dtype."""
 
+import eaves
 import pytest
 import torch
-
-import eaves
 from eaves._derivatives import bind
 from eaves._ops import FUNCTIONS, OPERATORS
 from eaves.spec import SPECS
@@ -13,7 +12,11 @@ from eaves.spec.directions import Problem
 
 def is_unary(op):
     tensors = [p for p in op.parameters if p.type == "tensor"]
-    return op.family in ("math", "activation") and len(tensors) == 1 and op.name not in ("cast", "softmax")
+    return (
+        op.family in ("math", "activation")
+        and len(tensors) == 1
+        and op.name not in ("cast", "softmax")
+    )
 
 
 VARIANTS = [(name, {}) for name, op in OPERATORS.items() if is_unary(op)]
@@ -36,7 +39,9 @@ def all_values(dtype):
 
 
 def reference(name, options):
-    return lambda x: Problem(name, "forward", bind(name, [x], options)).call(SPECS[name].reference)[0]
+    return lambda x: Problem(name, "forward", bind(name, [x], options)).call(SPECS[name].reference)[
+        0
+    ]
 
 
 @dtypes
@@ -76,4 +81,6 @@ def test_casts_are_exact(dtype):
     ties = (finite[1:].double() / 2 + finite[:-1].double() / 2).float()
     for near in (ties, ties.nextafter(finite[1:]), ties.nextafter(finite[:-1]), finite * 1.999):
         for source in (near, near.double()):
-            assert torch.equal(eaves.cast(source, dtype).view(torch.int16), near.to(dtype).view(torch.int16))
+            assert torch.equal(
+                eaves.cast(source, dtype).view(torch.int16), near.to(dtype).view(torch.int16)
+            )

@@ -8,15 +8,14 @@ import sys
 import threading
 import time
 
+import eaves
 import ml_dtypes
 import numpy as np
 import pytest
 import torch
+from eaves.spec.calls import DTYPES
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
-import eaves
-from eaves.spec.calls import DTYPES
 
 
 class Foreign:
@@ -189,7 +188,9 @@ BAD_CALLS = [
 ]  # fmt: skip
 
 
-@pytest.mark.parametrize(("call", "kind", "message"), BAD_CALLS, ids=[bad[2][:40] for bad in BAD_CALLS])
+@pytest.mark.parametrize(
+    ("call", "kind", "message"), BAD_CALLS, ids=[bad[2][:40] for bad in BAD_CALLS]
+)
 def test_bad_input_is_named_and_changes_nothing(call, kind, message):
     with pytest.raises(kind) as raised:
         call()

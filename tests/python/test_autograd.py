@@ -1,16 +1,15 @@
 """eaves' own functions under PyTorch's autograd, torch.func and torch.compile."""
 
+import eaves
 import pytest
 import torch
 import torch.nn.functional as F
-from support import assert_right
-from torch.autograd import forward_ad
-
-import eaves
 from eaves._ops import FUNCTIONS
 from eaves.spec import SPECS
 from eaves.spec.calls import Call
 from eaves.spec.samples import Sampler
+from support import assert_right
+from torch.autograd import forward_ad
 
 
 @pytest.mark.parametrize("name", SPECS)

@@ -17,7 +17,11 @@ def run(*arguments, prelude="", **environment):
 def test_ops(capsys):
     assert cli.main(["ops", "--json"]) == 0
     listed = {op["name"]: op for op in json.loads(capsys.readouterr().out)}
-    assert listed["mean"] == {"name": "mean", "family": "reduction", "catalogue_names": ["reduce_mean"]}
+    assert listed["mean"] == {
+        "name": "mean",
+        "family": "reduction",
+        "catalogue_names": ["reduce_mean"],
+    }
     assert cli.main(["ops", "gelu_v2"]) == 0
     assert "eaves.gelu(x, *, approximate='none', out=None)" in capsys.readouterr().out
     assert cli.main(["ops", "softmx"]) == 2

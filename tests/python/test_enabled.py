@@ -3,11 +3,10 @@
 import itertools
 import operator
 
+import eaves
 import pytest
 import torch
 import torch.nn.functional as F
-
-import eaves
 from eaves.torch.aten import HANDLERS
 
 MASK = torch.arange(40) % 3 == 0
@@ -167,7 +166,10 @@ def test_second_derivatives_and_in_place_bookkeeping():
 
 
 def test_where_pytorch_is_wrong_or_loose():
-    x, w = torch.randn(4096, 64).bfloat16(), torch.ones(64, dtype=torch.bfloat16, requires_grad=True)
+    x, w = (
+        torch.randn(4096, 64).bfloat16(),
+        torch.ones(64, dtype=torch.bfloat16, requires_grad=True),
+    )
     ones = torch.ones(16)
     with eaves.enabled():
         (bias_gradient,) = torch.autograd.grad(F.layer_norm(x, [64], w * 1, w).sum(), w)

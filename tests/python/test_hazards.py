@@ -11,11 +11,10 @@ import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import eaves
 import pytest
 import torch
 from torch import tensor
-
-import eaves
 
 NAN, INF = math.nan, math.inf
 BF16, F32 = torch.bfloat16, torch.float32
@@ -77,7 +76,10 @@ class TestAddressing:
         same(eaves.rms_norm(x, out=x), 1)
 
     def test_more_than_2_to_the_32_elements(self):
-        assert eaves.sum(torch.ones(1024, dtype=BF16).expand(2**22 + 1, 1024), dtype=torch.float32) == 2**32 + 1024
+        assert (
+            eaves.sum(torch.ones(1024, dtype=BF16).expand(2**22 + 1, 1024), dtype=torch.float32)
+            == 2**32 + 1024
+        )
 
     def test_many_rows(self):
         same(eaves.softmax(torch.zeros(65536, 2), 1), 0.5)
@@ -204,7 +206,7 @@ class TestValues:
     @floats
     def test_signed_zero(self, dtype):
         elementwise(eaves.rsqrt, [[-0.0, 0]], [-INF, INF], dtype)
-        for name in "relu relu6 sqrt tanh sin erf expm1 log1p silu gelu".split():
+        for name in ["relu", "relu6", "sqrt", "tanh", "sin", "erf", "expm1", "log1p", "silu", "gelu"]:
             elementwise(getattr(eaves, name), [[-0.0, 0]], [-0.0, 0], dtype)
         elementwise(eaves.maximum, [[-0.0, 0], [0, -0.0]], [-0.0, 0], dtype)
         elementwise(lambda x: eaves.add(x, -0.0), [[-0.0]], [-0.0], dtype)
@@ -275,13 +277,24 @@ class TestValues:
         given = [1 + 2**-8, 1 + 3 * 2**-8, 3.4e38, 2**-133, 3 * 2**-134, NAN]
         rounded = [1, 1.015625, INF, 2**-133, 2**-132, NAN]
         elementwise(lambda x: eaves.cast(x, BF16), [given], rounded, F32)
-        elementwise(eaves.add, [[1, 1, 2**-133], [2**-8, 3 * 2**-8, 2**-133]], [1, 1.015625, 2**-132], BF16)
+        elementwise(
+            eaves.add, [[1, 1, 2**-133], [2**-8, 3 * 2**-8, 2**-133]], [1, 1.015625, 2**-132], BF16
+        )
 
     def test_rounding_happens_once(self):
         elementwise(lambda x: eaves.add(x, 0.00391), [[1]], [1.0078125], BF16)
-        elementwise(lambda x: eaves.cast(x, BF16), [[1 + 2**-8 + 2**-40]], [1.0078125], torch.float64)
-        elementwise(lambda x: eaves.cast(x, torch.half), [[1 + 2**-11 + 2**-40]], [1 + 2**-10], torch.float64)
-        elementwise(lambda x: eaves.cast(x, BF16), [[2**60 + 2**52 + 1]], [2.0**60 + 2**53], torch.int64)
+        elementwise(
+            lambda x: eaves.cast(x, BF16), [[1 + 2**-8 + 2**-40]], [1.0078125], torch.float64
+        )
+        elementwise(
+            lambda x: eaves.cast(x, torch.half),
+            [[1 + 2**-11 + 2**-40]],
+            [1 + 2**-10],
+            torch.float64,
+        )
+        elementwise(
+            lambda x: eaves.cast(x, BF16), [[2**60 + 2**52 + 1]], [2.0**60 + 2**53], torch.int64
+        )
         small = torch.full((64,), 2**-10, dtype=BF16)
         same(eaves.rms_norm(torch.ones(64), small, 0, offset=1), 1 + 2**-10)
 

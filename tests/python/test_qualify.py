@@ -3,10 +3,9 @@
 import json
 import math
 
+import eaves
 import pytest
 import torch
-
-import eaves
 from eaves import cli
 from eaves._ops import FUNCTIONS
 from eaves.qualify import runner, shapes, timing, workload
@@ -35,7 +34,9 @@ def qualify(tmp_path, capsys, monkeypatch):
         if text is not None:
             source.write_bytes(text if isinstance(text, bytes) else text.encode())
         given = [] if text is None else [str(source)]
-        status = cli.main(["qualify", *given, "--memory=2", "--effort=0", f"--json={target}", *flags])
+        status = cli.main(
+            ["qualify", *given, "--memory=2", "--effort=0", f"--json={target}", *flags]
+        )
         printed = capsys.readouterr()
         report = json.loads(target.read_text()) if target.exists() else None
         return status, report, printed.out + printed.err
@@ -68,7 +69,11 @@ def test_a_report_has_every_case_and_its_timing(qualify):
 
 def truncated(x, w, eps, **options):
     y = eaves.rms_norm(x.float(), w, eps)
-    return (y.view(torch.int32) & -65536).view(torch.float32).bfloat16().nextafter(torch.zeros_like(x)) if x.dtype == torch.bfloat16 else y
+    return (
+        (y.view(torch.int32) & -65536).view(torch.float32).bfloat16().nextafter(torch.zeros_like(x))
+        if x.dtype == torch.bfloat16
+        else y
+    )
 
 
 def one_bad_element(x, w, eps, **options):
@@ -86,7 +91,9 @@ FAULTS = {
     "rounds toward zero, twice": truncated,
     "one element of a large tensor": one_bad_element,
     "eps in the wrong place": lambda x, w, eps, **_: eaves.rms_norm(x, w, eps**0.5 / 30),
-    "a NaN": lambda x, w, eps, **_: eaves.rms_norm(x, w, eps).index_fill(1, torch.tensor(6), math.nan),
+    "a NaN": lambda x, w, eps, **_: eaves.rms_norm(x, w, eps).index_fill(
+        1, torch.tensor(6), math.nan
+    ),
     "the wrong dtype": lambda x, w, eps, **_: eaves.rms_norm(x.double(), w, eps),
     "the wrong shape": lambda x, w, eps, **_: eaves.rms_norm(x, w, eps).squeeze(0),
     "no weight gradient": lambda x, w, eps, **_: eaves.rms_norm(x, w.detach() + 0 * w, eps),
@@ -112,7 +119,9 @@ def test_a_wrong_kernel_is_caught(qualify, monkeypatch, fault):
 def test_a_wrong_tangent_is_caught(qualify, monkeypatch):
     jvp = eaves.jvp
     monkeypatch.setattr(eaves, "jvp", lambda f, t, **a: jvp(f, {"x": t["x"]}, **a))
-    wrong = {c["direction"] for c in qualify(SMALL)[1]["rows"][0]["cases"] if c["verdict"] == "wrong"}
+    wrong = {
+        c["direction"] for c in qualify(SMALL)[1]["rows"][0]["cases"] if c["verdict"] == "wrong"
+    }
     assert wrong == {"jvp"}
 
 
@@ -137,7 +146,9 @@ def test_what_did_not_run_says_so(qualify):
 
 
 def test_an_option_that_eaves_lacks_is_unsupported(qualify):
-    status, report, printed = qualify(SMALL.replace("rms_norm(T[R,D], T[D])", "normalize(T[R,D], 3.0)"))
+    status, report, printed = qualify(
+        SMALL.replace("rms_norm(T[R,D], T[D])", "normalize(T[R,D], 3.0)")
+    )
     assert (status, report["rows"][0]["verdict"]) == (1, "unsupported")
     assert "p: expected 1 or 2" in printed
 

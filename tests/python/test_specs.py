@@ -6,14 +6,13 @@ import zlib
 
 import pytest
 import torch
-from support import LAYOUTS, SIZES, assert_right, relaid
-
 from eaves._ops import FUNCTIONS, OPERATORS
 from eaves.spec import SPECS
 from eaves.spec.calls import Call
 from eaves.spec.check import differentiable
 from eaves.spec.directions import DIRECTIONS, Problem
 from eaves.spec.samples import Sampler
+from support import LAYOUTS, SIZES, assert_right, relaid
 
 FLOATING = [torch.bfloat16, torch.float16, torch.float32, torch.float64]
 CALLS = [Call(f"{name}({text})") for name, spec in SPECS.items() for text in spec.calls]
@@ -122,5 +121,8 @@ def test_out_meta_and_layout(call):
 
         if min(x.shape, default=1) > 1 and "rms" not in call.name and "l2" not in call.name:
             turned = {first: relaid(x, "reversed")}
-            ours, theirs = problem.call(function, turned), problem.call(spec.peer or spec.reference, turned)
+            ours, theirs = (
+                problem.call(function, turned),
+                problem.call(spec.peer or spec.reference, turned),
+            )
             assert [y.is_contiguous() for y in ours[:1]] == [y.is_contiguous() for y in theirs[:1]]

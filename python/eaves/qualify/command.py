@@ -44,7 +44,9 @@ def _qualify(arguments: argparse.Namespace, console: Console) -> int:
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
     finished = []
     # No refresh thread: it would take a core from what is being timed.
-    with Progress(*columns, console=status, transient=True, auto_refresh=False, disable=not status.is_terminal) as progress:
+    with Progress(
+        *columns, console=status, transient=True, auto_refresh=False, disable=not status.is_terminal
+    ) as progress:
         bar = progress.add_task("", total=sum(len(tasks) for _, tasks in plans))
         for number, (row, tasks) in enumerate(plans, 1):
             label = report.plain(f"{row.id} {row.title}").plain
@@ -52,7 +54,9 @@ def _qualify(arguments: argparse.Namespace, console: Console) -> int:
             for task in tasks:
                 progress.update(bar, description=label, advance=1, refresh=True)
                 if arguments.dry_run:
-                    console.print(report.plain(f"{row.id} {task.pick.kind:8}{task.pick.case}"), soft_wrap=True)
+                    console.print(
+                        report.plain(f"{row.id} {task.pick.kind:8}{task.pick.case}"), soft_wrap=True
+                    )
                 results += run(task)
             finished.append((row, results))
             if not status.is_terminal and not arguments.dry_run:

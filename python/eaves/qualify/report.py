@@ -94,12 +94,18 @@ def plain(text: str, style: str = "") -> Text:
 
 
 def _figures(cases: list[Json]) -> list[str]:
-    errors = [c["error"] if c["error"] is not None else math.inf for c in cases if c["verdict"] in (PASS, WRONG)]
+    errors = [
+        c["error"] if c["error"] is not None else math.inf
+        for c in cases
+        if c["verdict"] in (PASS, WRONG)
+    ]
     worst = f"{max(errors):.2g}" if errors else ""
     timings = [case["timing"] for case in cases if case["timing"]]
     if not timings:
         return [worst]
-    rate, share, speedup = ([t[key] for t in timings] for key in ("gb_per_s", "roofline", "speedup"))
+    rate, share, speedup = (
+        [t[key] for t in timings] for key in ("gb_per_s", "roofline", "speedup")
+    )
     return [
         worst,
         f"{statistics.median(rate):.0f}",
@@ -116,7 +122,9 @@ def _problems(row: Json) -> list[str]:
             lines.setdefault(case["detail"], case["detail"])
         elif case["detail"]:
             key = f"{case['verdict']} {case['call'].partition('(')[0]} {case['direction']}"
-            lines.setdefault(key, f"{case['verdict']}: {case['call']} {case['direction']}: {case['detail']}")
+            lines.setdefault(
+                key, f"{case['verdict']}: {case['call']} {case['direction']}: {case['detail']}"
+            )
     return list(lines.values())
 
 

@@ -117,7 +117,9 @@ class Runner:
         case = task.pick.case
         results = [Result(str(case), task.pick.kind, direction) for direction in task.directions]
         if task.refusal:
-            return [dataclasses.replace(r, verdict=UNSUPPORTED, detail=task.refusal) for r in results]
+            return [
+                dataclasses.replace(r, verdict=UNSUPPORTED, detail=task.refusal) for r in results
+            ]
         if (size := shapes.largest_bytes(case)) > self._options.budget:
             reason = f"a tensor of {size:,} bytes is over the budget; raise --memory"
             return [dataclasses.replace(result, detail=reason) for result in results]

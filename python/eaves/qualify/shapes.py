@@ -29,7 +29,10 @@ def largest_bytes(case: Case) -> int:
     tensors = list(case.tensors())
     largest = max((x.nbytes for x in tensors), default=0)
     try:
-        shapes = [x.view(torch.empty(x.shape, device="meta")).shape if x.views else x.shape for x in tensors]
+        shapes = [
+            x.view(torch.empty(x.shape, device="meta")).shape if x.views else x.shape
+            for x in tensors
+        ]
         elements = math.prod(torch.broadcast_shapes(*shapes))
     except (RuntimeError, IndexError, TypeError):
         return largest
@@ -78,14 +81,18 @@ class _Picker:
         """Moves `groups` up together for as long as the case fits in `budget`."""
 
         def case_at(position: float) -> Case:
-            return self.case(fixed | {k: n for g in groups for k, n in _at(g, position, tidy).items()})
+            return self.case(
+                fixed | {k: n for g in groups for k, n in _at(g, position, tidy).items()}
+            )
 
         low, high = 0.0, 1.0
         if largest_bytes(case_at(high)) <= budget:
             return case_at(high)
         for _ in range(12):
             middle = (low + high) / 2
-            low, high = (middle, high) if largest_bytes(case_at(middle)) <= budget else (low, middle)
+            low, high = (
+                (middle, high) if largest_bytes(case_at(middle)) <= budget else (low, middle)
+            )
         return case_at(low)
 
     def picks(self, budget: int, timed: bool) -> Iterator[Pick]:
@@ -111,4 +118,6 @@ def pick(
     call: Call, symbols: Sequence[Symbols], dtype: torch.dtype, budget: int, timed: bool
 ) -> list[Pick]:
     """Distinct cases. Ranges are cut to fit `budget` bytes a tensor; listed sizes may exceed it."""
-    return list({str(p.case): p for p in _Picker(call, symbols, dtype).picks(budget, timed)}.values())
+    return list(
+        {str(p.case): p for p in _Picker(call, symbols, dtype).picks(budget, timed)}.values()
+    )

@@ -115,7 +115,9 @@ def _symbols(key: str, value: Any) -> Symbols:
 
 def _row(table: dict[str, Any]) -> Row:
     _only_keys(table, "id title interfaces dtypes directions symbols calls checks")
-    _expect(isinstance(table.get("id"), str) and table["id"] != "", "id", "a string", table.get("id"))
+    _expect(
+        isinstance(table.get("id"), str) and table["id"] != "", "id", "a string", table.get("id")
+    )
     title, given = table.get("title", ""), table.get("symbols", {})
     _expect(isinstance(title, str), "title", "a string", title)
     _expect(isinstance(given, dict), "symbols", "a table", given)
@@ -161,7 +163,9 @@ def load(path: Path) -> Workload:
             data = file.read(_LARGEST_FILE + 1)
         _expect(len(data) <= _LARGEST_FILE, "size", "at most 4 MiB", "more")
         # Windows editors and shells write a byte order mark, and some of them UTF-16.
-        return parse(data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+        return parse(
+            data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        )
     except OSError as error:
         raise WorkloadError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:

@@ -137,11 +137,15 @@ class Call:
             case ast.BinOp(op=op, left=left, right=right) if type(op) in _ARITHMETIC:
                 return _ARITHMETIC[type(op)](*self._integers([left, right], names))
             case ast.Subscript(value=ast.Name(id=name), slice=sizes) if name in ("T", *DTYPES):
-                shape = self._integers(sizes.elts if isinstance(sizes, ast.Tuple) else [sizes], names)
+                shape = self._integers(
+                    sizes.elts if isinstance(sizes, ast.Tuple) else [sizes], names
+                )
                 if min(shape, default=0) < 0:
                     raise self._fail("sizes of zero or more", node)
                 return TensorArgument(names[name], shape)
-            case ast.Call(func=ast.Attribute(value=of, attr=method), keywords=[]) if method in _VIEWS:
+            case ast.Call(func=ast.Attribute(value=of, attr=method), keywords=[]) if (
+                method in _VIEWS
+            ):
                 base = self._value(of, names)
                 if isinstance(base, TensorArgument):
                     view = (method, self._integers(node.args, names))

@@ -48,7 +48,9 @@ def pose(
 
 def frame(spec: Spec, arguments: Arguments) -> torch.Size:
     """The shape that the operator works over."""
-    shapes = (x.shape for k, x in arguments.items() if isinstance(x, Tensor) and k not in spec.shared)
+    shapes = (
+        x.shape for k, x in arguments.items() if isinstance(x, Tensor) and k not in spec.shared
+    )
     return torch.Size(torch.broadcast_shapes(*shapes))
 
 
@@ -127,7 +129,9 @@ class _Checker:
         count = self.frame.numel() / max(self.got[k].numel(), 1)
         size: Tensor | float = sum(map(_typical, sources)) * math.sqrt(max(count, 1))
         if self.got[k].shape == self.frame:
-            size = size + sum(x.abs() for x in sources[:1] if x.shape == frame(self.spec, part.arguments))
+            size = size + sum(
+                x.abs() for x in sources[:1] if x.shape == frame(self.spec, part.arguments)
+            )
         return torch.as_tensor(gain * size).nan_to_num(0, 0)
 
     def run(self) -> Miss:

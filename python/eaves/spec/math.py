@@ -28,8 +28,23 @@ def _function(name: str, ulps: float, **options: Any) -> Spec:
 SPECS = [
     Spec("add", torch.add, SCALED, ulps=_unless_scaled, integers=True, backward_reads={}),
     Spec("sub", torch.sub, SCALED, ulps=_unless_scaled, integers=True, backward_reads={}),
-    Spec("mul", torch.mul, (*BINARY, "T[A], 0.1"), ulps=0.5, integers=True, backward_reads={"x": ["other"], "other": ["x"]}),
-    Spec("div", torch.div, BINARY, ulps=0.5, domains={"other": nonzero}, integers=True, backward_reads={"x": ["other"], "other": ["x", "other"]}),
+    Spec(
+        "mul",
+        torch.mul,
+        (*BINARY, "T[A], 0.1"),
+        ulps=0.5,
+        integers=True,
+        backward_reads={"x": ["other"], "other": ["x"]},
+    ),
+    Spec(
+        "div",
+        torch.div,
+        BINARY,
+        ulps=0.5,
+        domains={"other": nonzero},
+        integers=True,
+        backward_reads={"x": ["other"], "other": ["x", "other"]},
+    ),
     Spec("neg", torch.neg, ulps=0, integers=True, backward_reads={}),
     Spec("square", torch.square, ulps=0.5, integers=True),
     _function(

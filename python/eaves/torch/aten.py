@@ -168,7 +168,9 @@ def _threshold_backward(grad: Tensor, x: Tensor, threshold: float) -> Any:
 HANDLERS["hardtanh_backward"] = lambda *args: _input_gradient("clamp", *args)
 HANDLERS["silu_backward"] = lambda *args: _input_gradient("silu", *args)
 HANDLERS["softplus_backward"] = lambda *args: _input_gradient("softplus", *args)
-HANDLERS["gelu_backward"] = lambda g, x, approximate="none": _input_gradient("gelu", g, x, approximate)
+HANDLERS["gelu_backward"] = lambda g, x, approximate="none": _input_gradient(
+    "gelu", g, x, approximate
+)
 
 
 # A norm's backward is given the statistics, not eps, and PyTorch rounds them to 16 bits. eaves

@@ -46,7 +46,10 @@ def _original(name: str) -> Callable[..., Any]:
     slots = {i for i, p in enumerate(parameters) if str(p.type) in ("Tensor", "Optional[Tensor]")}
 
     def call(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        given = (_as_tensor(x, name, args) if i in slots and type(x) in _WIDEST else x for i, x in enumerate(args))
+        given = (
+            _as_tensor(x, name, args) if i in slots and type(x) in _WIDEST else x
+            for i, x in enumerate(args)
+        )
         return kernel.call_boxed(keys, *given, **kwargs)
 
     return call

@@ -38,7 +38,8 @@ Walker::Walker(const Plan& plan, const MapLoops* loops, const void* functor)
     always_stages_ = always_stages_ || !(in_place || in_[i].constant_axes > 0);
   }
   if (loops == nullptr) {
-    if (in_[0].in_place != Access::none && in_[0].dense_axes == plan.rank) capacity_ = 4096;
+    // A fold adds each run plainly, so its length is bounded for each lane.
+    if (in_[0].in_place != Access::none && in_[0].dense_axes == plan.rank) capacity_ = 256 * kLanes;
     return;
   }
   for (int k = 0; k < plan.outputs; ++k) {

@@ -1,0 +1,7 @@
+cmake_minimum_required(VERSION 3.25)
+project(eaves_example LANGUAGES CXX)
+
+find_package(eaves 0.1 REQUIRED)
+
+add_executable(example example.cpp)
+target_link_libraries(example PRIVATE eaves::eaves)

@@ -1,0 +1,135 @@
+"""What users and contributors build: an installed copy, a new operator, and the stubs."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import eaves
+import pytest
+from eaves._ops import OPERATORS
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def run(*command, **options):
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stdout[-4000:] + result.stderr[-4000:]
+    return result.stdout
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def insert(path, before, text):
+    head, _, tail = path.read_text().rpartition(before)
+    path.write_text(f"{head}{text}{before}{tail}")
+
+
+@pytest.fixture(scope="module")
+def tree(tmp_path_factory):
+    """A copy of the tree with the operator of docs/adding-an-operator.md, built with plain CMake."""
+    tree = tmp_path_factory.mktemp("build") / "eaves"
+    for folder in ("cmake", "include", "python", "src"):
+        shutil.copytree(ROOT / folder, tree / folder)
+    shutil.copy(ROOT / "CMakeLists.txt", tree)
+    declaration, definition = blocks("docs/adding-an-operator.md", "cpp")
+    (spec,) = blocks("docs/adding-an-operator.md", "python")
+    insert(tree / "include/eaves/ops/activation.h", "}  // namespace eaves", declaration)
+    (tree / "src/ops/activation/mish.cpp").write_text(definition)
+    insert(tree / "python/eaves/spec/activation.py", "]", spec)
+
+    options = [f"-DEAVES_CPU_PLATFORMS={eaves.platform()}", f"-DPython_EXECUTABLE={sys.executable}"]
+    if shutil.which("ccache"):
+        options.append("-DCMAKE_CXX_COMPILER_LAUNCHER=ccache")
+    run("cmake", "-S", tree, "-B", tree / "build", "-DEAVES_PYTHON=ON", *options)
+    environment = os.environ | {"CCACHE_BASEDIR": str(tree)}
+    run("cmake", "--build", tree / "build", "-j", os.cpu_count(), env=environment)
+    return tree
+
+
+def test_the_documented_operator_builds_and_qualifies(tree):
+    shutil.copytree(tree / "build/python", tree / "python", dirs_exist_ok=True)
+    (tree / "mish.toml").write_text("""
+        format = 1
+        [[row]]
+        id = "mish"
+        dtypes = ["bfloat16", "float32"]
+        directions = ["forward", "backward", "jvp"]
+        calls = ["mish(T[1000])", "mish(T[1000], beta=2.0)"]
+    """)
+    # -S keeps an editable install's import hook from choosing the checkout.
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tree / "python"), *sys.path])}
+    command = [sys.executable, "-S", "-m", "eaves", "qualify", "mish.toml", "--effort=0"]
+    assert "1 pass" in run(*command, cwd=tree, env=environment)
+    assert (
+        "def mish(x: Array | float, beta: float = 1.0"
+        in (tree / "python/eaves/_ops.pyi").read_text()
+    )
+
+
+def test_the_example_builds_against_an_installed_copy(tree, tmp_path):
+    run("cmake", "--install", tree / "build", "--prefix", tmp_path / "first")
+    prefix = (tmp_path / "first").rename(tmp_path / "moved")
+    run(
+        "cmake",
+        "-S",
+        ROOT / "examples/cpp",
+        "-B",
+        tmp_path / "build",
+        f"-DCMAKE_PREFIX_PATH={prefix}",
+    )
+    run("cmake", "--build", tmp_path / "build")
+    assert run(tmp_path / "build/example") == "y: 0.849 11.314\ndw: 7.637 13.576\nx: 4 5\n"
+
+    exported = run("nm", "-DC", "--defined-only", next(prefix.glob("lib*/libeaves.so")))
+    assert "eaves::rms_norm(" in exported
+    assert not re.findall(
+        r" (std::|eaves::(Launch|run_map|Tape)).*\n", re.sub(r"\(.*|<.*", "", exported)
+    )
+
+
+def test_the_stubs_type_a_users_program(tree, tmp_path):
+    shutil.copytree(
+        tree / "python/eaves", tmp_path / "eaves", ignore=shutil.ignore_patterns("*.so")
+    )
+    shutil.copy(tree / "build/python/eaves/_ops.pyi", tmp_path / "eaves")
+    (tmp_path / "user.py").write_text(
+        "import eaves\n"
+        "class Mine:\n"
+        "    def __dlpack__(self) -> object: ...\n"
+        "y: Mine = eaves.max(eaves.add(Mine(), 1.5), 0).values\n"
+        "eaves.rms_norm(y, eps='small')\n"
+    )
+    command = [
+        sys.executable,
+        "-m",
+        "mypy",
+        "--no-site-packages",
+        "--follow-imports=silent",
+        "user.py",
+    ]
+    found = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+    assert re.findall(r"user.py:(\d+): error", found) == ["5"], found
+
+
+def test_the_python_examples_in_the_docs_run():
+    for page in ("README.md", "docs/python.md"):
+        examples = blocks(page, "python")
+        assert examples
+        exec("\n".join(examples), {})
+
+
+def test_the_operator_reference_is_current():
+    assert (
+        run(sys.executable, ROOT / "tools/operator_reference.py")
+        == (ROOT / "docs/operators.md").read_text()
+    )
+
+
+def test_every_declared_operator_is_registered():
+    headers = "".join(path.read_text() for path in (ROOT / "include/eaves/ops").iterdir())
+    assert set(re.findall(r"^\w+ (\w+)\(", headers, re.MULTILINE)) == set(OPERATORS)

@@ -1,0 +1,76 @@
+# What ./run and the .ci scripts share. They set $root and source this file.
+
+EAVES_HOME=${EAVES_HOME:-${XDG_CACHE_HOME:-$HOME/.cache}/eaves}
+venv=$EAVES_HOME/venv
+build_dir=$EAVES_HOME/build-$(printf %s "$root" | cksum | cut -d' ' -f1)
+build_packages=(g++ cmake ninja-build ccache libhwy-dev libgtest-dev python3-dev python3-venv)
+
+# With paths relative to the checkout, another checkout can use the same cache entries.
+export CCACHE_DIR=${CCACHE_DIR:-$EAVES_HOME/ccache} CCACHE_BASEDIR=$root
+export CMAKE_GENERATOR=Ninja CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
+export PATH=$venv/bin:$PATH
+
+install_system_packages() {
+  if ! command -v apt-get >/dev/null; then
+    for tool in c++ cmake ninja python3; do
+      command -v $tool >/dev/null && continue
+      cat >&2 <<EOF
+$tool is missing. Install a C++20 compiler with OpenMP, CMake 3.25, Ninja, GoogleTest and
+Python 3.11 or later with its headers, then run this again. Highway and ccache are used if present.
+EOF
+      exit 2
+    done
+    return
+  fi
+  local missing=() package sudo=()
+  for package; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || { echo "As root, run: apt-get install ${missing[*]}" >&2; exit 2; }
+    sudo=(sudo)
+  fi
+  echo "Installing ${missing[*]}" >&2
+  "${sudo[@]}" apt-get update -qq >&2
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+# Installs what pyproject.toml lists for building and testing, whenever that file has changed.
+prepare_environment() {
+  if [[ ! -x $venv/bin/pip ]]; then
+    python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
+      { echo "eaves needs Python 3.11 or later; python3 is $(python3 -V)" >&2; exit 2; }
+    python3 -m venv "$venv"
+    hash -r
+  fi
+  cmp -s "$root/pyproject.toml" "$venv/pyproject.toml" && return
+  echo "Installing Python packages into $venv" >&2
+  python - "$root/pyproject.toml" >"$venv/requirements.txt" <<'EOF'
+import sys, tomllib
+with open(sys.argv[1], "rb") as file:
+    project = tomllib.load(file)
+lists = [project["build-system"]["requires"], *project["project"]["optional-dependencies"].values()]
+print(*(name for names in lists for name in names if not name.startswith("eaves")), sep="\n")
+EOF
+  pip install -q -r "$venv/requirements.txt" >&2
+  cp "$root/pyproject.toml" "$venv/"
+}
+
+# EAVES_CUDA=ON or OFF overrides the choice, which is ON where there is a GPU and nvcc.
+build() {
+  local cuda=OFF architectures=90
+  if nvidia-smi -L >/dev/null 2>&1 && command -v nvcc >/dev/null; then cuda=ON architectures=native; fi
+  if command -v ccache >/dev/null; then
+    export CMAKE_CXX_COMPILER_LAUNCHER=ccache CMAKE_CUDA_COMPILER_LAUNCHER=ccache
+  fi
+  mkdir -p "$build_dir"
+  echo "Building in $build_dir; the first time takes a few minutes" >&2
+  pip install -v -e "$root" --no-build-isolation --no-deps -Cbuild-dir="$build_dir" \
+    -Ccmake.define.EAVES_TESTS=ON -Ccmake.define.EAVES_CUDA="${EAVES_CUDA:-$cuda}" \
+    -Ccmake.define.CMAKE_CUDA_ARCHITECTURES="$architectures" \
+    -Ccmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON >"$build_dir/build.log" 2>&1 ||
+    { tail -n 60 "$build_dir/build.log" >&2; echo "The build failed: $build_dir/build.log" >&2; exit 2; }
+}

@@ -1,0 +1,51 @@
+"""Runs clang-tidy once on each C++ file of a build: `python tools/tidy.py BUILD_DIR`.
+
+Files that are compiled several times are checked as libeaves has them, or else as the last CPU
+module does. One operator file of each skeleton is also checked as a module, for the kernel headers.
+"""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+AS_MODULE = ("src/skeleton/basic.cpp", "src/ops/activation/softmax.cpp")
+KEPT = ("-I", "-D", "-m", "-std", "-isystem", "/", "-fopenmp")
+
+Job = tuple[str, list[str]]
+
+
+def jobs(build: Path) -> list[Job]:
+    found: dict[tuple[str, bool], list[str]] = {}
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        path = Path(entry["file"])
+        if path.is_relative_to(ROOT) and path.suffix == ".cpp":
+            words = shlex.split(entry["command"])[1:]
+            flags = [word for word in words if word.startswith(KEPT) and word != entry["file"]]
+            found[str(path.relative_to(ROOT)), "EAVES_PLATFORM_HEADER" in entry["command"]] = flags
+    chosen = [
+        (name, flags)
+        for (name, in_module), flags in found.items()
+        if not in_module or name in AS_MODULE or (name, False) not in found
+    ]
+    examples = ROOT.glob("examples/**/*.cpp")
+    return chosen + [(str(path), ["-std=c++20", "-Iinclude", "-Isrc"]) for path in examples]
+
+
+def tidy(job: Job) -> bool:
+    command = ["clang-tidy", "--quiet", job[0], "--", *job[1]]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    if result.returncode != 0:
+        print(result.stdout or result.stderr, flush=True)
+    return result.returncode == 0
+
+
+if __name__ == "__main__":
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        passed = list(pool.map(tidy, jobs(Path(sys.argv[1]))))
+    print(f"clang-tidy: {sum(passed)} of {len(passed)} files are clean")
+    sys.exit(not (passed and all(passed)))
