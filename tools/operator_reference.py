@@ -9,8 +9,8 @@ print("""\
 # Operators
 
 Written by `python tools/operator_reference.py > docs/operators.md`, from the headers in
-`include/eaves/ops/`. Each operator also takes `out=`. In C++, the arguments after `*` are members of
-an options aggregate.""")
+`include/eaves/ops/`. Each operator also takes `out=`. In C++, the arguments after `*` are members
+of an options aggregate.""")
 by_family = sorted(OPERATORS.values(), key=lambda op: op.family)
 for family, operators in itertools.groupby(by_family, lambda op: op.family):
     print(f"\n## {family.capitalize()}\n\n| Operator | Result |\n|---|---|")

@@ -84,7 +84,7 @@ struct Boxed<F> {
 }  // namespace eaves::boxing
 
 /// Registers an operator, optionally with the catalogue names that it serves, in one string.
-#define EAVES_OP(op, ...)                                                                   \
-  [[maybe_unused]] static const bool op##_is_registered =                                   \
+#define EAVES_OP(op, ...)                                                                     \
+  [[maybe_unused]] static const bool op##_is_registered =                                     \
       ::eaves::register_operator({#op, "" __VA_ARGS__, boxing::Boxed<&eaves::op>::parameters, \
                                   boxing::Boxed<&eaves::op>::call})

@@ -49,8 +49,8 @@ std::vector<Declaration> parse_declarations(const Header& header) {
       doc += (doc.empty() ? "" : "\n") + std::string(trim(take(rest, "\n").substr(3)));
     } else if (rest.starts_with("struct ")) {
       const Text name = type_and_name(take(rest, "{")).second;
-      found.push_back({header.family, name, {}, std::exchange(doc, {}),
-                       parse_fields(take(rest, "\n};"), ";")});
+      found.push_back(
+          {header.family, name, {}, std::exchange(doc, {}), parse_fields(take(rest, "\n};"), ";")});
     } else if (!doc.empty()) {
       const auto [result, name] = type_and_name(take(rest, "("));
       found.push_back({header.family, name, result, std::exchange(doc, {}),

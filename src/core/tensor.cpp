@@ -119,7 +119,8 @@ Tensor Tensor::expand(const Dims& shape) const {
          text(shape));
   }
   Dims strides;
-  for (int i = 0; i < shape.size(); ++i) strides.push_back(broadcast_stride(*this, i, shape.size()));
+  for (int i = 0; i < shape.size(); ++i)
+    strides.push_back(broadcast_stride(*this, i, shape.size()));
   return view_of(*this, {View::expand, shape}, shape, strides);
 }
 

@@ -35,7 +35,7 @@ template <class T>
 concept IsDual = (kDepthOf<T> > 0);
 
 template <class A, class B>
-concept AnyDual = NumberOrLiteral<A> && NumberOrLiteral<B> && (IsDual<A> || IsDual<B>);
+concept AnyDual = NumberOrLiteral<A> && NumberOrLiteral<B> &&(IsDual<A> || IsDual<B>);
 
 /// The type of a result: that of the more deeply nested operand. The other counts as constant.
 template <class A, class B>
@@ -156,10 +156,10 @@ EAVES_FN D operator/(A a, B b) requires AnyDual<A, B> {
   }
 }
 
-#define EAVES_COMPARE(op)                                     \
-  template <class A, class B>                                 \
+#define EAVES_COMPARE(op)                                      \
+  template <class A, class B>                                  \
   EAVES_FN auto operator op(A a, B b) requires AnyDual<A, B> { \
-    return constant(a) op constant(b);                        \
+    return constant(a) op constant(b);                         \
   }
 EAVES_COMPARE(<)
 EAVES_COMPARE(<=)
@@ -197,11 +197,11 @@ EAVES_FN D abs(D x) {
 }
 
 // `slope` may use the argument's value x and the result y.
-#define EAVES_SLOPE(name, slope)  \
-  template <IsDual D>             \
-  EAVES_FN D name(D argument) {   \
-    const auto x = argument.value; \
-    const auto y = name(x);       \
+#define EAVES_SLOPE(name, slope)      \
+  template <IsDual D>                 \
+  EAVES_FN D name(D argument) {       \
+    const auto x = argument.value;    \
+    const auto y = name(x);           \
     return chain(y, argument, slope); \
   }
 EAVES_SLOPE(sqrt, 0.5 * rsqrt(x))

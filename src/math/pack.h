@@ -30,7 +30,9 @@ struct Pack<First, Rest...> {
 };
 
 template <class T>
-concept IsPack = requires { T::kSize; };
+concept IsPack = requires {
+  T::kSize;
+};
 
 EAVES_FN Pack<> pack() { return {}; }
 
@@ -81,8 +83,7 @@ EAVES_FN auto item(const P& items, Index<I> /*unused*/) {
 template <class F, class T, class... More>
 EAVES_FN T componentwise(F f, T x, More... more) {
   if constexpr (IsDual<T>) {
-    return {componentwise(f, x.value, more.value...),
-            componentwise(f, x.tangent, more.tangent...)};
+    return {componentwise(f, x.value, more.value...), componentwise(f, x.tangent, more.tangent...)};
   } else if constexpr (!IsPack<T>) {
     return f(x, more...);
   } else if constexpr (T::kSize == 0) {

@@ -1,7 +1,8 @@
 // Rows: lazy expressions over one axis. Arithmetic and functions on rows build an expression, and
 // nothing is read until a reduction, which is one pass and gives a number, or the final store.
 //
-// A row has `at(i)`, its number at position i, and `pass()`, the platform's object that runs passes:
+// A row has `at(i)`, its number at position i, and `pass()`, the platform's object that runs
+// passes:
 //   sum(row), peak(row)   fold it; the row's numbers may be duals or packs
 //   keep(row)             a row with the same numbers that is cheap to read again, and its sum
 //   share()               1 / length
@@ -44,7 +45,8 @@ struct Lazy {
 
   EAVES_FN auto& pass() const { return pass_of(operands); }
   EAVES_FN auto at(std::int64_t i) const {
-    return with_indices<sizeof...(T)>([&](auto... k) EAVES_INLINE { return F{}(element(item(operands, k), i)...); });
+    return with_indices<sizeof...(T)>(
+        [&](auto... k) EAVES_INLINE { return F{}(element(item(operands, k), i)...); });
   }
 };
 
@@ -57,16 +59,16 @@ EAVES_FN Lazy<F, T...> each(T... operands) {
 template <class... T>
 concept AnyRow = (Row<T> || ...);
 
-#define EAVES_LIFT_FUNCTION(name)                             \
-  struct Lifted_##name {                                      \
-    template <class... T>                                     \
-    EAVES_FN auto operator()(T... x) const {                  \
-      return name(x...);                                      \
-    }                                                         \
-  };                                                          \
-  template <class... T>                                       \
-  EAVES_FN auto name(T... x) requires AnyRow<T...> {          \
-    return each<Lifted_##name>(x...);                         \
+#define EAVES_LIFT_FUNCTION(name)                    \
+  struct Lifted_##name {                             \
+    template <class... T>                            \
+    EAVES_FN auto operator()(T... x) const {         \
+      return name(x...);                             \
+    }                                                \
+  };                                                 \
+  template <class... T>                              \
+  EAVES_FN auto name(T... x) requires AnyRow<T...> { \
+    return each<Lifted_##name>(x...);                \
   }
 #define EAVES_LIFT_OPERATOR(Tag, op)                          \
   struct Tag {                                                \

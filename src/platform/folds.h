@@ -48,7 +48,8 @@ struct Folder {
   template <class V>
   static EAVES_FN Folded<V> merge(Folded<V> a, Folded<V> b) {
     if constexpr (kIndexed) {
-      return choose(beats(b.value, a.value) || (!beats(a.value, b.value) && b.index < a.index), b, a);
+      return choose(beats(b.value, a.value) || (!beats(a.value, b.value) && b.index < a.index), b,
+                    a);
     } else {
       return append(a, b);
     }

@@ -34,7 +34,8 @@ std::optional<DType> find_dtype(F matches) {
 
 nb::tuple to_tuple(const Dims& dims) {
   auto items = nb::steal<nb::tuple>(PyTuple_New(dims.size()));
-  for (int i = 0; i < dims.size(); ++i) PyTuple_SetItem(items.ptr(), i, PyLong_FromLongLong(dims[i]));
+  for (int i = 0; i < dims.size(); ++i)
+    PyTuple_SetItem(items.ptr(), i, PyLong_FromLongLong(dims[i]));
   return items;
 }
 
@@ -58,7 +59,8 @@ Tensor from_dlpack(const nb::dlpack::dltensor& x, nb::handle array, const Place&
   if (where != nb::device::cpu::value && where != nb::device::cuda::value && where != kPinnedHost) {
     place.fail("an array on the CPU or on CUDA", nb::getattr(array, "device", array));
   }
-  const Device device = where == nb::device::cuda::value ? Device{Device::cuda, x.device.device_id} : Device{};
+  const Device device =
+      where == nb::device::cuda::value ? Device{Device::cuda, x.device.device_id} : Device{};
   const Dims shape = to_dims(x.shape, x.ndim, place);
   const Dims strides = x.strides != nullptr ? to_dims(x.strides, x.ndim, place)
                                             : Tensor(nullptr, *dtype, shape).strides();
@@ -78,7 +80,8 @@ const ExchangeApi* exchange_api(nb::handle array) {
   static const nb::handle attribute = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
   const nb::object capsule = nb::getattr(array.type(), attribute, nb::none());
   if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) return nullptr;
-  const auto* api = static_cast<ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+  const auto* api =
+      static_cast<ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
   return api->major == 1 && api->borrow != nullptr ? api : nullptr;
 }
 
@@ -126,9 +129,11 @@ Tensor from_description(nb::handle description, const Place& place) {
 nb::object export_dlpack(const Tensor& x) {
   const nb::capsule owner(new Tensor(x), [](void* p) noexcept { delete static_cast<Tensor*>(p); });
   const std::vector<std::size_t> shape(x.shape().begin(), x.shape().end());
-  const int device = x.device().kind == Device::cuda ? nb::device::cuda::value : nb::device::cpu::value;
-  return nb::ndarray<nb::array_api>(x.data(), shape.size(), shape.data(), owner, x.strides().begin(),
-                                    to_dlpack(x.dtype()), device, x.device().index)
+  const int device =
+      x.device().kind == Device::cuda ? nb::device::cuda::value : nb::device::cpu::value;
+  return nb::ndarray<nb::array_api>(x.data(), shape.size(), shape.data(), owner,
+                                    x.strides().begin(), to_dlpack(x.dtype()), device,
+                                    x.device().index)
       .cast(nb::rv_policy::reference);
 }
 
@@ -157,13 +162,15 @@ DType to_dtype(nb::handle dtype, const Place& place) {
 Arrays::Arrays(nb::handle kind) : kind_(kind), empty_(kind.attr("empty")) { known_.reserve(8); }
 
 Tensor Arrays::read(nb::handle array, const Place& place, bool writable) {
-  if (context().shape_only && nb::isinstance<nb::tuple>(array)) return from_description(array, place);
+  if (context().shape_only && nb::isinstance<nb::tuple>(array))
+    return from_description(array, place);
   Tensor tensor;
   nb::dlpack::dltensor raw;
   if (const ExchangeApi* api = exchange_api(array)) {
     if (api->borrow(array.ptr(), &raw) != 0) {
       const nb::python_error refusal;
-      place.fail("a dense array", "one of which its library says: " + std::string(nb::str(refusal.value()).c_str()));
+      place.fail("a dense array",
+                 "one of which its library says: " + std::string(nb::str(refusal.value()).c_str()));
     }
     tensor = from_dlpack(raw, array, place);
   } else if (const nb::object capsule = nb::getattr(array, "__array_struct__", nb::none());
@@ -204,13 +211,16 @@ nb::object Arrays::to_python(const Tensor& x) const {
   if (context().shape_only) {
     return nb::make_tuple(to_tuple(x.shape()), to_tuple(x.strides()), dtype_name(x.dtype()));
   }
-  const auto base = std::ranges::find(known_, x.owner().get(), [](const Known& k) -> void* { return k.array.ptr(); });
+  const auto base = std::ranges::find(known_, x.owner().get(),
+                                      [](const Known& k) -> void* { return k.array.ptr(); });
   if (base == known_.end()) return kind_.attr("adopt")(export_dlpack(x));
   const Tensor& whole = base->tensor;
   const auto offset = static_cast<char*>(x.data()) - static_cast<char*>(whole.data());
-  if (offset == 0 && x.shape() == whole.shape() && x.strides() == whole.strides()) return base->array;
+  if (offset == 0 && x.shape() == whole.shape() && x.strides() == whole.strides())
+    return base->array;
   if (!allocates()) return kind_.attr("adopt")(export_dlpack(cast(x, x.dtype())));
-  return kind_.attr("view")(base->array, to_tuple(x.shape()), to_tuple(x.strides()), offset / size_of(x.dtype()));
+  return kind_.attr("view")(base->array, to_tuple(x.shape()), to_tuple(x.strides()),
+                            offset / size_of(x.dtype()));
 }
 
 }  // namespace eaves::python

@@ -63,7 +63,8 @@ class Call {
   nb::object jvp(const std::vector<int>& chosen, const nb::tuple& tangents, bool values) {
     const Tensors seeds = to_tensors(tangents, "tangents");
     const Tensors inputs = inputs_at(chosen);
-    const Jvp both = released([&] { return eaves::jvp(function_of(chosen), inputs, seeds, {values}); });
+    const Jvp both =
+        released([&] { return eaves::jvp(function_of(chosen), inputs, seeds, {values}); });
     return nb::make_tuple(to_python(both.values), to_python(both.tangents));
   }
 
@@ -208,7 +209,8 @@ void translate(const std::exception_ptr& thrown, void* /*unused*/) {
 
 void define(nb::module_& m) {
   nb::register_exception_translator(translate);
-  // PyTorch keeps replaced kernels, and so the operators that they call, past the interpreter's end.
+  // PyTorch keeps replaced kernels, and so the operators that they call, past the interpreter's
+  // end.
   nb::set_leak_warnings(false);
 
   nb::class_<Parameter>(m, "Parameter")
@@ -217,7 +219,8 @@ void define(nb::module_& m) {
       .def_ro("keyword_only", &Parameter::keyword_only)
       .def_prop_ro("default", default_of)
       .def_prop_ro("type", [](const Parameter& parameter) {
-        constexpr const char* kNames[] = {"", "tensor", "bool", "int", "float", "str", "dtype", "dims"};
+        constexpr const char* kNames[] = {"",      "tensor", "bool",  "int",
+                                          "float", "str",    "dtype", "dims"};
         return kNames[parameter.type];
       });
 
@@ -233,12 +236,14 @@ void define(nb::module_& m) {
                       const nb::tuple& arguments) { return Call(op, kind, arguments).results(); })
       .def("call_into", [](const Operator& op, nb::handle kind, const nb::tuple& arguments,
                            const nb::tuple& outs) { Call(op, kind, arguments).results_into(outs); })
-      .def("jvp", [](const Operator& op, nb::handle kind, const nb::tuple& arguments,
-                     const std::vector<int>& chosen, const nb::tuple& tangents,
-                     bool values) { return Call(op, kind, arguments).jvp(chosen, tangents, values); })
+      .def("jvp",
+           [](const Operator& op, nb::handle kind, const nb::tuple& arguments,
+              const std::vector<int>& chosen, const nb::tuple& tangents,
+              bool values) { return Call(op, kind, arguments).jvp(chosen, tangents, values); })
       .def("vjp", [](const Operator& op, nb::handle kind, const nb::tuple& arguments,
-                     const std::vector<int>& chosen,
-                     const nb::tuple& grads) { return Call(op, kind, arguments).vjp(chosen, grads); });
+                     const std::vector<int>& chosen, const nb::tuple& grads) {
+        return Call(op, kind, arguments).vjp(chosen, grads);
+      });
 
   m.def("operators", &detail::operators, nb::rv_policy::reference);
   m.def("version", &version);

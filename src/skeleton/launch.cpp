@@ -95,8 +95,8 @@ Tensor Launch::output(int index, const Dims& shape, const Dims& order, DType dty
   if (traced_) fail_derivative(site_, "it has no rule");
   if (last_ && index < std::ssize(transform_->outs)) {
     const Tensor out = viewed_as(transform_->outs[index], shape);
-    bool usable = out.defined() &&
-                  (out.dtype() == dtype || (is_floating(dtype) && is_floating(out.dtype())));
+    bool usable =
+        out.defined() && (out.dtype() == dtype || (is_floating(dtype) && is_floating(out.dtype())));
     for (int i = 0; i < std::ssize(inputs_); ++i) {
       if (!overlaps(out, *inputs_[i])) continue;
       if (!same_view(out, *inputs_[i])) {

@@ -38,8 +38,8 @@ Resolved resolve(const Launch& launch, const MapCall& call, Inputs inputs,
 }
 
 // Outputs smaller than `shape` are summed, all over the same axes. Undefined ones are skipped.
-void execute(const Launch& launch, KernelSlot* kernel, const void* functor, const Resolved& resolved,
-             Inputs inputs, std::span<const Tensor> outputs) {
+void execute(const Launch& launch, KernelSlot* kernel, const void* functor,
+             const Resolved& resolved, Inputs inputs, std::span<const Tensor> outputs) {
   if (!Launch::computes()) return;
   const Dims& shape = resolved.shape;
   Plan plan;
@@ -133,7 +133,8 @@ class Derivatives {
     math::Probe probes[kMaxOutputs];
     program.probe(functor.data(), probes);
     unsigned reads = 0;
-    for (std::size_t k = 0; k < outputs.size(); ++k) reads |= outputs[k].defined() ? probes[k].reads : 0;
+    for (std::size_t k = 0; k < outputs.size(); ++k)
+      reads |= outputs[k].defined() ? probes[k].reads : 0;
     for (int i = 0; i < std::ssize(operands); ++i) {
       if (!has(reads, i)) operands[i] = 0;
     }

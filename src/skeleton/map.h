@@ -81,7 +81,8 @@ struct MapBackward {
       return math::with_indices<N>(
           [&](auto... i) EAVES_INLINE { return tangent(f(dual_if(i, k, item(all, i), grad)...)); });
     };
-    return math::with_indices<N>([&](auto... k) EAVES_INLINE { return math::pack(gradient(k)...); });
+    return math::with_indices<N>([&](auto... k)
+                                     EAVES_INLINE { return math::pack(gradient(k)...); });
   }
 };
 
@@ -103,11 +104,13 @@ struct MapCall {
   FunctorCopy (*with_live)(const void* functor, unsigned live) = nullptr;
 };
 
-void run_map(const MapCall& call, Inputs inputs, const MapOptions& options, std::span<Tensor> results);
+void run_map(const MapCall& call, Inputs inputs, const MapOptions& options,
+             std::span<Tensor> results);
 
 template <class F, int N>
 auto probe_map(const F& f) {
-  return math::with_indices<N>([&](auto... i) EAVES_INLINE { return as_pack(f(math::Probe(1U << i, true)...)); });
+  return math::with_indices<N>(
+      [&](auto... i) EAVES_INLINE { return as_pack(f(math::Probe(1U << i, true)...)); });
 }
 
 template <class F, int N>

@@ -15,7 +15,8 @@ namespace {
 DType fold_type(DType from, const Reduction& reduction) {
   // float32 orders narrow integers exactly, and has SIMD.
   if (reduction.fold != Fold::sum) return size_of(from) <= 2 ? DType::float32 : compute_type(from);
-  return compute_type(is_floating(reduction.dtype) ? promote(from, reduction.dtype) : reduction.dtype);
+  return compute_type(is_floating(reduction.dtype) ? promote(from, reduction.dtype)
+                                                   : reduction.dtype);
 }
 
 // `y` with the reduced axes put back, so that it lines up with the input.

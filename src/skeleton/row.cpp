@@ -56,14 +56,16 @@ std::int64_t chunk_rows(const Resolved& resolved) {
 }
 
 // `partials` is the set of outputs that are Partials.
-void execute(const Launch& launch, KernelSlot* kernel, const void* functor, const Resolved& resolved,
-             Inputs inputs, std::span<const Tensor> outputs, unsigned partials = 0) {
+void execute(const Launch& launch, KernelSlot* kernel, const void* functor,
+             const Resolved& resolved, Inputs inputs, std::span<const Tensor> outputs,
+             unsigned partials = 0) {
   const Dims& shape = resolved.shape;
   if (!Launch::computes() || std::ranges::find(shape, 0) != shape.end()) return;
   Dims folded;
   Dims outer;
   for (const std::int64_t i : launch.order(shape)) {
-    if (i != resolved.axis) (has(resolved.shared, static_cast<int>(i)) ? folded : outer).push_back(i);
+    if (i != resolved.axis)
+      (has(resolved.shared, static_cast<int>(i)) ? folded : outer).push_back(i);
   }
   Plan plan;
   plan.compute = compute_type(resolved.dtype);
@@ -79,7 +81,8 @@ void execute(const Launch& launch, KernelSlot* kernel, const void* functor, cons
 }
 
 Tensor result(Launch& launch, const RowCall& call, const Resolved& resolved, int k) {
-  if (!has(call.numbers, k)) return launch.output(k, resolved.shape, resolved.order, resolved.dtype);
+  if (!has(call.numbers, k))
+    return launch.output(k, resolved.shape, resolved.order, resolved.dtype);
   Tensor numbers = launch.output(k, reduced_shape(resolved.shape, 1U << resolved.axis),
                                  resolved.order, compute_type(resolved.dtype), false);
   if (!resolved.shape.empty() && resolved.shape[resolved.axis] == 0) assign(numbers, math::kNan);

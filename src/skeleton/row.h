@@ -6,10 +6,10 @@
 //   };
 //   row(Scale{}, -1, {x, w});
 //
-// The result has the first input's dtype. Inputs after the first `kActivations` are parameters, like
-// weights. A functor gives a row, or a pack of a row and further rows or per-row numbers. JVPs are
-// derived. `backward` takes the first result's grad and gives a row for each input; the skeleton
-// sums those of inputs that were broadcast.
+// The result has the first input's dtype. Inputs after the first `kActivations` are parameters,
+// like weights. A functor gives a row, or a pack of a row and further rows or per-row numbers. JVPs
+// are derived. `backward` takes the first result's grad and gives a row for each input; the
+// skeleton sums those of inputs that were broadcast.
 #pragma once
 
 #include <array>
@@ -56,7 +56,8 @@ struct RowJvp {
         return all.template get<kValue>();
       }
     };
-    const auto y = math::with_indices<N>([&](auto... i) EAVES_INLINE { return as_pack(f(input(i)...)); });
+    const auto y =
+        math::with_indices<N>([&](auto... i) EAVES_INLINE { return as_pack(f(input(i)...)); });
     return math::with_indices<decltype(y)::kSize>(
         [&](auto... k) EAVES_INLINE { return pack(value(item(y, k))..., tangent(item(y, k))...); });
   }

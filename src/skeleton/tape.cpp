@@ -64,7 +64,8 @@ std::size_t Tape::index_of(const Tensor& variable) const {
 
 Tensors Tape::derivatives(const Tensors& tensors) const {
   Tensors found;
-  for (const Tensor& x : tensors) found.push_back(is_variable(x) ? derivatives_[index_of(x)] : Tensor());
+  for (const Tensor& x : tensors)
+    found.push_back(is_variable(x) ? derivatives_[index_of(x)] : Tensor());
   return found;
 }
 
@@ -122,13 +123,12 @@ Tensor follow_view(const Tensor& base, const View& view, const Tensor& result) {
   if (transform == nullptr || transform->tape == nullptr) {
     fail_derivative("view", "its base belongs to a jvp() or vjp() that is not the one running");
   }
-  const Rules rules = {
-      [=](const Tensors&, const Tensors& tangents, bool) {
-        return Jvp{{result}, {apply(view, tangents[0])}};
-      },
-      [=](const Tensors& inputs, const Tensors& grads, unsigned) {
-        return Tensors{view_gradient(view, inputs[0], grads[0])};
-      }};
+  const Rules rules = {[=](const Tensors&, const Tensors& tangents, bool) {
+                         return Jvp{{result}, {apply(view, tangents[0])}};
+                       },
+                       [=](const Tensors& inputs, const Tensors& grads, unsigned) {
+                         return Tensors{view_gradient(view, inputs[0], grads[0])};
+                       }};
   const auto compute = [&](const Tensors&) { return Tensors{result}; };
   return transform->tape->step("view", {base}, compute, rules, false)[0];
 }

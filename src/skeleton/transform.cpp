@@ -19,7 +19,8 @@ auto run_under(Transform& transform, const F& f) {
 
 void check_count(std::size_t got, std::size_t wanted, std::string_view argument, Site site) {
   if (got == wanted) return;
-  fail(Error::Kind::value, site, argument, std::to_string(wanted) + " tensors", std::to_string(got));
+  fail(Error::Kind::value, site, argument, std::to_string(wanted) + " tensors",
+       std::to_string(got));
 }
 
 void check_like(const Tensor& x, const Tensor& like, std::string_view argument, Site site) {
@@ -27,7 +28,8 @@ void check_like(const Tensor& x, const Tensor& like, std::string_view argument, 
                 site);
   if (is_variable(x)) fail_derivative(site, "derivatives cannot be nested");
   if (x.device() != like.device()) {
-    fail(Error::Kind::value, site, argument, "a tensor on " + text(like.device()), text(x.device()));
+    fail(Error::Kind::value, site, argument, "a tensor on " + text(like.device()),
+         text(x.device()));
   }
 }
 
@@ -35,7 +37,8 @@ void check_seeds(const Tensors& seeds, const Tensors& like, std::string_view arg
   check_count(seeds.size(), like.size(), argument, site);
   for (std::size_t i = 0; i < seeds.size(); ++i) {
     if (!seeds[i].defined()) continue;
-    require_dtype(like[i], is_floating(like[i].dtype()), argument, "them for floating tensors", site);
+    require_dtype(like[i], is_floating(like[i].dtype()), argument, "them for floating tensors",
+                  site);
     require_floating(seeds[i], argument, site);
     require(!seeds[i].is_number(), argument, "tensors", "a number", site);
     check_like(seeds[i], like[i], argument, site);
@@ -95,7 +98,8 @@ Tensors call_tracked(const Function& f, Transform& transform, const Tensors& inp
   variables.clear();
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (is_variable(inputs[i])) fail_derivative("jvp or vjp", "they cannot be nested");
-    variables.push_back(transform.tape->track(inputs[i], tangents.empty() ? Tensor() : tangents[i]));
+    variables.push_back(
+        transform.tape->track(inputs[i], tangents.empty() ? Tensor() : tangents[i]));
   }
   return run_under(transform, [&] { return f(variables); });
 }

@@ -59,7 +59,9 @@ TEST(Operators, ErrorsNameTheOperatorAndTheArgument) {
             "where: other: expected a shape that broadcasts with [2, 768], got [3]");
   EXPECT_EQ(error_of([&] { exp(Tensor(nullptr, DType::float32, 4)); }),
             "exp: x: expected a tensor with data, got only a shape");
-  EXPECT_EQ(error_of([&] { add(x, Tensor(x.data(), x.dtype(), x.shape(), Device{Device::cuda, 1})); }),
+  EXPECT_EQ(error_of([&] {
+              add(x, Tensor(x.data(), x.dtype(), x.shape(), Device{Device::cuda, 1}));
+            }),
             "add: other: expected a tensor on cpu, got cuda:1");
 }
 
@@ -127,7 +129,8 @@ TEST(Context, OnlyLargeTensorsWakeThreads) {
 TEST(Registry, EveryOperatorIsDescribedAndCallable) {
   for (const detail::Operator& op : detail::operators()) {
     EXPECT_TRUE(op.doc.ends_with('.')) << op.name;
-    for (const detail::Parameter& parameter : op.parameters) EXPECT_NE(parameter.name, "") << op.name;
+    for (const detail::Parameter& parameter : op.parameters)
+      EXPECT_NE(parameter.name, "") << op.name;
   }
   const auto gelu = std::ranges::find(detail::operators(), "gelu", &detail::Operator::name);
   const std::vector<detail::Value> arguments = {make({30}, 1), gelu->parameters[1].initial};

@@ -7,9 +7,11 @@
 namespace {
 
 template <class V>
-void evaluate_as(std::string_view name, const float* x, const float* y, float* out, std::size_t count) {
+void evaluate_as(std::string_view name, const float* x, const float* y, float* out,
+                 std::size_t count) {
   const auto apply = [&](auto f) {
-    for (std::size_t i = 0; i < count; i += V::kWidth) f(V::load(x + i), V::load(y + i)).store(out + i);
+    for (std::size_t i = 0; i < count; i += V::kWidth)
+      f(V::load(x + i), V::load(y + i)).store(out + i);
   };
 #define EAVES_CASE(f) \
   if (name == #f) apply([](V a, V /*unused*/) { return f(a); });
@@ -21,6 +23,7 @@ void evaluate_as(std::string_view name, const float* x, const float* y, float* o
 
 void evaluate(const char* name, Precision precision, const float* x, const float* y, float* out,
               std::size_t count) {
-  if (precision == Precision::coarse) return evaluate_as<eaves::math::CoarseLanes>(name, x, y, out, count);
+  if (precision == Precision::coarse)
+    return evaluate_as<eaves::math::CoarseLanes>(name, x, y, out, count);
   evaluate_as<eaves::math::FineLanes>(name, x, y, out, count);
 }

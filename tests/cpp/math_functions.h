@@ -11,6 +11,7 @@
 enum class Precision { fine, coarse };
 
 /// `count` is a multiple of 16. `y` is used by "pow" alone.
-extern "C" __attribute__((visibility("default"))) void evaluate(const char* name, Precision precision,
-                                                                const float* x, const float* y,
-                                                                float* out, std::size_t count);
+extern "C" __attribute__((visibility("default"))) void evaluate(const char* name,
+                                                                Precision precision, const float* x,
+                                                                const float* y, float* out,
+                                                                std::size_t count);

@@ -51,7 +51,8 @@ constexpr double kCoarseError = 0x1p-15;
 
 double ulp_error(float got, double exact) {
   const auto rounded = static_cast<float>(exact);
-  if (std::isnan(exact) || std::isnan(got)) return std::isnan(exact) == std::isnan(got) ? 0 : HUGE_VAL;
+  if (std::isnan(exact) || std::isnan(got))
+    return std::isnan(exact) == std::isnan(got) ? 0 : HUGE_VAL;
   if (std::signbit(got) != std::signbit(exact)) return HUGE_VAL;
   if (got == rounded && std::isinf(got)) return 0;
   const double value = std::isinf(got) ? std::copysign(0x1p128, got) : got;
@@ -59,8 +60,8 @@ double ulp_error(float got, double exact) {
   return std::ldexp(std::abs(value - std::clamp(exact, -0x1p129, 0x1p129)), 23 - exponent);
 }
 
-std::vector<float> on_lanes(const std::string& name, Precision precision, const std::vector<float>& x,
-                            const std::vector<float>& y) {
+std::vector<float> on_lanes(const std::string& name, Precision precision,
+                            const std::vector<float>& x, const std::vector<float>& y) {
   static const auto function = [] {
     const std::string path = EAVES_TEST_FOLDER "/libmath_" + std::string(eaves::platform()) + ".so";
     return reinterpret_cast<decltype(&evaluate)>(dlsym(dlopen(path.c_str(), RTLD_NOW), "evaluate"));
@@ -79,14 +80,30 @@ struct Worst {
   void add(float got, double exact, float at_x, float at_y = 0) {
     const double error = ulp_error(got, exact);
     const double size = std::clamp(std::abs(exact), 0x1p-126, 0x1p128);
-    if (error > 0) share = std::max(share, std::isnan(size) ? error : error * 0x1p-23 / std::scalbn(size, -std::ilogb(size)));
+    if (error > 0)
+      share = std::max(
+          share, std::isnan(size) ? error : error * 0x1p-23 / std::scalbn(size, -std::ilogb(size)));
     if (error > ulps) *this = {error, share, at_x, at_y};
   }
 };
 
 std::vector<float> special_values() {
-  return {0.0F, -0.0F, 1, -1, 2, -2, 3, -3, 0.5F, -0.5F, Limits::infinity(), -Limits::infinity(),
-          Limits::quiet_NaN(), Limits::max(), Limits::lowest(), Limits::denorm_min()};
+  return {0.0F,
+          -0.0F,
+          1,
+          -1,
+          2,
+          -2,
+          3,
+          -3,
+          0.5F,
+          -0.5F,
+          Limits::infinity(),
+          -Limits::infinity(),
+          Limits::quiet_NaN(),
+          Limits::max(),
+          Limits::lowest(),
+          Limits::denorm_min()};
 }
 
 // Calls f with batches of floats: the special values, then bit patterns at even steps.
@@ -148,7 +165,8 @@ TEST_P(Unary, DualsGiveFirstAndSecondDerivatives) {
     const auto y = call(GetParam(), dual(dual(Real(x), Real(1)), dual(Real(1), Real(0))));
     EXPECT_NEAR(y.value.value.raw, f(x), 1e-14);
     EXPECT_NEAR(y.tangent.value.raw, (f(x + kStep) - f(x - kStep)) / (2 * kStep), 1e-6);
-    EXPECT_NEAR(y.tangent.tangent.raw, (f(x + kStep) - 2 * f(x) + f(x - kStep)) / (kStep * kStep), 1e-5);
+    EXPECT_NEAR(y.tangent.tangent.raw, (f(x + kStep) - 2 * f(x) + f(x - kStep)) / (kStep * kStep),
+                1e-5);
   }
 }
 
@@ -167,8 +185,10 @@ TEST(Pow, LanesKeepTheirBounds) {
   std::mt19937 random(1);
   std::uniform_real_distribution<double> uniform(-1, 1);
   while (x.size() < 1 << 21) {
-    const float near_one = static_cast<float>(1 + std::ldexp(uniform(random), -static_cast<int>(random() % 20)));
-    const float base = x.size() % 2 == 0 ? near_one : std::bit_cast<float>(static_cast<std::uint32_t>(random()));
+    const float near_one =
+        static_cast<float>(1 + std::ldexp(uniform(random), -static_cast<int>(random() % 20)));
+    const float base =
+        x.size() % 2 == 0 ? near_one : std::bit_cast<float>(static_cast<std::uint32_t>(random()));
     const auto exponent = static_cast<float>(155 * uniform(random) / std::log2(std::abs(base)));
     x.push_back(base);
     y.push_back(x.size() % 3 == 0 ? std::round(exponent) : exponent);
@@ -176,8 +196,10 @@ TEST(Pow, LanesKeepTheirBounds) {
   for (const Precision precision : {Precision::fine, Precision::coarse}) {
     const std::vector<float> got = on_lanes("pow", precision, x, y);
     Worst worst;
-    for (std::size_t i = 0; i < x.size(); ++i) worst.add(got[i], std::pow<double>(x[i], y[i]), x[i], y[i]);
-    EXPECT_LE(precision == Precision::fine ? worst.ulps / 2 : worst.share / kCoarseError, 1) << worst.x << " ^ " << worst.y;
+    for (std::size_t i = 0; i < x.size(); ++i)
+      worst.add(got[i], std::pow<double>(x[i], y[i]), x[i], y[i]);
+    EXPECT_LE(precision == Precision::fine ? worst.ulps / 2 : worst.share / kCoarseError, 1)
+        << worst.x << " ^ " << worst.y;
   }
 }
 

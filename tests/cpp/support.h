@@ -18,7 +18,8 @@ inline Values values(const Tensor& given) {
   for (std::int64_t flat = 0; flat < x.numel(); ++flat) {
     std::int64_t offset = 0;
     std::int64_t rest = flat;
-    for (int i = x.rank() - 1; i >= 0; rest /= x.shape()[i--]) offset += rest % x.shape()[i] * x.strides()[i];
+    for (int i = x.rank() - 1; i >= 0; rest /= x.shape()[i--])
+      offset += rest % x.shape()[i] * x.strides()[i];
     out.push_back(x.data<double>()[offset]);
   }
   return out;

@@ -43,7 +43,8 @@ void expect_close(const Tensor& got, const Tensor& exact) {
   const Values b = values(exact);
   double error = 0;
   double size = 0;
-  for (std::size_t i = 0; i < b.size(); ++i) error += std::abs(a[i] - b[i]), size += std::abs(b[i]) + 1;
+  for (std::size_t i = 0; i < b.size(); ++i)
+    error += std::abs(a[i] - b[i]), size += std::abs(b[i]) + 1;
   EXPECT_LE(error, size * (got.dtype() == DType::float32 ? 1e-4 : 2e-2));
 }
 
@@ -66,7 +67,8 @@ TEST(Sweep, SimdAgreesWithScalar) {
     const Dims shape = {size(), static_cast<std::int64_t>(1 + random() % 3), size()};
     if (shape[0] * shape[1] * shape[2] > 150000) continue;
     const DType dtype = std::array{DType::float32, DType::bfloat16, DType::float16}[round % 3];
-    const Tensors inputs = {random_tensor(random, shape, dtype), random_tensor(random, shape[2], dtype)};
+    const Tensors inputs = {random_tensor(random, shape, dtype),
+                            random_tensor(random, shape[2], dtype)};
     const Tensor grad = random_tensor(random, shape, dtype);
     const auto exact = [](const Tensor& x) { return make(values(x), x.shape(), DType::float64); };
     const Function& f = functions[random() % functions.size()];

@@ -39,17 +39,21 @@ TEST(Into, OutputsMustNotOverlapEachOther) {
 
 // Uses one input twice, every kind of view, and all three skeletons.
 Tensors composite(const Tensors& in) {
-  const Tensor h = rms_norm(mul(in[0].permute({1, 0}), in[1].view({3, 1})), in[0].narrow(1, 1, 1).view(2));
+  const Tensor h =
+      rms_norm(mul(in[0].permute({1, 0}), in[1].view({3, 1})), in[0].narrow(1, 1, 1).view(2));
   return {mean(tanh(add(h, in[1].view({3, 1}).expand({3, 2}))), 1)};
 }
 
 TEST(Derivatives, ComposeThroughOperatorsAndViews) {
-  const auto real = [](const Values& items, const Dims& shape) { return make(items, shape, DType::float64); };
+  const auto real = [](const Values& items, const Dims& shape) {
+    return make(items, shape, DType::float64);
+  };
   const Tensors inputs = {real({1, -2, 0.5, 3, 0.7, -1}, {2, 3}), real({0.3, -0.8, 1.1}, 3)};
   const Tensors tangents = {real({2, 1, -1, 0.5, 1, 3}, {2, 3}), real({1, 2, -1}, 3)};
   const Tensor grad = real({1, -2, 0.5}, 3);
   const auto moved = [&](double step) {
-    return dot(grad, composite({add(inputs[0], tangents[0], {step}), add(inputs[1], tangents[1], {step})})[0]);
+    return dot(grad, composite({add(inputs[0], tangents[0], {step}),
+                                add(inputs[1], tangents[1], {step})})[0]);
   };
   const double expected = (moved(1e-6) - moved(-1e-6)) / 2e-6;
 

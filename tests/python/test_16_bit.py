@@ -64,7 +64,7 @@ def test_slope_within_one_ulp(name, options, dtype):
     function = reference(name, options)
     expected = SLOPES.get(name, torch.func.grad(lambda v: function(v).sum()))(wide)
     (got,) = eaves.vjp(FUNCTIONS[name], torch.ones_like(x), ["x"], x, **options)
-    # A slope that is itself rounded to float32's subnormals, or past its range, is not held to this.
+    # A slope among float32's subnormals, or past its range, is not held to this.
     info = torch.finfo(torch.float32)
     usable = function(wide).isfinite() & (expected.abs() < info.max / 2)
     allowed = ulp(expected, dtype) + 2**-20 * (name in ("silu", "gelu")) * (wide.abs() < 2)

@@ -139,53 +139,165 @@ def test_twelve_axes():
 X = torch.ones(2, 3)
 READ_ONLY = np.broadcast_to(np.zeros(3), (3,))
 BAD_CALLS = [
-    (lambda: eaves.add(X, torch.ones(4)), ValueError, "add: other: expected a shape that broadcasts with [2, 3], got [4]"),
-    (lambda: eaves.rms_norm(X, torch.ones(4)), ValueError, "rms_norm: w: expected shape [3] (x's last axis), got [4]"),
+    (
+        lambda: eaves.add(X, torch.ones(4)),
+        ValueError,
+        "add: other: expected a shape that broadcasts with [2, 3], got [4]",
+    ),
+    (
+        lambda: eaves.rms_norm(X, torch.ones(4)),
+        ValueError,
+        "rms_norm: w: expected shape [3] (x's last axis), got [4]",
+    ),
     (lambda: eaves.rms_norm(X, eps=-1), ValueError, "rms_norm: eps: expected zero or more, got -1"),
-    (lambda: eaves.rms_norm(X, eps=float("nan")), ValueError, "rms_norm: eps: expected zero or more, got nan"),
-    (lambda: eaves.rms_norm(X, eps="small"), TypeError, "rms_norm: eps: expected a number, got 'small'"),
-    (lambda: eaves.rms_norm(X.long()), TypeError, "rms_norm: x: expected a floating dtype, got int64"),
-    (lambda: eaves.rms_norm_gated(X, X.T), ValueError, "rms_norm_gated: z: expected shape [2, 3] (x's), got [3, 2]"),
-    (lambda: eaves.layer_norm(X, [2]), ValueError, "normalized_shape: expected the last sizes of [2, 3], got [2]"),
-    (lambda: eaves.batch_norm(X, X[0], X[:, 0]), ValueError, "running_var: expected shape [3] (x's channels), got [2]"),
-    (lambda: eaves.batch_norm(X, X[0], X[0], training=True), NotImplementedError, "training: expected false"),
+    (
+        lambda: eaves.rms_norm(X, eps=float("nan")),
+        ValueError,
+        "rms_norm: eps: expected zero or more, got nan",
+    ),
+    (
+        lambda: eaves.rms_norm(X, eps="small"),
+        TypeError,
+        "rms_norm: eps: expected a number, got 'small'",
+    ),
+    (
+        lambda: eaves.rms_norm(X.long()),
+        TypeError,
+        "rms_norm: x: expected a floating dtype, got int64",
+    ),
+    (
+        lambda: eaves.rms_norm_gated(X, X.T),
+        ValueError,
+        "rms_norm_gated: z: expected shape [2, 3] (x's), got [3, 2]",
+    ),
+    (
+        lambda: eaves.layer_norm(X, [2]),
+        ValueError,
+        "normalized_shape: expected the last sizes of [2, 3], got [2]",
+    ),
+    (
+        lambda: eaves.batch_norm(X, X[0], X[:, 0]),
+        ValueError,
+        "running_var: expected shape [3] (x's channels), got [2]",
+    ),
+    (
+        lambda: eaves.batch_norm(X, X[0], X[0], training=True),
+        NotImplementedError,
+        "training: expected false",
+    ),
     (lambda: eaves.softmax(X, 2), IndexError, "softmax: dim: expected an axis from -2 to 1, got 2"),
     (lambda: eaves.softmax(X, 2**32), IndexError, "got 4294967296"),
     (lambda: eaves.softmax(X, None), TypeError, "softmax: dim: expected an integer, got None"),
-    (lambda: eaves.softmax(X.int(), 0), TypeError, "softmax: x: expected a floating dtype, got int32"),
+    (
+        lambda: eaves.softmax(X.int(), 0),
+        TypeError,
+        "softmax: x: expected a floating dtype, got int32",
+    ),
     (lambda: eaves.sum(X, [0, -2]), ValueError, "sum: dim: expected each axis once, got [0, -2]"),
     (lambda: eaves.mean(X.long()), TypeError, "mean: x: expected a floating dtype, got int64"),
-    (lambda: eaves.gelu(X, approximate="fast"), ValueError, "gelu: approximate: expected none or tanh, got fast"),
+    (
+        lambda: eaves.gelu(X, approximate="fast"),
+        ValueError,
+        "gelu: approximate: expected none or tanh, got fast",
+    ),
     (lambda: eaves.clamp(X), ValueError, "clamp: min or max: expected at least one, got neither"),
     (lambda: eaves.where(X, X, X), TypeError, "where: condition: expected bool, got float32"),
-    (lambda: eaves.masked_fill(X.char(), X > 0, 300), ValueError, "value: expected a value that int8 holds, got 300"),
-    (lambda: eaves.pow(X.long(), -1), ValueError, "pow: exponent: expected zero or more for integers, got -1"),
+    (
+        lambda: eaves.masked_fill(X.char(), X > 0, 300),
+        ValueError,
+        "value: expected a value that int8 holds, got 300",
+    ),
+    (
+        lambda: eaves.pow(X.long(), -1),
+        ValueError,
+        "pow: exponent: expected zero or more for integers, got -1",
+    ),
     (lambda: eaves.add(X.int(), 1, alpha=0.5), TypeError, "add: alpha: expected an integer"),
     (lambda: eaves.sub(X > 0, X), TypeError, "sub: x: expected a numeric dtype, got bool"),
     (lambda: eaves.add(X, None), TypeError, "add: other: expected a tensor, got none"),
     (lambda: eaves.add(X, [1]), TypeError, "add: other: expected an array or a number, got [1]"),
-    (lambda: eaves.add(X, 2**70), TypeError, "add: other: expected an integer that fits in 64 bits"),
+    (
+        lambda: eaves.add(X, 2**70),
+        TypeError,
+        "add: other: expected an integer that fits in 64 bits",
+    ),
     (lambda: eaves.add(X, X.numpy()), TypeError, "add: expected one kind of array"),
     (lambda: eaves.relu([1.0]), TypeError, "relu: x: expected an array, got list"),
-    (lambda: eaves.relu(X.cfloat()), TypeError, "relu: x: expected a bool, integer or floating dtype"),
-    (lambda: eaves.relu(X.to(torch.uint64)), TypeError, "relu: x: expected a dtype that int64 holds"),
+    (
+        lambda: eaves.relu(X.cfloat()),
+        TypeError,
+        "relu: x: expected a bool, integer or floating dtype",
+    ),
+    (
+        lambda: eaves.relu(X.to(torch.uint64)),
+        TypeError,
+        "relu: x: expected a dtype that int64 holds",
+    ),
     (lambda: eaves.relu(X.to_sparse()), TypeError, "relu: x: expected a dense array"),
-    (lambda: eaves.relu(np.ones(3, ">f4")), TypeError, "relu: x: expected aligned elements in native byte order"),
-    (lambda: eaves.relu(np.array(["a"])), TypeError, "relu: x: expected a bool, integer or floating dtype"),
+    (
+        lambda: eaves.relu(np.ones(3, ">f4")),
+        TypeError,
+        "relu: x: expected aligned elements in native byte order",
+    ),
+    (
+        lambda: eaves.relu(np.array(["a"])),
+        TypeError,
+        "relu: x: expected a bool, integer or floating dtype",
+    ),
     (lambda: eaves.relu(np.ma.ones(3)), TypeError, "masked array"),
-    (lambda: eaves.relu(torch.ones([1] * 13)), TypeError, "relu: x: expected at most 12 axes, got 13"),
-    (lambda: eaves.cast(X, "int7"), TypeError, "cast: dtype: expected a bool, integer or floating dtype, got 'int7'"),
-    (lambda: eaves.relu(np.ones(3), out=READ_ONLY), TypeError, "relu: out: expected a writable array"),
-    (lambda: eaves.relu(X, out=X.long()), TypeError, "relu: out: expected a dtype that can hold float32, got int64"),
-    (lambda: eaves.relu(X, out=X[0]), ValueError, "relu: out: expected shape [2, 3] (the result's), got [3]"),
-    (lambda: eaves.max(X, 0, out=X[0]), TypeError, "max: out: expected an array for each result, got 1"),
-    (lambda: eaves.relu(X.clone().requires_grad_(), out=X), ValueError, "when a derivative is tracked"),
-    (lambda: eaves.jvp(eaves.relu, {"x": X[0]}, X), ValueError, "relu: tangents: expected shape [2, 3]"),
-    (lambda: eaves.jvp(eaves.relu, {"y": X}, X), ValueError, "relu: expected distinct names from ['x']"),
-    (lambda: eaves.vjp(eaves.relu, X, ["x"], X.int()), TypeError, "relu: x: expected a floating array"),
+    (
+        lambda: eaves.relu(torch.ones([1] * 13)),
+        TypeError,
+        "relu: x: expected at most 12 axes, got 13",
+    ),
+    (
+        lambda: eaves.cast(X, "int7"),
+        TypeError,
+        "cast: dtype: expected a bool, integer or floating dtype, got 'int7'",
+    ),
+    (
+        lambda: eaves.relu(np.ones(3), out=READ_ONLY),
+        TypeError,
+        "relu: out: expected a writable array",
+    ),
+    (
+        lambda: eaves.relu(X, out=X.long()),
+        TypeError,
+        "relu: out: expected a dtype that can hold float32, got int64",
+    ),
+    (
+        lambda: eaves.relu(X, out=X[0]),
+        ValueError,
+        "relu: out: expected shape [2, 3] (the result's), got [3]",
+    ),
+    (
+        lambda: eaves.max(X, 0, out=X[0]),
+        TypeError,
+        "max: out: expected an array for each result, got 1",
+    ),
+    (
+        lambda: eaves.relu(X.clone().requires_grad_(), out=X),
+        ValueError,
+        "when a derivative is tracked",
+    ),
+    (
+        lambda: eaves.jvp(eaves.relu, {"x": X[0]}, X),
+        ValueError,
+        "relu: tangents: expected shape [2, 3]",
+    ),
+    (
+        lambda: eaves.jvp(eaves.relu, {"y": X}, X),
+        ValueError,
+        "relu: expected distinct names from ['x']",
+    ),
+    (
+        lambda: eaves.vjp(eaves.relu, X, ["x"], X.int()),
+        TypeError,
+        "relu: x: expected a floating array",
+    ),
     (lambda: eaves.vjp(torch.relu, X, ["x"], X), TypeError, "expected an eaves operator"),
     (lambda: eaves.relu(np.broadcast_to(np.float32(0), (2**50,))), MemoryError, "allocate"),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize(
@@ -245,5 +357,6 @@ def test_signatures_come_from_the_headers():
 
 
 def test_numpy_needs_no_pytorch():
-    script = "import sys, numpy, eaves; assert eaves.sum(numpy.ones(3)) == 3; assert 'torch' not in sys.modules"
+    script = "import sys, numpy, eaves; assert eaves.sum(numpy.ones(3)) == 3"
+    script += "; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], check=True)

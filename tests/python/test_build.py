@@ -31,7 +31,7 @@ def insert(path, before, text):
 
 @pytest.fixture(scope="module")
 def tree(tmp_path_factory):
-    """A copy of the tree with the operator of docs/adding-an-operator.md, built with plain CMake."""
+    """A copy of the tree with docs/adding-an-operator.md applied, built with plain CMake."""
     tree = tmp_path_factory.mktemp("build") / "eaves"
     for folder in ("cmake", "include", "python", "src"):
         shutil.copytree(ROOT / folder, tree / folder)
@@ -40,7 +40,8 @@ def tree(tmp_path_factory):
     (spec,) = blocks("docs/adding-an-operator.md", "python")
     insert(tree / "include/eaves/ops/activation.h", "}  // namespace eaves", declaration)
     (tree / "src/ops/activation/mish.cpp").write_text(definition)
-    insert(tree / "python/eaves/spec/activation.py", "]", spec)
+    with (tree / "python/eaves/spec/activation.py").open("a") as file:
+        file.write(spec)
 
     options = [f"-DEAVES_CPU_PLATFORMS={eaves.platform()}", f"-DPython_EXECUTABLE={sys.executable}"]
     if shutil.which("ccache"):

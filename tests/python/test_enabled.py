@@ -33,17 +33,23 @@ PROGRAMS = {
     "mul.Tensor mul_.Tensor": lambda x, w: (x * w).mul_(3),
     "div.Tensor div_.Tensor": lambda x, w: (x / w.exp()).div_(3),
     "pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar": lambda x, w: x.square() + (2**x) ** w.tanh(),
-    "sqrt rsqrt sqrt_ rsqrt_": lambda x, w: x.exp().sqrt() + x.exp().rsqrt() + x.cosh().sqrt_() + x.cosh().rsqrt_(),
+    "sqrt rsqrt sqrt_ rsqrt_": lambda x, w: (
+        x.exp().sqrt() + x.exp().rsqrt() + x.cosh().sqrt_() + x.cosh().rsqrt_()
+    ),
     "sum sum.dim_IntList": lambda x, w: x.sum((0, 2)) + w.sum(),
     "mean mean.dim": lambda x, w: x.mean(1, keepdim=True) + w.mean(),
     "max.dim min.dim max min": lambda x, w: x.max(1).values + x.min(1)[0] + w.max() + w.min(),
     "amax amin": lambda x, w: x.amax(1) + x.amin(1),
-    "clamp clamp_ clamp.Tensor clamp_max": lambda x, w: x.clamp(-1, 1) + x.clamp(w).clamp_(max=2) + x.clamp_max(0),
+    "clamp clamp_ clamp.Tensor clamp_max": lambda x, w: (
+        x.clamp(-1, 1) + x.clamp(w).clamp_(max=2) + x.clamp_max(0)
+    ),
     "minimum maximum": lambda x, w: torch.minimum(x, w) * torch.maximum(x, -w),
     "where.self": lambda x, w: torch.where(MASK, x, w),
-    "masked_fill.Scalar masked_fill_.Scalar masked_fill.Tensor": lambda x, w: x.masked_fill(MASK, 2).masked_fill_(MASK.roll(1), 1).masked_fill(MASK.roll(2), w[0]),
+    "masked_fill.Scalar masked_fill_.Scalar masked_fill.Tensor": lambda x, w: (
+        x.masked_fill(MASK, 2).masked_fill_(MASK.roll(1), 1).masked_fill(MASK.roll(2), w[0])
+    ),
     "_to_copy": lambda x, w: x.double().exp().to(x.dtype),
-}  # fmt: skip
+}
 
 
 def inputs(dtype):
@@ -114,7 +120,7 @@ def test_the_rest_is_left_to_pytorch():
         with pytest.raises(IndexError, match="Dimension out of range"):
             x.softmax(3)
         with pytest.raises(RuntimeError, match="doesn't match the broadcast shape"):
-            x[0].add_(x)
+            x[0].clone().add_(x)
     assert {"aten::add.Tensor", "aten::mul.Tensor", "aten::native_batch_norm"} <= set(log.passed)
 
 
@@ -128,7 +134,8 @@ def test_numbers_promote_as_before():
         return [
             f(x, n)
             for f, x, n in itertools.product(operations, tensors, numbers)
-            if f is not operator.lt or not (x.is_complex() or n == 2j)
+            if (f is not operator.lt or not (x.is_complex() or n == 2j))
+            and (f, x.dtype, n) != (operator.truediv, torch.float16, 2j)  # PyTorch lacks it.
         ]
 
     stock = everything()

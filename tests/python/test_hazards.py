@@ -156,7 +156,7 @@ class TestAddressing:
     def test_partial_overlap_is_refused(self, views):
         x = torch.ones(16)
         out, other = views(x)
-        with pytest.raises(ValueError, match="add: out: expected other itself.*partial overlap"):
+        with pytest.raises(ValueError, match=r"add: out: expected other itself.*partial overlap"):
             eaves.add(out, other, out=out)
         same(x, 1)
 
@@ -206,7 +206,18 @@ class TestValues:
     @floats
     def test_signed_zero(self, dtype):
         elementwise(eaves.rsqrt, [[-0.0, 0]], [-INF, INF], dtype)
-        for name in ["relu", "relu6", "sqrt", "tanh", "sin", "erf", "expm1", "log1p", "silu", "gelu"]:
+        for name in [
+            "relu",
+            "relu6",
+            "sqrt",
+            "tanh",
+            "sin",
+            "erf",
+            "expm1",
+            "log1p",
+            "silu",
+            "gelu",
+        ]:
             elementwise(getattr(eaves, name), [[-0.0, 0]], [-0.0, 0], dtype)
         elementwise(eaves.maximum, [[-0.0, 0], [0, -0.0]], [-0.0, 0], dtype)
         elementwise(lambda x: eaves.add(x, -0.0), [[-0.0]], [-0.0], dtype)

@@ -47,7 +47,7 @@ def _bytes(x: Tensor) -> int:
 
 
 def traffic(inputs: Iterable[Tensor], results: Iterable[Tensor]) -> int:
-    """Inputs read once and results written once. A result that is a view of an input costs nothing."""
+    """Inputs read once and results written once. A view of an input costs nothing."""
     given = {x.data_ptr(): _bytes(x) for x in inputs}
     return sum(given.values()) + sum(_bytes(y) for y in results if y.data_ptr() not in given)
 

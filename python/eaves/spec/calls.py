@@ -3,8 +3,9 @@
     rms_norm(T[R,D], float32[D], eps=1e-6)
 
 `T` is the dtype under test, and any dtype name may stand in its place. Sizes are integers and
-symbols, with + - * and //. A tensor may go on with `.permute(...)` and `.narrow(dim, start, length)`.
-Other values are Python literals, `inf`, dtype names, sizes, and lists of all these.
+symbols, with + - * and //. A tensor may go on with `.permute(...)`, `.expand(...)` and
+`.narrow(dim, start, length)`. Other values are Python literals, `inf`, dtype names, sizes, and
+lists of all these.
 """
 
 import ast
@@ -29,7 +30,7 @@ _ARITHMETIC = {
     ast.Mult: operator.mul,
     ast.FloorDiv: operator.floordiv,
 }
-_VIEWS = ("permute", "narrow")
+_VIEWS = ("permute", "expand", "narrow")
 _LONGEST = 1000
 
 

@@ -231,7 +231,7 @@ def _batch_norm_backward(grad: Tensor, x: Tensor, w: Any, mean: Any, var: Any, *
 
 
 def rms_norm_by_fused(x: Tensor, shape: list[int], w: Any = None, eps: Any = None) -> Any:
-    """On the CPU, PyTorch spells rms_norm out in five operators instead of calling the fused one."""
+    """On the CPU, PyTorch spells rms_norm out in five operators instead of the fused one."""
     aten = torch.ops.aten
     if _is_floating(x) and len(shape) == 1 and x.numel() > 0 and x.shape[-1:] == tuple(shape):
         return aten._fused_rms_norm(x, shape, w, eps)[0]

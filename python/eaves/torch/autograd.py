@@ -32,7 +32,7 @@ class _Derive(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *seeds: Any) -> NoReturn:
         raise NotImplementedError(
-            f"{ctx.op.name}: no second derivative; under eaves.enabled(), PyTorch's operator has one"
+            f"{ctx.op.name}: no second derivative; PyTorch's operator has one, under enabled() too"
         )
 
     jvp = backward

@@ -39,7 +39,8 @@ struct Neg {
 };
 
 template <class Plain, class Scaled>
-Tensor combine(const Tensor& x, const Tensor& other, const Tensor& alpha, Site site = EAVES_CALLER) {
+Tensor combine(const Tensor& x, const Tensor& other, const Tensor& alpha,
+               Site site = EAVES_CALLER) {
   if (alpha.is_number() && number(alpha) == 1) return map(Plain{}, {x, other}, {}, site);
   const DType dtype = result_type(x, other);
   require_dtype(alpha, is_floating(dtype) || !is_floating(alpha.dtype()), "alpha",

@@ -20,7 +20,9 @@ struct Maximum {
 // is a number it gets none.
 struct Clamp {
   static constexpr bool kIntegers = true;
-  EAVES_FN auto operator()(auto x, auto low, auto high) const { return minimum(maximum(x, low), high); }
+  EAVES_FN auto operator()(auto x, auto low, auto high) const {
+    return minimum(maximum(x, low), high);
+  }
 };
 
 struct ClampToNumbers {
@@ -32,16 +34,21 @@ struct ClampToNumbers {
 
 struct Where {
   static constexpr bool kIntegers = true;
-  EAVES_FN auto operator()(auto condition, auto x, auto y) const { return select(condition != 0, x, y); }
+  EAVES_FN auto operator()(auto condition, auto x, auto y) const {
+    return select(condition != 0, x, y);
+  }
 };
 
 struct MaskedFill {
   static constexpr bool kIntegers = true;
-  EAVES_FN auto operator()(auto x, auto mask, auto fill) const { return select(mask != 0, fill, x); }
+  EAVES_FN auto operator()(auto x, auto mask, auto fill) const {
+    return select(mask != 0, fill, x);
+  }
 };
 
 bool is_plain_bound(const Tensor& bound) {
-  return !bound.defined() || (bound.is_number() && !std::isnan(number(bound)) && !is_variable(bound));
+  return !bound.defined() ||
+         (bound.is_number() && !std::isnan(number(bound)) && !is_variable(bound));
 }
 
 void require_mask(const Tensor& mask, std::string_view argument, Site site = EAVES_CALLER) {
@@ -49,7 +56,8 @@ void require_mask(const Tensor& mask, std::string_view argument, Site site = EAV
 }
 
 // A number that is copied into an integer result must not wrap around.
-void require_fits(const Tensor& value, DType dtype, std::string_view argument, Site site = EAVES_CALLER) {
+void require_fits(const Tensor& value, DType dtype, std::string_view argument,
+                  Site site = EAVES_CALLER) {
   if (!value.is_number() || kind_of(dtype) != 1) return;
   const double range = std::ldexp(1.0, 8 * size_of(dtype));
   const double lowest = dtype >= DType::int8 ? -range / 2 : 0;

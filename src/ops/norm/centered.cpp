@@ -46,7 +46,8 @@ bool is_channels_last(const Tensor& x) {
   if (x.rank() != 4 && x.rank() != 5) return false;
   const Dims order = x.rank() == 4 ? Dims{1, 3, 2, 0} : Dims{1, 4, 3, 2, 0};
   const Tensor* const operands[] = {&x};
-  return dense_strides(x.shape(), order) == x.strides() || memory_order(x.shape(), operands) == order;
+  return dense_strides(x.shape(), order) == x.strides() ||
+         memory_order(x.shape(), operands) == order;
 }
 
 template <int Results>
@@ -70,9 +71,10 @@ std::array<Tensor, 3> run_layer_norm(const Tensor& x, const Dims& normalized_sha
   Dims stats = rows;
   rows.push_back(length);
   while (stats.size() < x.rank()) stats.push_back(1);
-  auto results = row<Results>(LayerNorm{eps}, -1,
-                              {reshape(x, rows), flat(1, weight, "weight"), flat(kNoBias, bias, "bias")},
-                              {.contiguous = true}, site);
+  auto results =
+      row<Results>(LayerNorm{eps}, -1,
+                   {reshape(x, rows), flat(1, weight, "weight"), flat(kNoBias, bias, "bias")},
+                   {.contiguous = true}, site);
   if constexpr (Results == 1) {
     return {reshape(results, x.shape())};
   } else {
@@ -115,7 +117,9 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
                             {per_channel(1, weight, "weight"), "weight"}},
                            {.dtype = compute_type(x.dtype())});
   return map(Rescale{},
-             {x, per_channel(0, running_mean, "running_mean"), scale,
+             {x,
+              per_channel(0, running_mean, "running_mean"),
+              scale,
               {per_channel(kNoBias, bias, "bias"), "bias"}},
              {.dtype = x.dtype(), .contiguous = !is_channels_last(x)});
 }

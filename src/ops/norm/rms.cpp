@@ -49,7 +49,9 @@ struct L2Norm {
 struct Normalize2 {
   double eps;
 
-  EAVES_FN auto operator()(Row auto x) const { return x * (1 / at_least(sqrt(sum(square(x))), eps)); }
+  EAVES_FN auto operator()(Row auto x) const {
+    return x * (1 / at_least(sqrt(sum(square(x))), eps));
+  }
   EAVES_FN auto backward(Row auto g, Row auto x) const { return tangent((*this)(dual(x, g))); }
 };
 
@@ -74,7 +76,8 @@ auto run_rms_norm(const Tensor& x, const Tensor& w, double eps, const RmsNormOpt
   require_eps(eps, site);
   const Tensor factor = weight_or(1, w, x.size(-1), "w", "x's last axis", site);
   const Tensor bias = weight_or(kNoBias, options.bias, x.size(-1), "bias", "x's last axis", site);
-  return row<Results>(RmsNorm{eps, w.defined() ? options.offset : 0}, -1, {x, factor, bias}, {}, site);
+  return row<Results>(RmsNorm{eps, w.defined() ? options.offset : 0}, -1, {x, factor, bias}, {},
+                      site);
 }
 
 }  // namespace

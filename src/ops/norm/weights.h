@@ -9,8 +9,9 @@ namespace eaves {
 inline constexpr double kNoBias = -0.0;
 
 /// An optional weight or bias of the given shape, or the number that stands in for it.
-inline Tensor weight_or(double absent, const Tensor& w, const Dims& shape, std::string_view argument,
-                        std::string_view source, Site site = EAVES_CALLER) {
+inline Tensor weight_or(double absent, const Tensor& w, const Dims& shape,
+                        std::string_view argument, std::string_view source,
+                        Site site = EAVES_CALLER) {
   if (!w.defined()) return absent;
   require_floating(w, argument, site);
   require_shape(w, shape, argument, source, site);

@@ -17,7 +17,8 @@ struct Root {
   EAVES_FN auto operator()(auto x) const { return select(x == 0, 0, sqrt(x)); }
 };
 
-Reduction over(Fold fold, const Tensor& x, const Dims& dim, bool keepdim, Site site = EAVES_CALLER) {
+Reduction over(Fold fold, const Tensor& x, const Dims& dim, bool keepdim,
+               Site site = EAVES_CALLER) {
   return {fold, axes(dim, x.rank(), site), keepdim, x.dtype()};
 }
 

@@ -22,7 +22,8 @@ struct Split {
         inner(plan.inner_count()),
         strips(ceil_div(inner, kWidestStrip)),
         strip(std::min(inner, round_up(ceil_div(inner, strips), 64))) {
-    // Many rows keep a chunk's partial results small beside its input, but a few threads come first.
+    // Many rows keep a chunk's partial results small beside its input, but a few threads come
+    // first.
     const auto with = [&](std::int64_t rows, std::int64_t tasks) {
       return std::min({folded * strip / kGrain, folded / rows, ceil_div(tasks, outer * strips)});
     };
@@ -220,14 +221,16 @@ class Folding {
             walker_.take(count, values_);
             for (int k = 0; k < job_.outputs_; ++k) {
               visit(values_[k], [&](const auto* p) {
-                Vectors::columns(p, count, static_cast<T>(row - base), state(k, 0) + at, state(k, 1) + at);
+                Vectors::columns(p, count, static_cast<T>(row - base), state(k, 0) + at,
+                                 state(k, 1) + at);
               });
             }
           }
         }
         for (int k = 0; k < job_.outputs_; ++k) {
           for (std::int64_t r = 0; r < group; ++r) {
-            add_block(totals + k * room, state(k, 0) + r * width, state(k, 1) + r * width, width, base + r);
+            add_block(totals + k * room, state(k, 0) + r * width, state(k, 1) + r * width, width,
+                      base + r);
           }
         }
       }

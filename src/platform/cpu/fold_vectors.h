@@ -40,7 +40,8 @@ struct VectorFold {
         const std::int64_t seen = i + kWidth - count;
         const V rest = select(LaneMask::first(seen), Rule::template start<V>().value,
                               load<V>(p + count - kWidth));
-        state = Rule::merge(state, Rule::append(Rule::template start<V>(), State{rest, position - seen}));
+        state = Rule::merge(state,
+                            Rule::append(Rule::template start<V>(), State{rest, position - seen}));
       }
     }
     return state;
@@ -123,7 +124,8 @@ struct VectorFold {
     for (int j = 0; j < length; j += 4) {
       V four[4];
       V::load_columns(dense + j, length, four);
-      for (int k = 0; k < 4 && j + k < length; ++k) state = Rule::append(state, State{four[k], j + k});
+      for (int k = 0; k < 4 && j + k < length; ++k)
+        state = Rule::append(state, State{four[k], j + k});
     }
     return state;
   }

@@ -194,8 +194,9 @@ struct Lanes {
     const __m512i packed = _mm512_castsi256_si512(hn::LoadU(tag::half_u16, bits).raw);
     return RawLanes{_mm512_castsi512_ps(_mm512_maskz_permutexvar_epi16(0xAAAAAAAA, from, packed))};
 #elif HWY_TARGET == HWY_AVX2
-    const __m256i from = _mm256_setr_epi8(-1, -1, 0, 1, -1, -1, 2, 3, -1, -1, 4, 5, -1, -1, 6, 7,  //
-                                          -1, -1, 8, 9, -1, -1, 10, 11, -1, -1, 12, 13, -1, -1, 14, 15);
+    const __m256i from =
+        _mm256_setr_epi8(-1, -1, 0, 1, -1, -1, 2, 3, -1, -1, 4, 5, -1, -1, 6, 7,  //
+                         -1, -1, 8, 9, -1, -1, 10, 11, -1, -1, 12, 13, -1, -1, 14, 15);
     const __m256i twice = _mm256_broadcastsi128_si256(hn::LoadU(tag::half_u16, bits).raw);
     return RawLanes{_mm256_castsi256_ps(_mm256_shuffle_epi8(twice, from))};
 #else
@@ -264,7 +265,8 @@ struct Lanes {
     if constexpr (!Coarse) a = select(isnan(a), kNan, a), b = select(isnan(b), kNan, b);
     const auto round = [](auto kept, auto dropped) EAVES_INLINE {
       const auto one = hn::Set(tag::u16, 1);
-      return hn::Add(kept, hn::ShiftRight<15>(hn::SaturatedSub(hn::OrAnd(dropped, kept, one), one)));
+      return hn::Add(kept,
+                     hn::ShiftRight<15>(hn::SaturatedSub(hn::OrAnd(dropped, kept, one), one)));
     };
     const auto first = hn::BitCast(tag::u16, a.raw);
     const auto second = hn::BitCast(tag::u16, b.raw);
@@ -276,7 +278,8 @@ struct Lanes {
     const __m256i x = hn::TableLookupBytes(first, order).raw;
     const __m256i y = hn::TableLookupBytes(second, order).raw;
     using Halves = std::remove_const_t<decltype(first)>;
-    const Halves mixed = round(Halves{_mm256_unpackhi_epi64(x, y)}, Halves{_mm256_unpacklo_epi64(x, y)});
+    const Halves mixed =
+        round(Halves{_mm256_unpackhi_epi64(x, y)}, Halves{_mm256_unpacklo_epi64(x, y)});
     return Halves{_mm256_permute4x64_epi64(mixed.raw, 0xD8)};
 #else
     return round(hn::ConcatOdd(tag::u16, second, first), hn::ConcatEven(tag::u16, second, first));
@@ -341,7 +344,8 @@ EAVES_FN void copy_vector(char* to, const char* from, bool stream) {
 EAVES_FN void widen_flags(BFloat16* to, const Boolean* from) {
   const hn::Rebind<std::uint8_t, hn::ScalableTag<std::uint16_t>> bytes;
   const auto flags = hn::Min(hn::LoadU(bytes, &from->bits), hn::Set(bytes, 1));
-  hn::StoreU(hn::Mul(hn::PromoteTo(tag::u16, flags), hn::Set(tag::u16, 0x3F80)), tag::u16, &to->bits);
+  hn::StoreU(hn::Mul(hn::PromoteTo(tag::u16, flags), hn::Set(tag::u16, 0x3F80)), tag::u16,
+             &to->bits);
 }
 
 EAVES_FN void widen_flags(float* to, const Boolean* from) {

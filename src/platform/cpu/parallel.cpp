@@ -15,15 +15,17 @@ void run_on_threads(const Plan& plan, std::int64_t tasks, std::int64_t elements,
   [[maybe_unused]] static const int fork_handler =
       pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
 
-  const int team = plan.threads > 0 ? std::min(plan.threads, omp_get_thread_limit())
-                                    : omp_get_max_threads();
+  const int team =
+      plan.threads > 0 ? std::min(plan.threads, omp_get_thread_limit()) : omp_get_max_threads();
   if (team == 1 || omp_in_parallel() != 0) return body(0, tasks);
   std::exception_ptr failure;
   // The team keeps its size even if some of it idles: libgomp ends the threads that it leaves out.
 #pragma omp parallel num_threads(team)
   {
     const auto workers = std::min<std::int64_t>({omp_get_num_threads(), tasks, elements / kGrain});
-    const auto start = [&](std::int64_t i) { return tasks / workers * i + std::min(i, tasks % workers); };
+    const auto start = [&](std::int64_t i) {
+      return tasks / workers * i + std::min(i, tasks % workers);
+    };
     const int self = omp_get_thread_num();
     try {
       if (self < workers) body(start(self), start(self + 1));

@@ -25,11 +25,13 @@ class RowTasks {
     cursor.seek(first);
     const RowAddresses start = addresses(cursor);
     for (std::int64_t held = 0; count > 0;) {
-      const std::int64_t rows = std::min({count, worker_.capacity(), plan_.shape[1] - cursor.index(0)});
+      const std::int64_t rows =
+          std::min({count, worker_.capacity(), plan_.shape[1] - cursor.index(0)});
       const std::int64_t done = worker_.run(addresses(cursor), rows);
       cursor.advance(done);
       const std::int64_t redone = std::min(rows - done, worker_.group());
-      for (std::int64_t i = 0; i < redone; ++i, cursor.advance(1)) widened().run(addresses(cursor), 1);
+      for (std::int64_t i = 0; i < redone; ++i, cursor.advance(1))
+        widened().run(addresses(cursor), 1);
       count -= done + redone;
       held += done + redone;
       if (held >= kBlock || count == 0) drain(), held = 0;
@@ -84,7 +86,8 @@ void run_rows(const Plan& plan, const RowLoops& loops, const void* functor) {
   std::int64_t chunk = plan.summed != 0 ? plan.chunk_rows : ceil_div(kGrain, length);
   const bool contiguous = plan.in[0].stride[0] == size_of(plan.in[0].dtype);
   // Whole tiles, and long runs where rows lie side by side.
-  if (plan.summed == 0 && (chunk > 64 || (!contiguous && shared >= 4096))) chunk = round_up(chunk, 256);
+  if (plan.summed == 0 && (chunk > 64 || (!contiguous && shared >= 4096)))
+    chunk = round_up(chunk, 256);
   const std::int64_t chunks = ceil_div(shared, chunk);
   const std::int64_t tasks = plan.outer_count() * chunks;
   parallel(plan, tasks, plan.count(0, plan.rank), [&](std::int64_t first, std::int64_t last) {

@@ -16,7 +16,7 @@ struct RowBatch {
 
   std::int64_t rows;
   std::int64_t length;
-  std::int64_t rows_ahead;  ///< Of the row to prefetch.
+  std::int64_t rows_ahead;     ///< Of the row to prefetch.
   std::int64_t prefetch_step;  ///< In bytes.
   double share;
   bool across;
@@ -62,10 +62,12 @@ class RowWriter {
       // and stored last.
       V tails[2][kCount];
       int count = 0;
-      pass_.tail([&](std::int64_t i, LaneMask seen) EAVES_INLINE { hold_tail(i, seen, tails[count++]); });
+      pass_.tail([&](std::int64_t i, LaneMask seen)
+                     EAVES_INLINE { hold_tail(i, seen, tails[count++]); });
       for (std::int64_t i = 0; i < pass_.whole(); i += kStep<V>) put_step(i);
       count = 0;
-      pass_.tail([&](std::int64_t i, LaneMask /*seen*/) EAVES_INLINE { put_tail(i, tails[count++]); });
+      pass_.tail([&](std::int64_t i, LaneMask /*seen*/)
+                     EAVES_INLINE { put_tail(i, tails[count++]); });
     }
   }
 
@@ -129,7 +131,9 @@ class RowWriter {
 
   EAVES_FN void hold_tail(std::int64_t i, LaneMask seen, V* held) const {
     const auto x = at(i);
-    for_wanted_rows([&](auto k) EAVES_INLINE { held[k] = is_summed(k) ? select(seen, 0, item(x, k)) : item(x, k); });
+    for_wanted_rows([&](auto k) EAVES_INLINE {
+      held[k] = is_summed(k) ? select(seen, 0, item(x, k)) : item(x, k);
+    });
   }
 
   EAVES_FN void put_tail(std::int64_t i, const V* held) const {
@@ -165,7 +169,8 @@ std::int64_t row_loop(const void* functor, const RowBatch& shared) {
       const char* data = batch.in[k].data + row * batch.in[k].step;
       return Stored<V, decltype(pass), U>{&pass, reinterpret_cast<const U*>(data)};
     };
-    const auto results = math::with_indices<N>([&](auto... k) EAVES_INLINE { return as_pack(f(input(k)...)); });
+    const auto results =
+        math::with_indices<N>([&](auto... k) EAVES_INLINE { return as_pack(f(input(k)...)); });
     if (kMayOverflowOf<F> && pass.overflowed()) return row;
     RowWriter<V, S, F, std::remove_const_t<decltype(results)>>(batch, row, pass, results).write();
   }
@@ -176,9 +181,12 @@ template <class F, int N>
 RowLoops row_loops(const F& f) {
   math::RowUsage usage;
   math::with_indices<N>(math::ProbeCall<F>{f, &usage});
-  return {row_loop<CoarseLanes, BFloat16, F, N>, row_loop<FineLanes, float, F, N>,
-          row_loop<Real, double, F, N>, kActivationsOf<F>,
-          math::kNumbersIn<math::RowResults<F, N>>, usage};
+  return {row_loop<CoarseLanes, BFloat16, F, N>,
+          row_loop<FineLanes, float, F, N>,
+          row_loop<Real, double, F, N>,
+          kActivationsOf<F>,
+          math::kNumbersIn<math::RowResults<F, N>>,
+          usage};
 }
 
 }  // namespace eaves::cpu

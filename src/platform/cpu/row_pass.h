@@ -41,7 +41,8 @@ struct Kept {
 
   EAVES_FN N at(std::int64_t i) const {
     T* part = data + slot<Pass::kWidth>(i) - spacing;
-    return componentwise([&](auto x) EAVES_INLINE { return load<decltype(x)>(part += spacing); }, N{});
+    return componentwise([&](auto x) EAVES_INLINE { return load<decltype(x)>(part += spacing); },
+                         N{});
   }
 
   EAVES_FN void put(std::int64_t i, N x) const {
@@ -74,7 +75,12 @@ class RowPass {
   static constexpr int kWidth = V::kWidth;
 
   EAVES_FN RowPass(std::int64_t length, bool across, V share, T* kept, Lookahead<Activations> next)
-      : length_(length), whole_(length & -kStep<V>), across_(across), share_(share), kept_(kept), next_(next) {}
+      : length_(length),
+        whole_(length & -kStep<V>),
+        across_(across),
+        share_(share),
+        kept_(kept),
+        next_(next) {}
 
   EAVES_FN V share() const { return share_; }
 
@@ -145,8 +151,12 @@ class RowPass {
   EAVES_FN auto sum_of(F at) {
     using N = decltype(at(0));
     constexpr std::int64_t kBlock = 128 * kStep<V>;
-    const auto plus = [](N a, N b) EAVES_INLINE { return componentwise([](V x, V y) EAVES_INLINE { return x + y; }, a, b); };
-    const auto minus = [](N a, N b) EAVES_INLINE { return componentwise([](V x, V y) EAVES_INLINE { return x - y; }, a, b); };
+    const auto plus = [](N a, N b) EAVES_INLINE {
+      return componentwise([](V x, V y) EAVES_INLINE { return x + y; }, a, b);
+    };
+    const auto minus = [](N a, N b) EAVES_INLINE {
+      return componentwise([](V x, V y) EAVES_INLINE { return x - y; }, a, b);
+    };
     const N zero = componentwise([](V) EAVES_INLINE { return V(0); }, N{});
     N total = zero;
     N block = zero;
@@ -168,7 +178,8 @@ class RowPass {
       return plus(total, block);
     } else {
       tail([&](std::int64_t i, LaneMask seen) EAVES_INLINE {
-        block = plus(block, componentwise([&](V x) EAVES_INLINE { return select(seen, 0, x); }, at(i)));
+        block =
+            plus(block, componentwise([&](V x) EAVES_INLINE { return select(seen, 0, x); }, at(i)));
       });
       return componentwise(
           [&](V x) EAVES_INLINE {

@@ -87,7 +87,8 @@ void gather_tiles(const Tiles& tiles, const char* source, DType dtype, const Blo
 
 void scatter_tiles(char* target, DType dtype, const Tiles& tiles, const Block& block, bool stream) {
   if (tiles.dtype == DType::bfloat16) return scatter_lines<2>(target, dtype, tiles, block, stream);
-  if (block.row_step == size_of(dtype)) return scatter_lines<4>(target, dtype, tiles, block, stream);
+  if (block.row_step == size_of(dtype))
+    return scatter_lines<4>(target, dtype, tiles, block, stream);
   const std::int64_t length = block.columns;
   // Columns past a row's end spill into the next row, so the last columns go first.
   for (std::int64_t r = 0; r < block.rows; r += kLanes) {

@@ -53,7 +53,8 @@ void RowWorker::choose_form() {
   const Operand** end = rows;
   for (int i = 0; i < loops_.activations; ++i) *end++ = &plan_.in[i];
   for (int k = 0; k < plan_.outputs; ++k) {
-    if (plan_.out[k].data != nullptr && !has(loops_.numbers | plan_.summed, k)) *end++ = &plan_.out[k];
+    if (plan_.out[k].data != nullptr && !has(loops_.numbers | plan_.summed, k))
+      *end++ = &plan_.out[k];
   }
   const bool is_float = compute_ == DType::float32;
   const auto lies_side_by_side = [](const Operand* x) { return x->stride[1] == size_of(x->dtype); };

@@ -37,7 +37,7 @@ class RowWorker {
 
   struct Port {
     Role role = Role::absent;
-    Scratch tile;                 // None if the operand is used where it lies.
+    Scratch tile;                  // None if the operand is used where it lies.
     const char* loaded = nullptr;  // Which parameter the tile holds.
   };
 

@@ -51,7 +51,8 @@ EAVES_FN void move_run(char* __restrict to, const char* __restrict from, std::in
   if constexpr (std::is_same_v<To, From>) {
     std::memcpy(to, from, count * sizeof(To));
   } else {
-    std::int64_t i = move_vectors(reinterpret_cast<To*>(to), reinterpret_cast<const From*>(from), count);
+    std::int64_t i =
+        move_vectors(reinterpret_cast<To*>(to), reinterpret_cast<const From*>(from), count);
     for (; i < count; ++i) move<To, From>(to + i * sizeof(To), from + i * sizeof(From));
   }
 }
@@ -69,7 +70,9 @@ void gather(char* tile, const char* source, const Block& whole) {
     if (column_step == sizeof(Source)) {
       move_run<Tile, Source>(tile, source, columns);
       // The next tile most likely continues this one.
-      if (rows == 1) prefetch_run(source, kPrefetchBytes, std::min<std::int64_t>(columns * column_step, kPrefetchBytes));
+      if (rows == 1)
+        prefetch_run(source, kPrefetchBytes,
+                     std::min<std::int64_t>(columns * column_step, kPrefetchBytes));
     } else if (column_step == 0) {
       // Whole vectors even for a short row; the next row overwrites the excess.
       using Bits = std::conditional_t<sizeof(Tile) == 2, std::uint16_t, Tile>;
@@ -92,7 +95,9 @@ void scatter(char* target, const char* tile, const Block& whole) {
   for (std::int64_t r = 0; r < rows; ++r, tile += columns * sizeof(Tile), target += row_step) {
     if (column_step == sizeof(Target)) {
       move_run<Target, Tile>(target, tile, columns);
-      if (rows == 1) prefetch_run(target, kPrefetchBytes, std::min<std::int64_t>(columns * column_step, kPrefetchBytes));
+      if (rows == 1)
+        prefetch_run(target, kPrefetchBytes,
+                     std::min<std::int64_t>(columns * column_step, kPrefetchBytes));
     } else {
       for (std::int64_t i = 0; i < columns; ++i) {
         move<Target, Tile>(target + i * column_step, tile + i * sizeof(Tile));

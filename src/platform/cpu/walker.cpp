@@ -29,8 +29,8 @@ Walker::Walker(const Plan& plan, const MapLoops* loops, const void* functor)
       streams_(loops != nullptr && should_stream(plan)),
       cursor_(plan.shape, plan.rank) {
   const bool is_float = plan.compute == DType::float32;
-  const bool coarse = is_float && (loops != nullptr ? is_all_bfloat16(plan)
-                                                    : plan.in[0].dtype == DType::bfloat16);
+  const bool coarse =
+      is_float && (loops != nullptr ? is_all_bfloat16(plan) : plan.in[0].dtype == DType::bfloat16);
   const Access staged = coarse ? Access::bfloat16 : Access::wide;
   for (int i = 0; i < plan.inputs; ++i) {
     in_[i] = make_port(plan.in[i], staged, true, in_tiles_[i]);
@@ -161,7 +161,8 @@ void Walker::run_steps(std::int64_t count, std::int64_t sum_offset) {
     } else if (fits(port)) {
       piece.out[k] = port.operand->data + cursor_.offset(port.operand->stride);
       piece.out_access[k] = port.in_place;
-      piece.stream[k] = streams_ && reinterpret_cast<std::uintptr_t>(piece.out[k]) % (4 * kLanes) == 0;
+      piece.stream[k] =
+          streams_ && reinterpret_cast<std::uintptr_t>(piece.out[k]) % (4 * kLanes) == 0;
     } else {
       staged |= 1U << k;
     }
@@ -172,9 +173,10 @@ void Walker::run_steps(std::int64_t count, std::int64_t sum_offset) {
     const Operand& y = *port.operand;
     const DType dtype = dtype_of(port.in_tile);
     const Scatter scatter = scatter_for(y.dtype, dtype);
-    cursor_.blocks(count, y.stride, [&](std::int64_t offset, std::int64_t done, const Block& block) {
-      scatter(y.data + offset, port.tile + done * size_of(dtype), block);
-    });
+    cursor_.blocks(count, y.stride,
+                   [&](std::int64_t offset, std::int64_t done, const Block& block) {
+                     scatter(y.data + offset, port.tile + done * size_of(dtype), block);
+                   });
   }
   cursor_.advance(count);
 }

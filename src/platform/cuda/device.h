@@ -32,7 +32,8 @@ struct Job {
 };
 
 inline void check(cudaError_t status) {
-  if (status != cudaSuccess) throw std::runtime_error(std::string("CUDA: ") + cudaGetErrorString(status));
+  if (status != cudaSuccess)
+    throw std::runtime_error(std::string("CUDA: ") + cudaGetErrorString(status));
 }
 
 /// Makes a device current until the end of the scope.
@@ -57,7 +58,8 @@ void launch(void (*kernel)(Job, Parameters...), const Plan& plan, std::int64_t t
             Arguments... arguments) {
   const DeviceScope scope(plan.device);
   cudaLaunchConfig_t config = {};
-  config.gridDim.x = static_cast<unsigned>(std::min<std::int64_t>((threads + kBlock - 1) / kBlock, 1 << 20));
+  config.gridDim.x =
+      static_cast<unsigned>(std::min<std::int64_t>((threads + kBlock - 1) / kBlock, 1 << 20));
   config.blockDim.x = kBlock;
   config.gridDim.y = config.gridDim.z = config.blockDim.y = config.blockDim.z = 1;
   config.stream = static_cast<cudaStream_t>(plan.stream);
@@ -77,7 +79,8 @@ template <class F>
 __device__ void for_each_task(std::int64_t tasks, int size, F f) {
   const std::int64_t self = std::int64_t{blockIdx.x} * kBlock + threadIdx.x;
   const std::int64_t teams = std::int64_t{gridDim.x} * kBlock / size;
-  for (std::int64_t task = self / size; task < tasks; task += teams) f(task, static_cast<int>(self % size));
+  for (std::int64_t task = self / size; task < tasks; task += teams)
+    f(task, static_cast<int>(self % size));
 }
 
 /// Byte offsets of every operand.

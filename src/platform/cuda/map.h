@@ -8,10 +8,12 @@ namespace eaves::cuda {
 
 // A team takes one position of the kept axes and runs along the folded ones, if there are any.
 template <class V, class F, int N>
-__global__ void __launch_bounds__(kBlock) map_kernel(const __grid_constant__ Job job, F f, int team) {
+__global__ void __launch_bounds__(kBlock)
+    map_kernel(const __grid_constant__ Job job, F f, int team) {
   const Plan& plan = job.plan;
   const auto call = [&](const auto& at) {
-    return math::with_indices<N>([&](auto... i) { return as_pack(f(load<V>(job, i, at.in[i])...)); });
+    return math::with_indices<N>(
+        [&](auto... i) { return as_pack(f(load<V>(job, i, at.in[i])...)); });
   };
   constexpr int kOutputs = decltype(call(Offsets<N, 1>()))::kSize;
   const std::int64_t folded = plan.folded_count();
@@ -44,7 +46,8 @@ template <class F, int N>
 void run_map(const Plan& plan, const F& f) {
   const int team = fold_team(plan);
   visit_compute<kIntegersOf<F>>(plan, [&](auto number) {
-    launch(map_kernel<decltype(number), F, N>, plan, plan.inner_count() * plan.outer_count() * team, f, team);
+    launch(map_kernel<decltype(number), F, N>, plan, plan.inner_count() * plan.outer_count() * team,
+           f, team);
   });
 }
 

@@ -21,7 +21,8 @@ __global__ void __launch_bounds__(kBlock) fold_kernel(const __grid_constant__ Jo
       state = Rule::append(state, State{load<V>(job, 0, at.in[0]).raw, position});
     }
     for (int distance = team / 2; distance > 0; distance /= 2) {
-      state = Rule::merge(state, State{partner(state.value, distance), partner(state.index, distance)});
+      state =
+          Rule::merge(state, State{partner(state.value, distance), partner(state.index, distance)});
     }
     if (lane != 0) return;
     store(plan.out[0], start.out[0], plan.divisor == 1 ? state.value : state.value / plan.divisor);
@@ -52,7 +53,8 @@ void* allocate(std::size_t bytes, int device, void* stream) {
   void* memory = nullptr;
   try {
     const DeviceScope scope(device);
-    check(cudaMallocAsync(&memory, std::max<std::size_t>(bytes, 1), static_cast<cudaStream_t>(stream)));
+    check(cudaMallocAsync(&memory, std::max<std::size_t>(bytes, 1),
+                          static_cast<cudaStream_t>(stream)));
   } catch (const std::runtime_error&) {
     return nullptr;
   }

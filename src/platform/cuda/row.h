@@ -79,11 +79,13 @@ struct Stored {
 /// Does one row, unless its sums overflow float32. A lane adds only to its own partial sums, in
 /// order, so their bits never change. `first` starts them.
 template <class V, class F, int N, int Outputs>
-__device__ bool run_row(const Job& job, const F& f, const Offsets<N, Outputs>& at, int lane, bool first) {
+__device__ bool run_row(const Job& job, const F& f, const Offsets<N, Outputs>& at, int lane,
+                        bool first) {
   const Plan& plan = job.plan;
   RowPass<V> pass(plan.shape[0], lane);
-  const auto results = math::with_indices<N>(
-      [&](auto... i) { return as_pack(f(Stored<V>{&pass, &job, i, at.in[i]}...)); });
+  const auto results = math::with_indices<N>([&](auto... i) {
+    return as_pack(f(Stored<V>{&pass, &job, i, at.in[i]}...));
+  });
   if (std::is_same_v<V, Single<float>> && kMayOverflowOf<F> && pass.overflowed()) return false;
   constexpr unsigned kNumbers = math::kNumbersIn<std::remove_const_t<decltype(results)>>;
   for (std::int64_t i = lane; i < plan.shape[0]; i += kWarp) {
@@ -95,7 +97,8 @@ __device__ bool run_row(const Job& job, const F& f, const Offsets<N, Outputs>& a
       if (y.data == nullptr || (((kNumbers >> k) & 1U) != 0 && i != 0)) return;
       const std::int64_t offset = at.out[k] + i * y.stride[0];
       if (((plan.summed >> k) & 1U) != 0 && !first) {
-        store_any(y.data + offset, y.dtype, load_any<double>(y.data + offset, y.dtype) + item(values, k).raw);
+        store_any(y.data + offset, y.dtype,
+                  load_any<double>(y.data + offset, y.dtype) + item(values, k).raw);
       } else {
         store(y, offset, item(values, k));
       }
@@ -106,7 +109,8 @@ __device__ bool run_row(const Job& job, const F& f, const Offsets<N, Outputs>& a
 
 // A task is `chunk` of the rows that share parameters.
 template <class F, int N>
-__global__ void __launch_bounds__(kBlock) row_kernel(const __grid_constant__ Job job, F f, std::int64_t chunk) {
+__global__ void __launch_bounds__(kBlock)
+    row_kernel(const __grid_constant__ Job job, F f, std::int64_t chunk) {
   constexpr int kOutputs = math::RowResults<F, N>::kSize;
   const Plan& plan = job.plan;
   const std::int64_t shared = plan.folded_count();
@@ -119,7 +123,8 @@ __global__ void __launch_bounds__(kBlock) row_kernel(const __grid_constant__ Job
       for (int k = 0; k < kOutputs; ++k) {
         if ((plan.summed >> k) & 1U) at.out[k] += task % chunks * plan.chunk_stride;
       }
-      if (plan.compute != DType::float32 || !run_row<Single<float>>(job, f, at, lane, row == first)) {
+      if (plan.compute != DType::float32 ||
+          !run_row<Single<float>>(job, f, at, lane, row == first)) {
         run_row<Single<double>>(job, f, at, lane, row == first);
       }
     }
