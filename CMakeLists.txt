@@ -40,7 +40,8 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 file(GLOB EAVES_OPERATOR_SOURCES CONFIGURE_DEPENDS src/ops/*/*.cpp)
 list(APPEND EAVES_OPERATOR_SOURCES
   ${PROJECT_SOURCE_DIR}/src/skeleton/basic.cpp
-  ${PROJECT_SOURCE_DIR}/src/skeleton/reduce_derivatives.cpp)
+  ${PROJECT_SOURCE_DIR}/src/skeleton/reduce_derivatives.cpp
+  ${PROJECT_SOURCE_DIR}/src/skeleton/rotate.cpp)
 
 
 file(GLOB operator_headers CONFIGURE_DEPENDS include/eaves/ops/*.h)

@@ -3,7 +3,7 @@
 EAVES_HOME=${EAVES_HOME:-${XDG_CACHE_HOME:-$HOME/.cache}/eaves}
 venv=$EAVES_HOME/venv
 build_dir=$EAVES_HOME/build-$(printf %s "$root" | cksum | cut -d' ' -f1)
-build_packages=(g++ cmake ninja-build ccache libhwy-dev libgtest-dev python3-dev python3-venv)
+build_packages=(g++ cmake ninja-build ccache libhwy-dev libdnnl-dev libgtest-dev python3-dev python3-venv)
 
 # With paths relative to the checkout, another checkout can use the same cache entries.
 export CCACHE_DIR=${CCACHE_DIR:-$EAVES_HOME/ccache} CCACHE_BASEDIR=$root
@@ -16,7 +16,8 @@ install_system_packages() {
       command -v $tool >/dev/null && continue
       cat >&2 <<EOF
 $tool is missing. Install a C++20 compiler with OpenMP, CMake 3.25, Ninja, GoogleTest and
-Python 3.11 or later with its headers, then run this again. Highway and ccache are used if present.
+Python 3.11 or later with its headers, then run this again. oneDNN, Highway and ccache are used
+if present.
 EOF
       exit 2
     done

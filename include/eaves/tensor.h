@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <type_traits>
+#include <vector>
 
 #include "eaves/dims.h"
 #include "eaves/dtype.h"
@@ -114,5 +115,12 @@ class Tensor {
   Dims strides_;
 };
 
+using Tensors = std::vector<Tensor>;
+
+/// Arguments that an operator changes in place.
+using Target = Tensor;
+using Targets = Tensors;
+
 }  // namespace eaves
+
 #pragma GCC visibility pop

@@ -10,7 +10,6 @@
 #pragma GCC visibility push(default)
 namespace eaves {
 
-using Tensors = std::vector<Tensor>;
 using Function = std::function<Tensors(const Tensors&)>;
 
 /// Writes the result of `f` to `out`: `into(x, [&] { return add(x, y); })` adds in place.

@@ -1,5 +1,8 @@
 """Tensor operators at the memory roofline: any DLPack array in, the same kind out."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from eaves import _core
 from eaves._core import platform as platform
 from eaves._derivatives import jvp as jvp
@@ -11,3 +14,13 @@ from eaves._enable import enabled as enabled
 from eaves._ops import *  # noqa: F403
 
 __version__ = _core.version()
+
+
+if TYPE_CHECKING:
+    from eaves import optim as optim
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name == "optim":  # It needs PyTorch, which `import eaves` does not.
+            return importlib.import_module("eaves.optim")
+        raise AttributeError(f"module 'eaves' has no attribute {name!r}")

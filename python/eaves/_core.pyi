@@ -9,6 +9,7 @@ class Parameter:
     default: Any
     required: bool
     keyword_only: bool
+    changed: bool
 
 class Operator:
     name: str
@@ -18,6 +19,7 @@ class Operator:
     parameters: list[Parameter]
     result_type: str
     results: list[str]
+    def with_lists(self, lengths: Sequence[int], /) -> Operator: ...
     def call(self, kind: Kind, arguments: tuple[Any, ...], /) -> list[Any]: ...
     def call_into(
         self, kind: Kind, arguments: tuple[Any, ...], outs: tuple[Any, ...], /

@@ -7,6 +7,7 @@ from typing import Any
 
 from eaves._core import Operator
 from eaves._kinds import kind_of
+from eaves._lists import flatten, gathered, list_name, spread
 from eaves._ops import FUNCTIONS, OPERATORS, package
 
 _signature = functools.cache(inspect.signature)
@@ -16,7 +17,7 @@ def bind(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str,
     """A value for each of the operator's parameters, in order."""
     bound = _signature(FUNCTIONS[name]).bind(*args, **kwargs)
     bound.apply_defaults()
-    if bound.arguments.pop("out") is not None:
+    if bound.arguments.pop("out", None) is not None:
         raise TypeError(f"{name}: out: not taken here")
     return dict(bound.arguments)
 
@@ -26,6 +27,13 @@ def _operator(function: Callable[..., Any]) -> Operator:
     if FUNCTIONS.get(name) is not function:
         raise TypeError(f"expected an eaves operator, such as eaves.gelu, got {function!r}")
     return OPERATORS[name]
+
+
+def _bound(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Operator, tuple[Any, ...]]:
+    op = _operator(function)
+    return flatten(op, tuple(bind(op.name, args, kwargs).values()))
 
 
 def _positions(op: Operator, names: Iterable[str]) -> list[int]:
@@ -41,10 +49,10 @@ def jvp(
 ) -> tuple[Any, Any]:
     """`function(*args, **kwargs)` and its derivative along `tangents`, in one pass.
 
-    `tangents` maps argument names to arrays: `y, dy = jvp(eaves.gelu, {"x": dx}, x)`.
+    `tangents` maps argument names to arrays, or lists: `y, dy = jvp(eaves.gelu, {"x": dx}, x)`.
     """
-    op = _operator(function)
-    arguments = tuple(bind(op.name, args, kwargs).values())
+    tangents = spread(_operator(function), tangents)
+    op, arguments = _bound(function, args, kwargs)
     everything = (*arguments, *tangents.values())
     kind, ready = kind_of(op, everything).prepare(op, everything)
     count = len(arguments)
@@ -60,9 +68,13 @@ def vjp(
     `dx, dw = vjp(eaves.rms_norm, grad, ["x", "w"], x, w)`. For an operator with several results,
     `grad` is a tuple, with None for those that are unused. A gradient may be a view of `grad`.
     """
-    op = _operator(function)
-    arguments = tuple(bind(op.name, args, kwargs).values())
+    op, arguments = _bound(function, args, kwargs)
+    known = [p.name for p in op.parameters]
+    names = [item for name in wrt for item in [k for k in known if list_name(k) == name] or [name]]
     everything = (*arguments, *(grad if isinstance(grad, tuple) else (grad,)))
     kind, ready = kind_of(op, everything).prepare(op, everything)
     count = len(arguments)
-    return tuple(op.vjp(kind, ready[:count], _positions(op, wrt), ready[count:]))
+    gradients = dict(
+        zip(names, op.vjp(kind, ready[:count], _positions(op, names), ready[count:]), strict=True)
+    )
+    return tuple((gathered(gradients) | gradients)[name] for name in wrt)

@@ -15,13 +15,19 @@ class Log:
 
     passed: Counter[str] = dataclasses.field(default_factory=Counter)
     """Seen by eaves and left to PyTorch."""
+    random: bool = False
+    """Whether eaves also draws the random numbers."""
 
 
-def enable() -> Log:
-    """From now on, plain torch calls on CPU tensors run on eaves kernels, in every thread."""
+def enable(*, random: bool = False) -> Log:
+    """From now on, plain torch calls on CPU tensors run on eaves kernels, in every thread.
+
+    With `random`, so do `torch.rand` and `torch.randn`. `torch.manual_seed` still repeats their
+    results, but those differ from PyTorch's own.
+    """
     from eaves.torch import override
 
-    log = Log()
+    log = Log(random=random)
     override.push(log)
     return log
 
@@ -34,11 +40,11 @@ def disable() -> None:
 
 
 @contextlib.contextmanager
-def enabled() -> Iterator[Log]:
+def enabled(*, random: bool = False) -> Iterator[Log]:
     """`enable()` for the length of a `with` block. Blocks nest."""
     from eaves.torch import override
 
-    log = enable()
+    log = enable(random=random)
     try:
         yield log
     finally:

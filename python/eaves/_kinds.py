@@ -47,6 +47,18 @@ class Kind:
         op.call_into(self, arguments, outs)
         return outs
 
+    def change(self, op: Operator, arguments: tuple[Any, ...], targets: tuple[Any, ...]) -> None:
+        """Runs an operator that changes `targets`, which are among its arguments."""
+        op.call(self, arguments)
+
+    def constant(self, array: Any) -> Any:
+        """`array`, with no derivative tracked."""
+        return array
+
+    def seed(self) -> int | None:
+        """A seed from the library's own generator, if it has one."""
+        return None
+
 
 class NumpyKind(Kind):
     def __init__(self) -> None:
@@ -123,6 +135,8 @@ def kind_of(op: Operator, values: tuple[Any, ...]) -> Kind:
                 raise TypeError(f"{op.name}: expected one kind of array, got {' and '.join(types)}")
             found = kind
     if found is None:
+        if op.parameters[0].type != "tensor":
+            raise ValueError(f"{op.name}: expected a list of at least one array, got none")
         name, got = op.parameters[0].name, type(values[0]).__name__
         raise TypeError(f"{op.name}: {name}: expected an array, got {got}")
     return found

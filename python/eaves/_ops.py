@@ -1,11 +1,13 @@
 """A Python function for each operator in the registry. The build writes this module's stub."""
 
+import functools
 from collections import namedtuple
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from eaves import _core
 from eaves._kinds import kind_of
+from eaves._lists import flatten, takes_lists
 from eaves._signatures import parameter_list
 
 OPERATORS = {op.name: op for op in _core.operators()}
@@ -25,16 +27,46 @@ def package(op: _core.Operator, results: Sequence[Any]) -> Any:
 
 def _call(op: _core.Operator, arguments: tuple[Any, ...], out: Any) -> Any:
     outs = () if out is None else tuple(out) if isinstance(out, tuple | list) else (out,)
-    if out is not None and len(outs) != (len(op.results) or 1):
-        raise TypeError(f"{op.name}: out: expected an array for each result, got {len(outs)}")
+    if out is not None and not outs:
+        raise TypeError(f"{op.name}: out: expected an array for each result, got none")
     return package(op, kind_of(op, arguments + outs).run(op, arguments, outs))
+
+
+def _call_with_lists(op: _core.Operator, arguments: tuple[Any, ...], out: Any) -> Any:
+    return _call(*flatten(op, arguments), out)
+
+
+def _draw(op: _core.Operator, arguments: tuple[Any, ...], out: Any) -> Any:
+    """For an operator that takes only the form of its first argument, and a seed as its last."""
+    like, *options, seed = arguments
+    kind = kind_of(op, arguments)
+    return _call(op, (kind.constant(like), *options, kind.seed() if seed is None else seed), out)
+
+
+@functools.lru_cache(maxsize=128)
+def _changed(op: _core.Operator) -> list[int]:
+    return [i for i, p in enumerate(op.parameters) if p.changed]
+
+
+def _change(op: _core.Operator, arguments: tuple[Any, ...]) -> Any:
+    op, arguments = flatten(op, arguments)
+    targets = tuple(arguments[i] for i in _changed(op))
+    if targets:
+        kind_of(op, arguments).change(op, arguments, targets)
+    return None if op.result_type == "void" else targets[0]
 
 
 def _function(op: _core.Operator) -> Callable[..., Any]:
     # A real `def` has a real signature, and binds its arguments at the interpreter's speed.
     names = "".join(f"{p.name}, " for p in op.parameters)
-    scope: dict[str, Any] = {"_call": _call, "_op": op, "__name__": "eaves"}
-    exec(f"def {op.name}({parameter_list(op)}): return _call(_op, ({names}), out)", scope)
+    call: Callable[..., Any] = _call_with_lists if takes_lists(op) else _call
+    out = ", out"
+    if op.family == "random":
+        call = _draw
+    elif _changed(op):
+        call, out = _change, ""
+    scope: dict[str, Any] = {"_call": call, "_op": op, "__name__": "eaves"}
+    exec(f"def {op.name}({parameter_list(op)}): return _call(_op, ({names}){out})", scope)
     function: Callable[..., Any] = scope[op.name]
     function.__doc__ = op.doc
     return function

@@ -14,7 +14,13 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from eaves._core import Operator, Parameter
 
-_ANNOTATIONS = {"tensor": "Array | float", "dtype": "object", "dims": "int | Sequence[int]"}
+_ANNOTATIONS = {
+    "tensor": "Array | float",
+    "dtype": "object",
+    "dims": "int | Sequence[int]",
+    "floats": "float | Sequence[float]",
+    "tensors": "Sequence[Array]",
+}
 
 _STUB_HEAD = """\
 from collections.abc import Callable, Sequence
@@ -44,15 +50,12 @@ def _parameter(parameter: Parameter, annotated: bool) -> str:
 
 def parameter_list(op: Operator, annotated: bool = False) -> str:
     """As in `x, w=None, eps=1e-06, *, offset=0.0, bias=None, out=None`."""
-    out = "Sequence[Array]" if op.results else "Array"
-    return ", ".join(
-        [
-            *(_parameter(p, annotated) for p in op.parameters if not p.keyword_only),
-            "*",
-            *(_parameter(p, annotated) for p in op.parameters if p.keyword_only),
-            f"out: {out} | None = None" if annotated else "out=None",
-        ]
-    )
+    positional = [_parameter(p, annotated) for p in op.parameters if not p.keyword_only]
+    keywords = [_parameter(p, annotated) for p in op.parameters if p.keyword_only]
+    if not any(p.changed for p in op.parameters):
+        out = "Sequence[Array]" if op.results else "Array"
+        keywords.append(f"out: {out} | None = None" if annotated else "out=None")
+    return ", ".join([*positional, "*", *keywords] if keywords else positional)
 
 
 def stub(operators: Iterable[Operator]) -> str:
@@ -63,6 +66,7 @@ def stub(operators: Iterable[Operator]) -> str:
         parts.append(f"class {name}(NamedTuple, Generic[Array]):\n{members}")
     for op in operators:
         result = f"{op.result_type}[Array]" if op.results else "Array"
+        result = "None" if op.result_type == "void" else result
         parts.append(f"def {op.name}({parameter_list(op, True)}) -> {result}:\n    {op.doc!r}\n")
     return "\n".join(parts)
 

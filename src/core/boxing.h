@@ -72,11 +72,17 @@ struct Boxed<F> {
     std::tuple<std::decay_t<Args>...> arguments;
     const Value* next = values.data();
     std::apply([&](auto&... a) { (unbox(a, next), ...); }, arguments);
-    Result result = std::apply(F, arguments);
-    if constexpr (std::is_aggregate_v<Result>) {
-      return std::apply([](auto&... m) { return std::vector<Tensor>{m...}; }, members(result));
+    if constexpr (std::is_void_v<Result>) {
+      std::apply(F, arguments);
+      return {};
+    } else if constexpr (std::is_aggregate_v<Result>) {
+      Result result = std::apply(F, arguments);
+      Tensors all = std::apply([](auto&... m) { return Tensors{m...}; }, members(result));
+      while (!all.back().defined())
+        all.pop_back();  // Results that these arguments do not call for.
+      return all;
     } else {
-      return {result};
+      return {std::apply(F, arguments)};
     }
   }
 };

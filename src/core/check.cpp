@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
+
+#include "core/promotion.h"
 
 namespace eaves {
 
@@ -44,6 +47,32 @@ void require_dtype(const Tensor& x, bool ok, std::string_view argument, std::str
 
 void require_floating(const Tensor& x, std::string_view argument, Site site) {
   require_dtype(x, is_floating(x.dtype()), argument, "a floating dtype", site);
+}
+
+void require_array(const Tensor& x, std::string_view argument, Site site) {
+  require_defined(x, argument, site);
+  if (x.is_number()) fail(Error::Kind::type, site, argument, "a tensor", "a number");
+}
+
+void require_integers(const Tensor& x, std::string_view argument, Site site) {
+  require_array(x, argument, site);
+  require_dtype(x, kind_of(x.dtype()) == 1, argument, "an integer dtype", site);
+}
+
+void require_fits(const Tensor& value, DType dtype, std::string_view argument, Site site) {
+  if (!value.is_number() || kind_of(dtype) != 1) return;
+  const double range = std::ldexp(1.0, 8 * size_of(dtype));
+  const double lowest = dtype >= DType::int8 ? -range / 2 : 0;
+  const bool exact = dtype == DType::int64 && value.dtype() == DType::int64;
+  require(exact || (number(value) >= lowest && number(value) < lowest + range), argument,
+          "a value that " + text(dtype) + " holds", number(value), site);
+}
+
+std::int64_t checked_product(std::int64_t a, std::int64_t b, std::string_view argument, Site site) {
+  const double product = static_cast<double>(a) * static_cast<double>(b);
+  require(std::abs(product) < 0x1p59, argument, "a result of fewer than 2^59 elements", product,
+          site);
+  return a * b;
 }
 
 void require_shape(const Tensor& x, const Dims& shape, std::string_view argument,

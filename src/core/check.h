@@ -37,6 +37,20 @@ void require_dtype(const Tensor& x, bool ok, std::string_view argument, std::str
                    Site site = EAVES_CALLER);
 void require_floating(const Tensor& x, std::string_view argument, Site site = EAVES_CALLER);
 
+/// Refuses a number, where an operator takes views or needs axes.
+void require_array(const Tensor& x, std::string_view argument, Site site = EAVES_CALLER);
+
+/// For indices and counts: an array of any integer dtype.
+void require_integers(const Tensor& x, std::string_view argument, Site site = EAVES_CALLER);
+
+/// A number that is copied into an integer result must not wrap around.
+void require_fits(const Tensor& value, DType dtype, std::string_view argument,
+                  Site site = EAVES_CALLER);
+
+/// `a * b`, for a size that `argument` has a part in.
+std::int64_t checked_product(std::int64_t a, std::int64_t b, std::string_view argument,
+                             Site site = EAVES_CALLER);
+
 /// `source` says where `shape` comes from, as in "x's last axis".
 void require_shape(const Tensor& x, const Dims& shape, std::string_view argument,
                    std::string_view source, Site site = EAVES_CALLER);

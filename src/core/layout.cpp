@@ -42,6 +42,13 @@ bool broadcast(Dims& shape, const Dims& other) {
   return true;
 }
 
+void require_broadcasts(const Tensor& x, const Dims& shape, std::string_view argument, Site site) {
+  require_defined(x, argument, site);
+  if (Dims wide = shape; broadcast(wide, x.shape()) && wide == shape) return;
+  fail(Error::Kind::value, site, argument, "a shape that broadcasts to " + text(shape),
+       text(x.shape()));
+}
+
 Dims memory_order(const Dims& shape, std::span<const Tensor* const> operands) {
   Dims order = contiguous_order(shape.size());
   if (std::ranges::all_of(operands, &Tensor::is_contiguous)) return order;
@@ -56,6 +63,26 @@ Dims memory_order(const Dims& shape, std::span<const Tensor* const> operands) {
     }
   }
   return order;
+}
+
+Dims memory_order(const Tensor& x) {
+  const Tensor* const operands[] = {&x};
+  return memory_order(x.shape(), operands);
+}
+
+Dims image_order(const Tensor& x) {
+  if (x.rank() == 4 || x.rank() == 5) {
+    const Dims order = x.rank() == 4 ? Dims{1, 3, 2, 0} : Dims{1, 4, 3, 2, 0};
+    if (dense_strides(x.shape(), order) == x.strides() || memory_order(x) == order) return order;
+  }
+  return contiguous_order(x.rank());
+}
+
+Dims inserted(const Dims& dims, int i, std::int64_t item) {
+  Dims longer(std::span(dims.begin(), i));
+  longer.push_back(item);
+  for (; i < dims.size(); ++i) longer.push_back(dims[i]);
+  return longer;
 }
 
 Axes repeated_axes(const Dims& x, const Dims& shape) {

@@ -11,6 +11,10 @@ namespace eaves {
 /// Widens `shape` so that `other` broadcasts to it. False if they do not fit.
 bool broadcast(Dims& shape, const Dims& other);
 
+/// Checks that `x` broadcasts to `shape` without widening it.
+void require_broadcasts(const Tensor& x, const Dims& shape, std::string_view argument,
+                        Site site = EAVES_CALLER);
+
 /// `x`'s stride on axis `i` of a shape of `rank` axes that it is broadcast to.
 inline std::int64_t broadcast_stride(const Tensor& x, int i, int rank) {
   const int own = i - (rank - x.rank());
@@ -20,6 +24,22 @@ inline std::int64_t broadcast_stride(const Tensor& x, int i, int rank) {
 /// The axes of `shape`, innermost first, as the operands lie in memory. Earlier operands decide
 /// first and broadcast axes do not count, which gives results PyTorch's layout.
 Dims memory_order(const Dims& shape, std::span<const Tensor* const> operands);
+
+/// The same for one tensor.
+Dims memory_order(const Tensor& x);
+
+/// The channels-last order if `x` is a batch of images or volumes that lies so, and otherwise the
+/// contiguous one. PyTorch's image operators keep these two layouts and no other.
+Dims image_order(const Tensor& x);
+
+/// `dims` with item `i` replaced.
+inline Dims with_item(Dims dims, int i, std::int64_t item) {
+  dims[i] = item;
+  return dims;
+}
+
+/// `dims` with `item` put in before item `i`.
+Dims inserted(const Dims& dims, int i, std::int64_t item);
 
 /// The axes of `shape` along which `x` is repeated when it is broadcast to it.
 Axes repeated_axes(const Dims& x, const Dims& shape);

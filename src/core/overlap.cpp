@@ -4,6 +4,8 @@
 #include <cstdlib>
 #include <numeric>
 
+#include "eaves/context.h"
+
 namespace eaves {
 namespace {
 
@@ -99,6 +101,40 @@ bool may_overlap_itself(const Tensor& x) {
     if (x.shape()[i] > 1 && std::abs(x.strides()[i]) <= inside) return true;
   }
   return false;
+}
+
+void require_writable(const Tensor& x, std::string_view argument, Site site) {
+  require_defined(x, argument, site);
+  const bool has_data = x.data() != nullptr || x.numel() == 0 || context().shape_only;
+  require(has_data && !x.is_number(), argument, "a tensor in memory", "none", site);
+  require(!may_overlap_itself(x), argument, "strides that give each element its own place",
+          x.strides(), site);
+}
+
+void require_apart(std::span<const Tensor* const> written, std::span<const Tensor* const> read,
+                   std::string_view argument, Site site) {
+  struct Extent {
+    std::int64_t lowest;
+    std::int64_t highest;
+    const Tensor* tensor;
+    bool written;
+  };
+  std::vector<Extent> extents;
+  const auto add = [&](const Tensor* x, bool is_written) {
+    if (x->data() == nullptr || x->numel() == 0) return;
+    Offsets offsets;
+    const std::int64_t lowest = offsets.add(*x);
+    extents.push_back({lowest, lowest + offsets.reach(), x, is_written});
+  };
+  for (const Tensor* x : written) add(x, true);
+  for (const Tensor* x : read) add(x, false);
+  std::ranges::sort(extents, {}, &Extent::lowest);
+  for (auto a = extents.begin(); a != extents.end(); ++a) {
+    for (auto b = a + 1; b != extents.end() && b->lowest <= a->highest; ++b) {
+      require(!(a->written || b->written) || !overlaps(*a->tensor, *b->tensor), argument,
+              "memory apart from the other arguments", "a partial overlap", site);
+    }
+  }
 }
 
 }  // namespace eaves

@@ -1,7 +1,9 @@
 // Whether writing one tensor can change another.
 #pragma once
 
-#include "eaves/tensor.h"
+#include <span>
+
+#include "core/check.h"
 
 namespace eaves {
 
@@ -14,5 +16,13 @@ bool overlaps(const Tensor& a, const Tensor& b);
 
 /// True unless each axis steps over everything that the axes inside it cover.
 bool may_overlap_itself(const Tensor& x);
+
+/// Checks that `x` is memory in which each element has its own place.
+void require_writable(const Tensor& x, std::string_view argument, Site site);
+
+/// Checks that no byte of a `written` tensor belongs to any other of the two lists. It sorts them
+/// by address, so long lists are cheap.
+void require_apart(std::span<const Tensor* const> written, std::span<const Tensor* const> read,
+                   std::string_view argument, Site site);
 
 }  // namespace eaves

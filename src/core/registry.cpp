@@ -35,8 +35,14 @@ Value parse_default(std::string_view literal, Parameter::Type type) {
   if (type == Parameter::boolean) return literal == "true";
   if (type == Parameter::string) return std::string(literal.substr(1, literal.size() - 2));
   if (type == Parameter::integer) return parse_number<std::int64_t>(literal);
+  if (type == Parameter::tensor) return Tensor(parse_number<std::int64_t>(literal));
   if (type == Parameter::real) return parse_number<double>(literal);
   throw std::logic_error("the default " + std::string(literal) + " belongs in the options");
+}
+
+void name_after(const Declaration::Field& field, Parameter& parameter) {
+  parameter.name = field.name;
+  parameter.changed = field.type.starts_with("Target");
 }
 
 Operator describe(const Definition& definition, const Declarations& declared) {
@@ -59,16 +65,16 @@ Operator describe(const Definition& definition, const Declarations& declared) {
   for (const Declaration::Field& field : function.fields) {
     if (op.parameters.at(next).keyword_only) {
       for (const auto& member : declared.at(field.type).fields) {
-        op.parameters.at(next++).name = member.name;
+        name_after(member, op.parameters.at(next++));
       }
     } else {
       Parameter& parameter = op.parameters[next++];
-      parameter.name = field.name;
+      name_after(field, parameter);
       parameter.required = field.initial.empty();
       parameter.initial = parse_default(field.initial, parameter.type);
     }
   }
-  if (function.result != "Tensor") {
+  if (function.result != "Tensor" && function.result != "void") {
     for (const auto& member : declared.at(function.result).fields) {
       op.results.emplace_back(member.name);
     }
@@ -92,6 +98,39 @@ std::vector<Operator> describe_all() {
 const std::vector<Operator>& detail::operators() {
   static const std::vector<Operator> all = describe_all();
   return all;
+}
+
+Operator detail::with_lists(const Operator& op, const std::vector<std::size_t>& lengths) {
+  Operator flat = op;
+  flat.parameters.clear();
+  std::size_t list = 0;
+  for (const Parameter& parameter : op.parameters) {
+    if (parameter.type != Parameter::tensors) {
+      flat.parameters.push_back(parameter);
+      continue;
+    }
+    for (std::size_t i = 0; i < lengths.at(list); ++i) {
+      const std::string name = parameter.name + "[" + std::to_string(i) + "]";
+      flat.parameters.push_back({Parameter::tensor, {}, name, true, false, parameter.changed});
+    }
+    ++list;
+  }
+  flat.call = [&op, lengths](std::span<const Value> arguments) {
+    std::vector<Value> grouped;
+    auto next = arguments.begin();
+    auto length = lengths.begin();
+    for (const Parameter& parameter : op.parameters) {
+      if (parameter.type != Parameter::tensors) {
+        grouped.push_back(*next++);
+        continue;
+      }
+      Tensors items(*length++);
+      for (Tensor& item : items) item = std::get<Tensor>(*next++);
+      grouped.emplace_back(std::move(items));
+    }
+    return op.call(grouped);
+  };
+  return flat;
 }
 
 bool register_operator(const Definition& definition) {

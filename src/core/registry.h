@@ -1,6 +1,7 @@
 // Every operator, callable by name. The doors other than C++ are built on this.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -13,18 +14,19 @@
 namespace eaves::detail {
 
 /// An argument. std::monostate leaves an optional one out.
-using Value =
-    std::variant<std::monostate, Tensor, bool, std::int64_t, double, std::string, DType, Dims>;
+using Value = std::variant<std::monostate, Tensor, bool, std::int64_t, double, std::string, DType,
+                           Dims, std::vector<double>, Tensors>;
 
 struct Parameter {
   /// The alternatives of Value, in order.
-  enum Type { tensor = 1, boolean, integer, real, string, dtype, dims };
+  enum Type { tensor = 1, boolean, integer, real, string, dtype, dims, reals, tensors };
 
   Type type;
   Value initial = {};
   std::string name = {};
   bool required = false;
   bool keyword_only = false;  ///< A member of the options aggregate.
+  bool changed = false;       ///< A Target, or Targets.
 };
 
 struct Operator {
@@ -37,11 +39,15 @@ struct Operator {
   std::vector<std::string> results;  ///< The names of several results; empty for one tensor.
 
   /// Takes a value for each parameter.
-  std::vector<Tensor> (*call)(std::span<const Value> arguments);
+  std::function<Tensors(std::span<const Value> arguments)> call;
 };
 
 /// In order of name.
 const std::vector<Operator>& operators();
+
+/// `op` for lists of these lengths, with a tensor parameter such as "tensors[2]" for each item.
+/// Doors then need no other handling of lists.
+Operator with_lists(const Operator& op, const std::vector<std::size_t>& lengths);
 
 }  // namespace eaves::detail
 #pragma GCC visibility pop

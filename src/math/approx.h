@@ -121,6 +121,28 @@ EAVES_FN V log1p(V x) {
   return copysign(approx::log(u) + select(isnan(lost), 0, lost), x);
 }
 
+/// sin(r + quadrant * pi / 2), for |r| <= pi / 4
+template <class V>
+EAVES_FN V wave(V r, V quadrant) {
+  const V u = r * r;
+  const V odd = mul_add(r * u, horner(u, -0.1666665232, 0.0083320118631, -0.00019494826682), r);
+  const V even = horner(u, 1, -0.4999999964, 0.041666613622, -0.001388645785, 2.4361927149e-05);
+  const V size = select(bit(quadrant, 0), even, copysign(odd, r));
+  return select(bit(quadrant, 1), -size, size);
+}
+
+/// Of the angle 2 pi t, for t from 0 to 1. Within 2^-23.
+template <class V>
+EAVES_FN auto sine_and_cosine_of_turns(V t) {
+  struct Both {
+    V sine;
+    V cosine;
+  };
+  const V n = nearest(t, 4);
+  const V r = mul_add(t, 4, -n) * 1.5707963267948966;
+  return Both{wave(r, n), wave(r, n + 1)};
+}
+
 /// sin(x + quarter_turns * pi / 2), within 2 ULP. Past 2^17 the C library reduces the angle.
 template <int QuarterTurns, class V>
 EAVES_FN V sine(V x) {
@@ -129,12 +151,7 @@ EAVES_FN V sine(V x) {
   const Wide turns(n);
   const Wide rest = mul_add(turns, -0x1.921fb544p0, Wide(x));  // Exact: 33 bits of pi / 2.
   const V r = mul_add(turns, -0x1.0b4611a626331p-34, rest).narrow();
-  const V u = r * r;
-  const V odd = mul_add(r * u, horner(u, -0.1666665232, 0.0083320118631, -0.00019494826682), r);
-  const V even = horner(u, 1, -0.4999999964, 0.041666613622, -0.001388645785, 2.4361927149e-05);
-  const V quadrant = n + QuarterTurns;
-  const V wave = select(bit(quadrant, 0), even, copysign(odd, r));
-  const V y = select(bit(quadrant, 1), -wave, wave);
+  const V y = wave(r, n + QuarterTurns);
   const auto large = abs(x) > 0x1p17;
   if (!any(large)) return y;
   const auto exact = [](double v) { return QuarterTurns == 0 ? std::sin(v) : std::cos(v); };

@@ -147,7 +147,7 @@ struct ProbeRow {
   EAVES_FN auto sum(Row auto x) const { return ++usage->passes, x.at(0); }
   EAVES_FN auto peak(Row auto x) const { return sum(x); }
   EAVES_FN auto keep(Row auto x) const {
-    usage->kept_rows += sizeof(x.at(0)) / sizeof(Probe);
+    usage->kept_rows += sizeof(x.at(0)) / sizeof(Probe);  // NOLINT(bugprone-sizeof-expression)
     return pack(x, sum(x));
   }
 };

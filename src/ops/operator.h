@@ -1,11 +1,16 @@
 // Everything that an operator file needs.
 #pragma once
 
+#include <algorithm>
+
 #include "core/check.h"
 #include "core/layout.h"
 #include "core/promotion.h"
 #include "core/variable.h"
 #include "skeleton/basic.h"
+#include "skeleton/copy.h"
+#include "skeleton/index.h"
+#include "skeleton/lines.h"
 #include "skeleton/map.h"
 #include "skeleton/reduce.h"
 #include "skeleton/row.h"

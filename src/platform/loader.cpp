@@ -113,7 +113,8 @@ Kernel find_kernel(KernelSlot& slot, Device::Kind kind) {
     slot.found[kind].store(entry->run, std::memory_order_release);
     return entry->run;
   }
-  throw Error(Error::Kind::unsupported, "the kernel module lacks " + name);
+  throw Error(Error::Kind::unsupported,
+              text(kind == Device::cpu ? "the CPU" : "the CUDA") + " module has no " + name);
 }
 
 std::int64_t cache_bytes() {

@@ -38,8 +38,8 @@ struct Plan {
   Operand in[kMaxInputs];
   Operand out[kMaxOutputs];
 
-  DType compute;    ///< float32, float64 or int64.
-  unsigned summed;  ///< The outputs that are folded. They have no stride on the folded axes.
+  DType compute;        ///< float32, float64 or int64.
+  unsigned summed = 0;  ///< The outputs that are folded. They have no stride on the folded axes.
   Fold fold;
   double divisor;  ///< Of sums.
 
@@ -52,6 +52,9 @@ struct Plan {
   std::int64_t cache_bytes;
   int device;
   void* stream;
+
+  /// For a map over lists: more work for the same kernel.
+  const Plan* next = nullptr;
 
   /// The product of the sizes of axes `first` to `last - 1`.
   constexpr std::int64_t count(int first, int last) const {
@@ -72,6 +75,11 @@ struct MapKernel {};
 /// platform/traits.h for the roles of the inputs and outputs.
 template <class F, int N>
 struct RowKernel {};
+
+/// Stores `F(index, inputs...)` at each index of output 0. Axes stand in logical order, and each
+/// of the N inputs has its own shape: see platform/elements.h.
+template <class F, int N>
+struct IndexKernel {};
 
 /// Folds input 0 into output 0, and into output 1 its flat position on the folded axes.
 struct FoldKernel {};

@@ -81,12 +81,12 @@ class Call {
             .shape_only = nb::cast<bool>(kind.attr("shape_only"))};
   }
 
-  Tensor to_tensor(nb::handle x, const Place& place) {
+  Tensor to_tensor(nb::handle x, const Place& place, bool writable = false) {
     if (x.is_none()) return {};
     if (PyBool_Check(x.ptr())) return x.is(Py_True);
     if (PyLong_Check(x.ptr())) return to_integer(x, place);
     if (PyFloat_Check(x.ptr())) return to_real(x, place);
-    Tensor tensor = arrays_.read(x, place);
+    Tensor tensor = arrays_.read(x, place, writable);
     work_ *= static_cast<double>(tensor.numel());
     return tensor;
   }
@@ -102,7 +102,7 @@ class Call {
     if (x.is_none() && !parameter.required && parameter.initial.index() == 0) return {};
     switch (parameter.type) {
       case Parameter::tensor:
-        return to_tensor(x, place);
+        return to_tensor(x, place, parameter.changed);
       case Parameter::boolean:
         if (!PyBool_Check(x.ptr())) place.fail("True or False", x);
         return x.is(Py_True);
@@ -115,9 +115,18 @@ class Call {
         return nb::cast<std::string>(x);
       case Parameter::dtype:
         return to_dtype(x, place);
+      case Parameter::reals:
+        return to_reals(x, place);
       default:
         return to_dims(x, place);
     }
+  }
+
+  static std::vector<double> to_reals(nb::handle x, const Place& place) {
+    if (!PyTuple_Check(x.ptr()) && !PyList_Check(x.ptr())) return {to_real(x, place)};
+    std::vector<double> reals;
+    for (const nb::handle item : x) reals.push_back(to_real(item, place));
+    return reals;
   }
 
   static Dims to_dims(nb::handle x, const Place& place) {
@@ -164,10 +173,10 @@ class Call {
     }
   }
 
-  nb::object to_python(const Tensors& tensors) const {
+  nb::list to_python(const Tensors& tensors) const {
     nb::list items;
     for (const Tensor& x : tensors) items.append(arrays_.to_python(x));
-    return std::move(items);
+    return items;
   }
 
   const Operator& op_;
@@ -188,7 +197,7 @@ nb::object default_of(const Parameter& parameter) {
           return nb::cast(name(x));
         } else if constexpr (std::is_same_v<T, Dims>) {
           return nb::tuple(nb::cast(std::vector(x.begin(), x.end())));
-        } else if constexpr (std::is_same_v<T, std::monostate>) {
+        } else if constexpr (std::is_same_v<T, std::monostate> || std::is_same_v<T, Tensors>) {
           return nb::none();
         } else {
           return nb::cast(x);
@@ -217,10 +226,11 @@ void define(nb::module_& m) {
       .def_ro("name", &Parameter::name)
       .def_ro("required", &Parameter::required)
       .def_ro("keyword_only", &Parameter::keyword_only)
+      .def_ro("changed", &Parameter::changed)
       .def_prop_ro("default", default_of)
       .def_prop_ro("type", [](const Parameter& parameter) {
-        constexpr const char* kNames[] = {"",      "tensor", "bool",  "int",
-                                          "float", "str",    "dtype", "dims"};
+        constexpr const char* kNames[] = {"",    "tensor", "bool", "int",    "float",
+                                          "str", "dtype",  "dims", "floats", "tensors"};
         return kNames[parameter.type];
       });
 
@@ -232,6 +242,7 @@ void define(nb::module_& m) {
       .def_ro("parameters", &Operator::parameters)
       .def_ro("result_type", &Operator::result_type)
       .def_ro("results", &Operator::results)
+      .def("with_lists", &detail::with_lists, nb::keep_alive<0, 1>())
       .def("call", [](const Operator& op, nb::handle kind,
                       const nb::tuple& arguments) { return Call(op, kind, arguments).results(); })
       .def("call_into", [](const Operator& op, nb::handle kind, const nb::tuple& arguments,

@@ -3,6 +3,8 @@
 #include "core/layout.h"
 #include "core/memory.h"
 #include "core/promotion.h"
+#include "math/convert.h"
+#include "skeleton/copy.h"
 #include "skeleton/map.h"
 
 namespace eaves {
@@ -25,17 +27,18 @@ DType carrier(DType from, DType to) {
 
 }  // namespace
 
-Tensor copy(const Tensor& x, DType dtype, Site site) {
+Tensor converted(const Tensor& x, DType dtype, Site site) {
   return map(Identity{}, {x}, {.dtype = dtype, .compute = carrier(x.dtype(), dtype)}, site);
 }
 
-Tensor as_dtype(const Tensor& x, DType dtype) { return x.dtype() == dtype ? x : copy(x, dtype); }
+Tensor as_dtype(const Tensor& x, DType dtype) {
+  return x.dtype() == dtype ? x : converted(x, dtype);
+}
 
 Tensor reshape(const Tensor& x, const Dims& shape) {
   if (x.shape() == shape) return x;
   if (view_strides(x, shape)) return x.view(shape);
-  const MapOptions options = {.compute = compute_type(x.dtype()), .contiguous = true};
-  return map(Identity{}, {x}, options).view(shape);
+  return arranged(x).view(shape);
 }
 
 void assign(const Tensor& out, const Tensor& value) {
@@ -43,15 +46,53 @@ void assign(const Tensor& out, const Tensor& value) {
 }
 
 Tensor empty_like(const Tensor& x, DType dtype, Device device) {
-  const Tensor* const operands[] = {&x};
-  return allocate(x.shape(), dense_strides(x.shape(), memory_order(x.shape(), operands)), dtype,
-                  device);
+  return allocate(x.shape(), dense_strides(x.shape(), memory_order(x)), dtype, device);
 }
 
 Tensor zeros_like(const Tensor& x) {
   Tensor zeros = empty_like(x, x.dtype(), x.device());
   assign(zeros, 0);
   return zeros;
+}
+
+Tensor filled(const Tensor& value, const Dims& shape, DType dtype, Device device) {
+  const Tensor one = Tensor::empty({}, dtype, device);
+  assign(one, value);
+  return one.expand(shape);
+}
+
+Tensor fill_value(const Tensor& value, const Tensor& x, std::string_view argument, Site site) {
+  if (!value.is_number())
+    fail(Error::Kind::type, site, argument, "a number", value.defined() ? "a tensor" : "none");
+  require_fits(value, x.dtype(), argument, site);
+  return filled(value, {}, x.dtype(), x.device());
+}
+
+Tensor compact(const Tensor& x) {
+  Tensor small = x;
+  for (int i = 0; i < x.rank(); ++i) {
+    if (x.strides()[i] == 0 && x.shape()[i] > 1) small = small.narrow(i, 0, 1);
+  }
+  return small;
+}
+
+Tensor unsqueezed(const Tensor& x, int axis) { return x.view(inserted(x.shape(), axis, 1)); }
+
+Tensor transposed(const Tensor& x, int a, int b) {
+  Dims order;
+  for (int i = 0; i < x.rank(); ++i) order.push_back(i);
+  std::swap(order[axis(a, x.rank())], order[axis(b, x.rank())]);
+  return x.permute(order);
+}
+
+std::int64_t read_integer(const Tensor& x, Site site) {
+  if (x.device().kind != Device::cpu) {
+    fail(Error::Kind::unsupported, site, "device", "cpu", text(x.device()));
+  }
+  return math::visit_storage(x.dtype(), [&]<class T>(T value) {
+    std::memcpy(&value, x.data(), sizeof value);
+    return math::convert<std::int64_t>(value);
+  });
 }
 
 Tensor plus(const Tensor& a, const Tensor& b) { return map(Plus{}, {a, b}); }

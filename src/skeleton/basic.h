@@ -7,7 +7,7 @@
 namespace eaves {
 
 /// New memory in `x`'s order.
-Tensor copy(const Tensor& x, DType dtype, Site site = EAVES_CALLER);
+Tensor converted(const Tensor& x, DType dtype, Site site = EAVES_CALLER);
 
 /// `x` itself if it has that dtype.
 Tensor as_dtype(const Tensor& x, DType dtype);
@@ -20,6 +20,25 @@ void assign(const Tensor& out, const Tensor& value);
 
 Tensor empty_like(const Tensor& x, DType dtype, Device device);
 Tensor zeros_like(const Tensor& x);
+
+/// One value, expanded to `shape`.
+Tensor filled(const Tensor& value, const Dims& shape, DType dtype, Device device);
+
+/// An argument that must be a number, as a tensor like `x` without axes.
+Tensor fill_value(const Tensor& value, const Tensor& x, std::string_view argument,
+                  Site site = EAVES_CALLER);
+
+/// `x` with size 1 on the axes along which it repeats.
+Tensor compact(const Tensor& x);
+
+/// `x` with an axis of size 1 put in before `axis`.
+Tensor unsqueezed(const Tensor& x, int axis);
+
+/// `x` with two axes swapped; by default the last two.
+Tensor transposed(const Tensor& x, int a = -2, int b = -1);
+
+/// The one element of an integer tensor, for a shape or a check that depends on data.
+std::int64_t read_integer(const Tensor& x, Site site = EAVES_CALLER);
 
 Tensor plus(const Tensor& a, const Tensor& b);
 

@@ -8,6 +8,7 @@
 #include "core/registry.h"
 #include "core/variable.h"
 #include "eaves/platform.h"
+#include "skeleton/basic.h"
 #include "skeleton/tape.h"
 
 namespace eaves {
@@ -26,6 +27,12 @@ Transform* exchange_transform(Transform* next) {
   thread_local Transform* current = nullptr;
   return std::exchange(current, next);
 }
+
+Aside::Aside(bool computes)
+    : hidden_(exchange_transform(nullptr)),
+      scope_({nullptr, context().stream, context().threads, context().shape_only && !computes}) {}
+
+Aside::~Aside() { exchange_transform(hidden_); }
 
 Launch::Launch(Site site, Inputs inputs) : site_(site), inputs_(inputs) {
   // A single value on the CPU may join tensors on any device.
@@ -73,7 +80,7 @@ Dims Launch::broadcast_shape() const {
 }
 
 Dims Launch::order(const Dims& shape, std::span<const Tensor> outputs) const {
-  const Tensor* operands[kMaxInputs + kMaxOutputs];
+  const Tensor* operands[kMaxInputs + kMaxOutputs];  // Only skeletons with few operands ask.
   std::size_t count = 0;
   for (const Tensor& x : outputs) {
     if (x.defined() && x.shape() == shape) operands[count++] = &x;
@@ -91,22 +98,59 @@ Tensors Launch::trace(const Function& forward, const Rules& rules) {
   return transform_->tape->step(site_, inputs, forward, rules, last_);
 }
 
-Tensor Launch::output(int index, const Dims& shape, const Dims& order, DType dtype, bool in_place) {
-  if (traced_) fail_derivative(site_, "it has no rule");
-  if (last_ && index < std::ssize(transform_->outs)) {
-    const Tensor out = viewed_as(transform_->outs[index], shape);
-    bool usable =
-        out.defined() && (out.dtype() == dtype || (is_floating(dtype) && is_floating(out.dtype())));
-    for (int i = 0; i < std::ssize(inputs_); ++i) {
-      if (!overlaps(out, *inputs_[i])) continue;
-      if (!same_view(out, *inputs_[i])) {
-        fail(Error::Kind::value, site_, "out", name_of(i) + " itself, or memory apart from it",
-             "a partial overlap");
-      }
-      usable = usable && in_place;
+Tensor Launch::trace_linear(const std::function<Tensor(const Tensors&)>& forward,
+                            const Transpose& transpose) {
+  const auto jvp = [=](const Tensors& inputs, const Tensors& tangents, bool values) {
+    Tensors moved = inputs;
+    for (std::size_t i = 0; i < moved.size(); ++i) {
+      const Tensor& x = inputs[i];
+      if (!is_floating(x.dtype())) continue;
+      moved[i] = tangents[i].defined() ? tangents[i] : filled(0, x.shape(), x.dtype(), x.device());
     }
-    if (usable) return out;
+    return Jvp{{values ? forward(inputs) : Tensor()}, {forward(moved)}};
+  };
+  const auto vjp = [=](const Tensors& inputs, const Tensors& grads, unsigned wanted) {
+    return transpose(inputs, grads[0], wanted);
+  };
+  return trace([&](const Tensors& inputs) { return Tensors{forward(inputs)}; }, {jvp, vjp})[0];
+}
+
+void Launch::require_constants() const {
+  if (traced_) fail_derivative(site_, "it works in place");
+}
+
+bool Launch::delivers() const { return last_ && !transform_->outs.empty(); }
+
+// Undefined if the caller gave none, or none that can be written while the inputs are read.
+Tensor Launch::callers_output(int index, const Dims& shape,
+                              const std::function<bool(int)>& may_alias) const {
+  if (traced_) fail_derivative(site_, "it has no rule");
+  if (!last_ || index >= std::ssize(transform_->outs)) return {};
+  const Tensor out = viewed_as(transform_->outs[index], shape);
+  bool usable = true;
+  for (int i = 0; i < std::ssize(inputs_); ++i) {
+    if (!overlaps(out, *inputs_[i])) continue;
+    if (may_alias(i) && !same_view(out, *inputs_[i])) {
+      fail(Error::Kind::value, site_, "out", name_of(i) + " itself, or memory apart from it",
+           "a partial overlap");
+    }
+    usable = usable && may_alias(i);
   }
+  return usable ? out : Tensor();
+}
+
+Tensor Launch::output(int index, const Dims& shape, const Dims& order, DType dtype, bool in_place) {
+  Tensor out = callers_output(index, shape, [&](int) { return in_place; });
+  if (out.defined() && (out.dtype() == dtype || (is_floating(dtype) && is_floating(out.dtype())))) {
+    return out;
+  }
+  return allocate(shape, dense_strides(shape, order), dtype, device_);
+}
+
+Tensor Launch::exact_output(int index, const Dims& shape, const Dims& order, DType dtype,
+                            int alias) {
+  Tensor out = callers_output(index, shape, [&](int input) { return input == alias; });
+  if (out.defined() && out.dtype() == dtype) return out;
   return allocate(shape, dense_strides(shape, order), dtype, device_);
 }
 

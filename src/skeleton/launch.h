@@ -5,8 +5,9 @@
 #include <span>
 
 #include "core/check.h"
+#include "eaves/context.h"
 #include "eaves/transform.h"
-#include "platform/loader.h"
+#include "skeleton/kernel.h"
 
 namespace eaves {
 
@@ -32,11 +33,27 @@ inline std::vector<Input> as_inputs(const Tensors& tensors) {
 struct Rules {
   /// Tangents of constant inputs are undefined. `values` asks for the results as well.
   std::function<Jvp(const Tensors& inputs, const Tensors& tangents, bool values)> jvp;
-  /// Grads of unused results are undefined. Gives the gradients of the `wanted` set of inputs.
+  /// Grads of unused results are undefined. Gives the gradients of the `wanted` set of inputs,
+  /// which speaks for the first 32; any others are wanted too.
   std::function<Tensors(const Tensors& inputs, const Tensors& grads, unsigned wanted)> vjp;
 };
 
 struct Transform;
+
+/// Work that an operator does for itself, until the end of the scope: into(), jvp() and vjp() do
+/// not see it, and its tensors are not from the caller's allocator.
+class Aside {
+ public:
+  /// With `computes`, it runs even in shape-only mode, for a shape that depends on data.
+  explicit Aside(bool computes = false);
+  ~Aside();
+  Aside(const Aside&) = delete;
+  Aside& operator=(const Aside&) = delete;
+
+ private:
+  Transform* hidden_;
+  ContextScope scope_;
+};
 
 /// One call of a skeleton. Calls made while it lives are its private business: into(), jvp() and
 /// vjp() do not see them.
@@ -47,6 +64,7 @@ class Launch {
   Launch(const Launch&) = delete;
   Launch& operator=(const Launch&) = delete;
 
+  Site site() const { return site_; }
   Device device() const { return device_; }
   /// For a launch whose inputs may all be numbers.
   void move_to(Device device) { device_ = device; }
@@ -63,16 +81,42 @@ class Launch {
   bool traced() const { return traced_; }
   Tensors trace(const Function& forward, const Rules& rules);
 
+  /// The same for a step that is linear in its floating inputs taken together. Its JVP is `forward`
+  /// on the tangents; `transpose` gives the gradients of the `wanted` inputs.
+  using Transpose =
+      std::function<Tensors(const Tensors& inputs, const Tensor& grad, unsigned wanted)>;
+  Tensor trace_linear(const std::function<Tensor(const Tensors&)>& forward,
+                      const Transpose& transpose);
+
+  /// For a step that changes its inputs, and so can have no derivative.
+  void require_constants() const;
+
+  /// Whether output() may give memory that the caller owns.
+  bool delivers() const;
+
   /// Memory for result `index`, with axes in `order`: new, or what the caller gave to into().
   /// `in_place` says that the kernel is right when that is also one of its inputs.
   Tensor output(int index, const Dims& shape, const Dims& order, DType dtype, bool in_place = true);
+
+  /// The same for a kernel that converts nothing, and is right only with its inputs elsewhere.
+  /// `alias` is the one input that the result may replace.
+  Tensor exact_output(int index, const Dims& shape, const Dims& order, DType dtype, int alias = -1);
 
   /// False in shape-only mode.
   static bool computes();
 
   void run(KernelSlot* kernel, Plan& plan, const void* functor) const;
 
+  /// Runs a kernel of platform/jobs.h.
+  template <class Job>
+  void run(Plan& plan, const Job& job) const {
+    run(kernel<Job>(), plan, &job);
+  }
+
  private:
+  Tensor callers_output(int index, const Dims& shape,
+                        const std::function<bool(int)>& may_alias) const;
+
   Site site_;
   Inputs inputs_;
   Transform* transform_;

@@ -44,7 +44,6 @@ void execute(const Launch& launch, KernelSlot* kernel, const void* functor,
   const Dims& shape = resolved.shape;
   Plan plan;
   plan.compute = resolved.compute;
-  plan.summed = 0;
   plan.fold = Fold::sum;
   plan.divisor = 1;
   Axes folded = 0;

@@ -140,4 +140,17 @@ auto map(const F& f, const Input (&inputs)[N], const MapOptions& options = {},
   return results;
 }
 
+void run_map_lists(KernelSlot* kernel, const void* functor, std::span<const Tensors* const> inputs,
+                   std::span<const Tensors* const> outputs, Site site);
+
+/// Maps the ith tensors of the `inputs` lists to the ith of the `outputs`, for each i, in one
+/// launch. They have one shape, and compute in the first's compute type. An output is one of its
+/// own inputs, or lies apart from everything. An empty output list is not stored.
+template <class F, int N, int M>
+void map_lists(const F& f, const Tensors* const (&inputs)[N], const Tensors* const (&outputs)[M],
+               Site site = EAVES_CALLER) {
+  static_assert(decltype(probe_map<F, N>(f))::kSize == M);
+  run_map_lists(kernel<MapKernel<F, N>>(), &f, inputs, outputs, site);
+}
+
 }  // namespace eaves

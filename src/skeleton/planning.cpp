@@ -16,6 +16,11 @@ class Builder {
     for (const Tensor& y : outputs) add(y, plan.out[plan.outputs++]);
   }
 
+  void add_axis(int axis) {
+    for (int k = 0; k < count_; ++k) operands_[k]->stride[plan_.rank] = stride(k, axis);
+    plan_.shape[plan_.rank++] = shape_[axis];
+  }
+
   // Returns how many axes the group came to.
   int add_group(const Dims& axes, int at_least) {
     const int first = plan_.rank;
@@ -26,8 +31,7 @@ class Builder {
         plan_.shape[plan_.rank - 1] *= shape_[i];
         continue;
       }
-      for (int k = 0; k < count_; ++k) operands_[k]->stride[plan_.rank] = stride(k, i);
-      plan_.shape[plan_.rank++] = shape_[i];
+      add_axis(i);
     }
     while (plan_.rank - first < at_least) {
       for (int k = 0; k < count_; ++k) operands_[k]->stride[plan_.rank] = 0;
@@ -72,6 +76,24 @@ void lay_out(Plan& plan, const Dims& shape, Inputs inputs, std::span<const Tenso
   plan.inner = builder.add_group(inner, rows ? 1 : 0);
   plan.folded = builder.add_group(folded, rows ? 1 : 0);
   builder.add_group(outer, 2 - plan.rank);
+}
+
+void lay_out_lines(Plan& plan, const Dims& shape, Inputs inputs, std::span<const Tensor> outputs,
+                   const Dims& order, int axis) {
+  Dims others;
+  for (const std::int64_t i : order) {
+    if (i != axis) others.push_back(i);
+  }
+  Builder builder(plan, shape, inputs, outputs);
+  shape.empty() ? static_cast<void>(builder.add_group({}, 1)) : builder.add_axis(axis);
+  plan.inner = 1;
+  plan.folded = builder.add_group(others, 2);
+}
+
+Operand operand_of(const Tensor& x) {
+  Operand operand = {static_cast<char*>(x.data()), x.dtype(), x.device().kind == Device::cpu, {}};
+  for (int i = 0; i < x.rank(); ++i) operand.stride[i] = x.strides()[i] * size_of(x.dtype());
+  return operand;
 }
 
 void lay_out_fold(Plan& plan, const Dims& shape, Inputs inputs, std::span<const Tensor> outputs,

@@ -16,4 +16,13 @@ void lay_out(Plan& plan, const Dims& shape, Inputs inputs, std::span<const Tenso
 void lay_out_fold(Plan& plan, const Dims& shape, Inputs inputs, std::span<const Tensor> outputs,
                   const Dims& order, Axes folded);
 
+/// For work on lines along `axis`, which becomes the plan's axis 0. The others follow in `order`,
+/// so that neighbours on axis 1 lie closest; there are at least three axes. Operands may differ in
+/// their size along `axis`, and the plan takes `shape`'s.
+void lay_out_lines(Plan& plan, const Dims& shape, Inputs inputs, std::span<const Tensor> outputs,
+                   const Dims& order, int axis);
+
+/// `x` with its own strides, in logical order.
+Operand operand_of(const Tensor& x);
+
 }  // namespace eaves

@@ -45,7 +45,7 @@ Reduced run(const Tensor& x, const Reduction& reduction, bool values, Site site)
   Reduced result;
   if (values) result.values = launch.output(0, shape, order, reduction.dtype, false);
   if (reduction.fold == Fold::argmax || reduction.fold == Fold::argmin) {
-    result.indices = launch.output(values ? 1 : 0, shape, order, DType::int64, false);
+    result.indices = launch.output(values ? 1 : 0, shape, order, reduction.index_dtype, false);
   }
   if (count == 0) assign(result.values, reduction.divisor == 0 ? math::kNan : 0.0);
   if (!Launch::computes() || x.numel() == 0) return result;

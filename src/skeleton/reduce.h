@@ -13,11 +13,12 @@ struct Reduction {
   bool keepdim;
   DType dtype;         ///< Of the values.
   double divisor = 1;  ///< Of a sum, before it is rounded.
+  DType index_dtype = DType::int64;
 };
 
 struct Reduced {
   Tensor values;
-  Tensor indices;  ///< Of the arg folds: int64 positions in the flattened reduced axes.
+  Tensor indices;  ///< Of the arg folds: positions in the flattened reduced axes.
 };
 
 Reduced reduce(const Tensor& x, const Reduction& reduction, Site site = EAVES_CALLER);

@@ -109,7 +109,7 @@ void Tape::backward() {
     if (std::ranges::none_of(grads, &Tensor::defined)) continue;
     if (!record.rules.vjp) fail_derivative(record.site, "it has no backward");
     unsigned wanted = 0;
-    for (std::size_t i = 0; i < record.inputs.size(); ++i) {
+    for (std::size_t i = 0; i < std::min<std::size_t>(record.inputs.size(), 32); ++i) {
       if (is_variable(record.inputs[i])) wanted |= 1U << i;
     }
     const Tensors gradients = record.rules.vjp(constants(record.inputs), grads, wanted);

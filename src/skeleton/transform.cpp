@@ -6,6 +6,7 @@
 #include "core/promotion.h"
 #include "core/variable.h"
 #include "skeleton/basic.h"
+#include "skeleton/copy.h"
 #include "skeleton/tape.h"
 
 namespace eaves {
@@ -55,10 +56,7 @@ void check_outs(std::span<const Tensor> outs, std::span<const Tensor> results) {
       fail(Error::Kind::type, site, "out", "a dtype that can hold " + text(results[i].dtype()),
            name(out.dtype()));
     }
-    const bool has_data = out.data() != nullptr || out.numel() == 0 || !Launch::computes();
-    require(has_data && !out.is_number(), "out", "a tensor in memory", "none", site);
-    require(!may_overlap_itself(out), "out", "strides that give each element its own place",
-            out.strides(), site);
+    require_writable(out, "out", site);
     for (const Tensor& other : outs.first(i)) {
       require(!overlaps(out, other), "out", "tensors apart from each other", "an overlap", site);
     }
@@ -71,11 +69,11 @@ void deliver(std::span<const Tensor> outs, std::span<Tensor> results) {
   for (std::size_t i = 0; i < outs.size(); ++i) {
     const auto in_the_way = [&](const Tensor& out) { return overlaps(out, results[i]); };
     if (!same_view(outs[i], results[i]) && std::ranges::any_of(outs, in_the_way)) {
-      results[i] = copy(results[i], results[i].dtype());
+      results[i] = arranged(results[i]);
     }
   }
   for (std::size_t i = 0; i < outs.size(); ++i) {
-    if (!same_view(outs[i], results[i])) assign(outs[i], results[i]);
+    if (!same_view(outs[i], results[i])) copy_into(outs[i], results[i]);
   }
 }
 

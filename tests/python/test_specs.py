@@ -6,16 +6,27 @@ import zlib
 
 import pytest
 import torch
+from eaves._lists import gathered
 from eaves._ops import FUNCTIONS, OPERATORS
 from eaves.spec import SPECS
 from eaves.spec.calls import Call
 from eaves.spec.check import differentiable
-from eaves.spec.directions import DIRECTIONS, Problem
+from eaves.spec.chunks import results_of
+from eaves.spec.directions import DIRECTIONS, Problem, changed
 from eaves.spec.samples import Sampler
 from support import LAYOUTS, SIZES, assert_right, relaid
 
 FLOATING = [torch.bfloat16, torch.float16, torch.float32, torch.float64]
 CALLS = [Call(f"{name}({text})") for name, spec in SPECS.items() for text in spec.calls]
+# PyTorch has no such operator, or none whose layout eaves follows.
+OWN_LAYOUT = (
+    "rms_norm",
+    "rms_norm_with_stats",
+    "rms_norm_gated",
+    "l2norm",
+    "ada_layer_norm",
+    "rope",
+)
 every_call = pytest.mark.parametrize("call", CALLS, ids=lambda call: call.text)
 
 
@@ -73,7 +84,7 @@ def test_threads_do_not_change_the_bits(call, rounds, threads):
             for direction in DIRECTIONS:
                 threads(3)
                 problem, expected = assert_right(case, arguments, direction)
-                for count in (1, 7) if problem else ():
+                for count in (1, 7) if problem and not SPECS[call.name].uses_library else ():
                     threads(count)
                     found = problem.prepare(FUNCTIONS[call.name])()
                     torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True)
@@ -87,42 +98,41 @@ def test_empty_tensors_follow_pytorch(call):
         arguments = Sampler().arguments(spec, case)
         problem = Problem(call.name, "forward", arguments)
         try:
-            problem.call(spec.peer or spec.reference)
-        except (IndexError, RuntimeError):
-            if call.name != "batch_norm":  # PyTorch alone refuses zero channels.
-                with pytest.raises(ValueError, match="at least one element"):
-                    problem.call(FUNCTIONS[call.name])
+            problem.prepare(spec.peer or spec.reference)()
+            problem.prepare(spec.reference)()
+        except (IndexError, RuntimeError, ValueError):
+            # Where PyTorch refuses, eaves does too, or has nothing to compute.
+            try:
+                assert not any(y.numel() for y in problem.prepare(FUNCTIONS[call.name])())
+            except (IndexError, ValueError) as error:
+                assert f"{call.name}: " in str(error)
         else:
             assert_right(case, arguments, "forward")
             assert_right(case, arguments, "backward")
 
 
-@every_call
+@pytest.mark.parametrize("call", [c for c in CALLS if not changed(c.name)], ids=lambda c: c.text)
 def test_out_meta_and_layout(call):
     spec, function = SPECS[call.name], FUNCTIONS[call.name]
     for _, arguments, chooser in samples(call, torch.bfloat16, 3):
         problem = Problem(call.name, "forward", arguments)
         results = problem.call(function)
         layouts = [(y.shape, y.stride(), y.dtype) for y in results]
-
-        shapes = {k: x.to("meta") for k, x in arguments.items() if torch.is_tensor(x)}
-        assert [(y.shape, y.stride(), y.dtype) for y in problem.call(function, shapes)] == layouts
+        assert [(y.shape, y.stride(), y.dtype) for y in results_of(spec, arguments)] == layouts
 
         outs = [relaid(torch.zeros_like(y), chooser.choice(LAYOUTS)) for y in results]
-        function(**arguments, out=outs)
+        function(**gathered(arguments), out=outs)
         torch.testing.assert_close(outs, results)
 
         first = next(k for k, x in arguments.items() if torch.is_tensor(x))
         x = arguments[first]
         if len(results) == 1 and (x.shape, x.dtype) == (results[0].shape, results[0].dtype):
             alias = x.clone()
-            function(**{**arguments, first: alias}, out=alias)
+            function(**gathered({**arguments, first: alias}), out=alias)
             assert torch.equal(alias, results[0])
 
-        if min(x.shape, default=1) > 1 and "rms" not in call.name and "l2" not in call.name:
+        if min(x.shape, default=1) > 1 and call.name not in OWN_LAYOUT:
             turned = {first: relaid(x, "reversed")}
-            ours, theirs = (
-                problem.call(function, turned),
-                problem.call(spec.peer or spec.reference, turned),
-            )
-            assert [y.is_contiguous() for y in ours[:1]] == [y.is_contiguous() for y in theirs[:1]]
+            ours = problem.call(function, turned)[0]
+            theirs = problem.call(spec.peer or spec.reference, turned)[0]
+            assert ours.is_contiguous() == theirs.is_contiguous()

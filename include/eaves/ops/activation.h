@@ -23,6 +23,9 @@ Tensor sigmoid_backward(const Tensor& grad, const Tensor& y);
 /// `x * sigmoid(x)`.
 Tensor silu(const Tensor& x);
 
+/// `silu(gate) * up`.
+Tensor swiglu(const Tensor& gate, const Tensor& up);
+
 struct GeluOptions {
   std::string approximate = "none";
 };

@@ -57,5 +57,12 @@ Tensor normalize(const Tensor& x, double p = 2.0, std::int64_t dim = 1, double e
 /// `x * rsqrt(sum(x * x) + eps)` along `dim`. Unlike `normalize`, it adds `eps` under the root.
 Tensor l2norm(const Tensor& x, std::int64_t dim = -1, double eps = 1e-6);
 
+/// `layer_norm(x) * (1 + scale) + shift` over the last axis, without weights.
+/// `scale` and `shift` broadcast to `x`, except that `[B, D]` is taken per sample.
+Tensor ada_layer_norm(const Tensor& x, const Tensor& scale, const Tensor& shift, double eps = 1e-6);
+
+/// `x + gate * y`. `gate` broadcasts to `x`, except that `[B, D]` is taken per sample.
+Tensor gated_residual(const Tensor& x, const Tensor& y, const Tensor& gate);
+
 }  // namespace eaves
 #pragma GCC visibility pop

@@ -21,6 +21,22 @@ Tensor sum(const Tensor& x, const Dims& dim = {}, bool keepdim = false,
 Tensor mean(const Tensor& x, const Dims& dim = {}, bool keepdim = false,
             const SumOptions& options = {});
 
+/// The running sums along `dim`, added in float64 or int64. Dtypes are as for `sum`.
+Tensor cumsum(const Tensor& x, std::int64_t dim, const SumOptions& options = {});
+
+struct VarianceOptions {
+  std::optional<double> correction = {};
+};
+
+/// The variance over `dim`: squared distances from the mean, over their count less `correction`.
+/// That is 1 by default, and 0 if `unbiased` is false.
+Tensor var(const Tensor& x, const Dims& dim = {}, std::optional<bool> unbiased = {},
+           bool keepdim = false, const VarianceOptions& options = {});
+
+/// The square root of `var`.
+Tensor std(const Tensor& x, const Dims& dim = {}, std::optional<bool> unbiased = {},
+           bool keepdim = false, const VarianceOptions& options = {});
+
 /// The largest value over `dim`; NaN if there is one. Ties share the gradient.
 Tensor amax(const Tensor& x, const Dims& dim = {}, bool keepdim = false);
 
@@ -30,22 +46,32 @@ Tensor amin(const Tensor& x, const Dims& dim = {}, bool keepdim = false);
 /// The `ord`-norm over `dim`. `ord` must be 1 or 2.
 Tensor vector_norm(const Tensor& x, double ord = 2.0, const Dims& dim = {}, bool keepdim = false);
 
+struct ExtremumOptions {
+  DType index_dtype = DType::int64;
+};
+
 struct Extremum {
   Tensor values;
   Tensor indices;
 };
 
-/// The largest value along `dim` and its int64 index: the first NaN, or else the first tie.
-Extremum max(const Tensor& x, std::int64_t dim, bool keepdim = false);
+/// The largest value along `dim` and its index: the first NaN, or else the first tie.
+/// `index_dtype` is int64 or int32.
+Extremum max(const Tensor& x, std::int64_t dim, bool keepdim = false,
+             const ExtremumOptions& options = {});
 
-/// The smallest value along `dim` and its int64 index: the first NaN, or else the first tie.
-Extremum min(const Tensor& x, std::int64_t dim, bool keepdim = false);
+/// The smallest value along `dim` and its index: the first NaN, or else the first tie.
+/// `index_dtype` is int64 or int32.
+Extremum min(const Tensor& x, std::int64_t dim, bool keepdim = false,
+             const ExtremumOptions& options = {});
 
 /// The index that `max` gives; without `dim`, in the flattened tensor.
-Tensor argmax(const Tensor& x, std::optional<std::int64_t> dim = {}, bool keepdim = false);
+Tensor argmax(const Tensor& x, std::optional<std::int64_t> dim = {}, bool keepdim = false,
+              const ExtremumOptions& options = {});
 
 /// The index that `min` gives; without `dim`, in the flattened tensor.
-Tensor argmin(const Tensor& x, std::optional<std::int64_t> dim = {}, bool keepdim = false);
+Tensor argmin(const Tensor& x, std::optional<std::int64_t> dim = {}, bool keepdim = false,
+              const ExtremumOptions& options = {});
 
 }  // namespace eaves
 #pragma GCC visibility pop

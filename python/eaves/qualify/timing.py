@@ -12,13 +12,14 @@ import torch
 from torch import Tensor
 
 from eaves.spec.base import Spec
-from eaves.spec.check import frame
+from eaves.spec.chunks import flops_of
 from eaves.spec.directions import Problem, Run
 
 _FEWEST_ROUNDS = 3
 _MOST_ROUNDS = 15
 _SECONDS = 0.12
 _SHORTEST_SAMPLE = 0.001
+_SLOW_ROUND = 1.0  # Long enough to even out noise by itself.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,10 +47,19 @@ def _bytes(x: Tensor) -> int:
     return math.prod(sizes) * x.element_size()
 
 
-def traffic(inputs: Iterable[Tensor], results: Iterable[Tensor]) -> int:
-    """Inputs read once and results written once. A view of an input costs nothing."""
-    given = {x.data_ptr(): _bytes(x) for x in inputs}
-    return sum(given.values()) + sum(_bytes(y) for y in results if y.data_ptr() not in given)
+def _memory(x: Tensor) -> int:
+    return x.untyped_storage().data_ptr()
+
+
+def traffic(spec: Spec, problem: Problem, results: Iterable[Tensor]) -> int:
+    """Inputs read once and results written once. A view of a seed costs nothing."""
+    seeds = {_memory(x) for x in problem.seeds}
+    written = sum(_bytes(y) for y in results if _memory(y) not in seeds)
+    given = {x.data_ptr(): x for x in problem.inputs(spec)}.values()
+    values = sum(_bytes(x) for x in given if x.is_floating_point())
+    if spec.reads is not None and problem.direction != "backward":
+        values = min(values, spec.reads * written)
+    return written + values + sum(_bytes(x) for x in given if not x.is_floating_point())
 
 
 def _seconds(run: Callable[[], Any], repeats: int = 1) -> float:
@@ -65,6 +75,8 @@ def interleave(runs: Sequence[Callable[[], Any]], effort: float = 1) -> list[flo
     repeats = [max(1, int(_SHORTEST_SAMPLE / seconds)) for seconds in warm_up]
     round_seconds = sum(max(seconds, _SHORTEST_SAMPLE) for seconds in warm_up)
     rounds = min(max(_SECONDS / round_seconds, _FEWEST_ROUNDS), _MOST_ROUNDS) * effort
+    if round_seconds > _SLOW_ROUND and effort <= 1:
+        return warm_up
     samples = [list(map(_seconds, runs, repeats)) for _ in range(math.ceil(rounds))]
     return [statistics.median(column) for column in zip(*samples, strict=True)]
 
@@ -85,12 +97,12 @@ class Timer:
     def measure(self, spec: Spec, problem: Problem, ours: Run) -> Timing | None:
         """None if there is no pass over the data to time, as in the backward of a sum."""
         results = ours()
-        moved = traffic(problem.inputs(spec), results)
-        seed = problem.seeds[0].data_ptr() if problem.seeds else None
-        if all(y.data_ptr() == seed or _bytes(y) < y.nbytes for y in results):
+        moved = traffic(spec, problem, results)
+        seed = _memory(problem.seeds[0]) if problem.seeds else None
+        if all(_memory(y) == seed or _bytes(y) < y.nbytes for y in results):
             return None
         copy = self._copy(moved, results[0].dtype)
         del results
         theirs = problem.prepare(spec.peer or spec.reference)
-        flops = spec.flops * frame(spec, problem.arguments).numel()
+        flops = flops_of(spec, problem.arguments)
         return Timing(moved, flops, *interleave([ours, theirs, copy], self._effort))

@@ -3,9 +3,16 @@
 They need PyTorch, and are not part of the public API.
 """
 
-from eaves.spec import activation, math, norm, reduction
+import importlib
+
 from eaves.spec.base import Spec
 
+_FAMILIES = (
+    "activation attention conversion image index math matmul norm order random reduction training"
+)
+
 SPECS: dict[str, Spec] = {
-    spec.name: spec for family in (activation, math, norm, reduction) for spec in family.SPECS
+    spec.name: spec
+    for family in _FAMILIES.split()
+    for spec in importlib.import_module(f"eaves.spec.{family}").SPECS
 }

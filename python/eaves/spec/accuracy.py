@@ -20,6 +20,7 @@ SLACK = {
     torch.bfloat16: 2.0**-15,
 }
 
+_PIECE = 1 << 19
 _EXPONENT = 0x7FF << 52
 
 
@@ -58,6 +59,14 @@ def compare(
     if got.shape != reference.shape:
         return Miss(math.inf, f"shape {list(got.shape)}, expected {list(reference.shape)}")
     if got.numel() == 0:
+        return Miss()
+    if got.numel() > _PIECE:
+        axis = max(range(got.ndim), key=lambda i: got.shape[i] > 1)
+        count = -(-got.numel() // _PIECE)
+        sizes = torch.as_tensor(terms).expand(got.shape)
+        pieces = zip(*(x.chunk(count, axis) for x in (got, reference, sizes)), strict=True)
+        return max(compare(x, y, ulps, size) for x, y, size in pieces)
+    if ulps == 0 and got.dtype == reference.dtype and torch.equal(got, reference):
         return Miss()
     if not got.is_floating_point():
         errors = torch.where(got == reference, 0.0, math.inf)

@@ -31,6 +31,14 @@ SPECS = [
     ),
     Spec("silu", F.silu, ulps=4, flops=5, transcendental=True),
     Spec(
+        "swiglu",
+        lambda gate, up: F.silu(gate) * up,
+        ("T[A,B], T[A,B]", "T[A,2*B,C].narrow(1,B,B), T[A,2*B,C].narrow(1,0,B)"),
+        ulps=5,
+        flops=6,
+        transcendental=True,
+    ),
+    Spec(
         "gelu",
         _gelu,
         ("T[A,B]", "T[A,B], approximate='tanh'"),

@@ -21,6 +21,20 @@ def nonzero(x: torch.Tensor) -> torch.Tensor:
     return x + torch.copysign(torch.tensor(0.5), x)
 
 
+def wide(x: torch.Tensor) -> torch.Tensor:
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def batch_of(name: str, rank: int, *others: str) -> Callable[[Arguments], Sequence[str]]:
+    """For `Spec.batched`: these arguments, if the first has at least `rank` axes."""
+    return lambda a: (name, *others) if a[name].ndim >= rank else ()
+
+
+def all_but_along_dim(*names: str) -> Callable[[Arguments], Sequence[str]]:
+    """For `Spec.batched`: these arguments, unless `dim` names axis 0, or every axis."""
+    return lambda a: names if a["dim"] and a["dim"] % max(a[names[0]].ndim, 1) else ()
+
+
 def along_dim(a: Arguments) -> Sequence[int]:
     """The axes that a `dim` argument names; all of them if it names none."""
     dim = a["dim"]
@@ -50,9 +64,22 @@ class Spec:
     domains: Mapping[str, Domain] = dataclasses.field(default_factory=dict)
     """By argument name. The others are standard normal."""
 
+    indices: Mapping[str, Callable[[Arguments], range]] = dataclasses.field(default_factory=dict)
+    """The values of arguments that are indices or counts."""
+    unit_rows: Sequence[str] = ()
+    """Weights, which are scaled so that a product's results are as large as its inputs."""
+    dense: bool = False
+    """Whether results are sums of products, whose terms are as large as a typical result."""
+    exact: bool = False
+    """Whether the forward reference takes the arguments in their own dtypes: it only moves them."""
     coupled: Callable[[Arguments], Sequence[int]] = lambda _: ()
     """The axes along which elements affect each other."""
 
+    additive: bool = False
+    """Whether results for parts of a coupled axis add up to that for the whole."""
+    batched: Callable[[Arguments], Sequence[str]] | None = None
+    """In place of `coupled`, where the arguments do not broadcast to the result: those that can be
+    cut along axis 0 together with it."""
     shared: Sequence[str] = ()
     """Arguments that all rows share, such as weights. They do not line up with the batch axis."""
 
@@ -63,8 +90,15 @@ class Spec:
     """The arguments that each argument's gradient depends on, if not all. It sets the bytes that
     a backward has to move."""
 
-    flops: float = 1
-    """The reference formula's operations for each element."""
+    reads: int | None = None
+    """The most floating values that the forward has to read for each that it writes."""
+    constants: Sequence[str] = ()
+    """Arguments that models do not train. Timed backwards leave their gradients out."""
+    has_derivatives: bool = True
+    uses_library: bool = False
+    """Whether its bits may depend on the number of threads."""
+    flops: float | Callable[[Arguments], float] = 1
+    """The reference formula's operations: for each element, or as a function, in all."""
 
     transcendental: bool = False
     """Whether those include a transcendental function."""

@@ -2,7 +2,8 @@
 
     rms_norm(T[R,D], float32[D], eps=1e-6)
 
-`T` is the dtype under test, and any dtype name may stand in its place. Sizes are integers and
+`T` is the dtype under test. Any dtype name may stand in its place, and so may `wide`, which is the
+wider of `T` and float32. Sizes are integers and
 symbols, with + - * and //. A tensor may go on with `.permute(...)`, `.expand(...)` and
 `.narrow(dim, start, length)`. Other values are Python literals, `inf`, dtype names, sizes, and
 lists of all these.
@@ -18,11 +19,9 @@ from typing import Any
 
 import torch
 
-DTYPES: dict[str, torch.dtype] = {
-    name: getattr(torch, name)
-    for name in "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64".split()  # noqa: SIM905
-}
-RESERVED = {"T", "inf", *DTYPES}
+_NAMES = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 bfloat16 float32 float64"
+DTYPES: dict[str, torch.dtype] = {name: getattr(torch, name) for name in _NAMES.split()}
+RESERVED = {"T", "wide", "inf", *DTYPES}
 
 _ARITHMETIC = {
     ast.Add: operator.add,
@@ -102,10 +101,11 @@ class Call:
         self.name = tree.func.id
         names = [n.id for n in ast.walk(tree) if isinstance(n, ast.Name) and n is not tree.func]
         self.symbols = sorted(set(names) - RESERVED)
-        self.has_dtype = "T" in names
+        self.has_dtype = "T" in names or "wide" in names
 
     def case(self, dtype: torch.dtype, sizes: Mapping[str, int]) -> Case:
-        names = {"T": dtype, "inf": math.inf, **DTYPES, **sizes}
+        wide = torch.promote_types(dtype, torch.float32)
+        names = {"T": dtype, "wide": wide, "inf": math.inf, **DTYPES, **sizes}
         try:
             args = [self._value(node, names) for node in self._tree.args]
             kwargs = {k.arg or "**": self._value(k.value, names) for k in self._tree.keywords}
@@ -137,7 +137,11 @@ class Call:
                     return -value
             case ast.BinOp(op=op, left=left, right=right) if type(op) in _ARITHMETIC:
                 return _ARITHMETIC[type(op)](*self._integers([left, right], names))
-            case ast.Subscript(value=ast.Name(id=name), slice=sizes) if name in ("T", *DTYPES):
+            case ast.Subscript(value=ast.Name(id=name), slice=sizes) if name in (
+                "T",
+                "wide",
+                *DTYPES,
+            ):
                 shape = self._integers(
                     sizes.elts if isinstance(sizes, ast.Tuple) else [sizes], names
                 )

@@ -11,11 +11,9 @@ from torch import Tensor
 from eaves._ops import FUNCTIONS, OPERATORS
 from eaves.spec.accuracy import Miss, compare
 from eaves.spec.base import Arguments, Spec
+from eaves.spec.chunks import Chunks, described, frame, repeats
 from eaves.spec.directions import Problem
 from eaves.spec.samples import Sampler
-
-# Elements that the reference takes at once, so that its float64 temporaries stay in the cache.
-_CHUNK = 1 << 18
 
 
 def differentiable(arguments: Arguments) -> list[str]:
@@ -38,30 +36,24 @@ def pose(
     if direction == "forward":
         return problem
     varied = differentiable(arguments) if varied is None else varied
-    shapes = {k: x.to("meta") for k, x in arguments.items() if isinstance(x, Tensor)}
-    result = problem.call(FUNCTIONS[spec.name], shapes)[0]
-    if not varied or not result.is_floating_point():
+    if not varied or not spec.has_derivatives:
+        return None
+    result = problem.call(FUNCTIONS[spec.name], described(arguments))[0]
+    if not result.is_floating_point():
         return None
     like = [result] if direction == "backward" else [arguments[k] for k in varied]
     return dataclasses.replace(problem, varied=varied, seeds=[sampler.like(x) for x in like])
 
 
-def frame(spec: Spec, arguments: Arguments) -> torch.Size:
-    """The shape that the operator works over."""
-    shapes = (
-        x.shape for k, x in arguments.items() if isinstance(x, Tensor) and k not in spec.shared
-    )
-    return torch.Size(torch.broadcast_shapes(*shapes))
-
-
 def _in_float64(problem: Problem, result: torch.dtype) -> Problem:
     """The problem for the reference, given the dtype of the first result."""
     operands = {p.name for p in OPERATORS[problem.name].parameters if p.type == "tensor"}
+    promotes = OPERATORS[problem.name].family in ("math", "activation", "reduction")
 
     def widen(name: str, x: Any) -> Any:
         if isinstance(x, Tensor):
-            real = x.is_floating_point() or (result.is_floating_point and x.dtype != torch.bool)
-            return x.double().contiguous() if real else x
+            promoted = promotes and result.is_floating_point and x.dtype != torch.bool
+            return x.double().contiguous() if x.is_floating_point() or promoted else x
         if isinstance(x, torch.dtype) and x.is_floating_point:
             return torch.float64
         if isinstance(x, float) and name in operands and result != torch.float64:
@@ -75,46 +67,65 @@ def _in_float64(problem: Problem, result: torch.dtype) -> Problem:
 
 def _typical(x: Tensor) -> float:
     """The mean size of the first finite elements."""
-    return float(x.flatten()[:4096].double().abs().nan_to_num(0, 0).mean().nan_to_num(0))
+    while x.ndim > 1 and x.numel() > 4096 * len(x):
+        x = x[0]
+    return (
+        float(x[:4096].flatten()[:4096].double().abs().nan_to_num(0, 0).mean().nan_to_num(0))
+        if x.ndim
+        else float(x.abs().nan_to_num(0, 0))
+    )
 
 
 class _Checker:
-    def __init__(self, spec: Spec, problem: Problem, got: list[Tensor]) -> None:
+    def __init__(self, spec: Spec, problem: Problem, got: list[Tensor], period: int) -> None:
         self.spec, self.problem, self.got = spec, problem, got
-        self.frame = frame(spec, problem.arguments)
-        rank = len(self.frame)
-        free = rank > 0 and all(axis % rank != 0 for axis in spec.coupled(problem.arguments))
-        self.rows = self.frame[0] if free else 1
+        self.chunks = Chunks(spec, problem.arguments)
+        self.frame = self.chunks.frame
         self.ulps = spec.ulps(problem.arguments) if callable(spec.ulps) else spec.ulps
+        if problem.direction != "forward":
+            self.ulps = None
+        # The results that are the sum of every chunk's, such as the gradient of a weight.
+        if problem.direction == "backward":
+            self.summed = [k for k, v in enumerate(problem.varied) if v not in self.chunks.batched]
+            self.split_seeds = [self.chunks.rows > 1 and not self.chunks.adds]
+        else:
+            self.summed = list(range(len(got))) if self.chunks.adds else []
+            self.split_seeds = [name in self.chunks.batched for name in problem.varied]
+        self.period = period if 0 < period < self.chunks.rows and self.repeats(period) else 0
 
-    def is_batched(self, name: str) -> bool:
-        x = self.problem.arguments[name]
-        if not isinstance(x, Tensor) or name in self.spec.shared or self.rows < 2:
-            return False
-        return x.ndim == len(self.frame) and x.shape[0] > 1
+    def repeats(self, period: int) -> bool:
+        """Whether later rows are the first ones again, in inputs and results, bit for bit."""
+        tensors = [self.problem.arguments[name] for name in self.chunks.batched]
+        tensors += [
+            s for s, split in zip(self.problem.seeds, self.split_seeds, strict=True) if split
+        ]
+        tensors += [y for k, y in enumerate(self.got) if k not in self.summed]
+        return all(repeats(x, period) for x in tensors)
 
     def part(self, rows: slice) -> Problem:
         problem = self.problem
-        arguments = {k: x[rows] if self.is_batched(k) else x for k, x in problem.arguments.items()}
-        if problem.direction == "backward":
-            seeds = [problem.seeds[0][rows] if self.rows > 1 else problem.seeds[0]]
-        else:
-            pairs = zip(problem.varied, problem.seeds, strict=True)
-            seeds = [s[rows] if self.is_batched(k) else s for k, s in pairs]
+        arguments = {
+            k: x[rows] if k in self.chunks.batched else x for k, x in problem.arguments.items()
+        }
+        pairs = zip(problem.seeds, self.split_seeds, strict=True)
+        seeds = [s[rows] if split else s for s, split in pairs]
         return dataclasses.replace(problem, arguments=arguments, seeds=seeds)
 
-    def wrong_dtypes(self, part: Problem) -> Miss:
+    def wrong_dtypes(self) -> Miss:
+        part = self.part(slice(0, 1))
         if part.direction == "backward":
             expected = [part.arguments[k].dtype for k in part.varied]
         else:
-            expected = [y.dtype for y in part.call(self.spec.peer or self.spec.reference)]
+            forward = dataclasses.replace(part, direction="forward")
+            expected = [y.dtype for y in forward.prepare(self.spec.peer or self.spec.reference)()]
             if part.direction == "jvp":
                 expected = [dtype for dtype in expected if dtype.is_floating_point] * 2
         found = [y.dtype for y in self.got]
         return Miss() if found == expected else Miss(math.inf, f"dtypes {found}, not {expected}")
 
-    def terms(self, part: Problem, k: int, gain: Tensor | float) -> Tensor:
+    def terms(self, part: Problem, k: int, reference: Tensor) -> Tensor:
         """The size of the terms that result `k` adds up."""
+        gain = self.spec.gain(part.arguments)
         if part.direction == "forward" or (part.direction == "jvp" and k < len(self.got) / 2):
             sources = [part.arguments[name] for name in differentiable(part.arguments)]
         else:
@@ -128,39 +139,42 @@ class _Checker:
                 gain = 1.0
         count = self.frame.numel() / max(self.got[k].numel(), 1)
         size: Tensor | float = sum(map(_typical, sources)) * math.sqrt(max(count, 1))
+        if self.spec.dense:
+            size = size + 4 * _typical(reference)
+        if self.period and k in self.summed:
+            # Every period brings the same rounding error, so they do not cancel.
+            size = size * math.sqrt(self.chunks.rows / self.period)
         if self.got[k].shape == self.frame:
-            size = size + sum(
-                x.abs() for x in sources[:1] if x.shape == frame(self.spec, part.arguments)
-            )
+            size = size + sum(x.abs() for x in sources[:1] if x.shape == reference.shape)
         return torch.as_tensor(gain * size).nan_to_num(0, 0)
 
     def run(self) -> Miss:
-        problem = self.problem
-        step = max(1, _CHUNK * self.rows // max(self.frame.numel(), 1))
-        worst = self.wrong_dtypes(self.part(slice(0, step)))
+        worst = self.wrong_dtypes()
         if worst.error:
             return worst
-        ulps = self.ulps if problem.direction == "forward" else None
-        # The gradient of an argument that all chunks share is the sum of theirs.
-        summed = [k for k, name in enumerate(problem.varied) if not self.is_batched(name)]
-        totals = dict.fromkeys(summed if problem.direction == "backward" else [], torch.zeros(()))
-        for start in range(0, max(self.rows, 1), step):
-            rows = slice(start, start + step)
-            part = _in_float64(self.part(rows), self.got[0].dtype)
-            gain = self.spec.gain(part.arguments) if ulps is None else 0.0
+        totals: dict[int, Tensor] = {}
+        ranges = self.chunks.ranges(self.period)
+        for number, (rows, times) in enumerate(ranges, 1):
+            part = self.part(rows)
+            if not (self.spec.exact and part.direction == "forward"):
+                part = _in_float64(part, self.got[0].dtype)
             for k, reference in enumerate(part.prepare(self.spec.reference)()):
                 got = self.got[k]
-                if k in totals:
-                    totals[k] = reference = totals[k] + reference
-                    if start + step < self.rows:
+                if k in self.summed:
+                    share = reference if times == 1 else reference * times
+                    totals[k] = reference = totals[k] + share if k in totals else share
+                    if number < len(ranges):
                         continue
-                elif self.rows > 1:
+                elif self.chunks.rows > 1:
                     got = got[rows]
-                terms = self.terms(part, k, gain) if ulps is None else 0.0
-                worst = max(worst, compare(got, reference, ulps, terms))
+                terms = self.terms(part, k, reference) if self.ulps is None else 0.0
+                worst = max(worst, compare(got, reference, self.ulps, terms))
         return worst
 
 
-def check(spec: Spec, problem: Problem, got: list[Tensor]) -> Miss:
-    """The worst element of `got`, which are an implementation's results for `problem`."""
-    return _Checker(spec, problem, [y.detach() for y in got]).run()
+def check(spec: Spec, problem: Problem, got: list[Tensor], period: int = 0) -> Miss:
+    """The worst element of `got`, which are an implementation's results for `problem`.
+
+    If all rows repeat the first `period`, results included, only those need the reference.
+    """
+    return _Checker(spec, problem, [y.detach() for y in got], period).run()

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 import eaves
+from eaves._lists import gathered, list_name
 from eaves._ops import FUNCTIONS, OPERATORS
 from eaves.spec.base import Arguments, Spec
 
@@ -21,6 +22,16 @@ Run = Callable[[], list[Tensor]]
 @functools.cache
 def _keyword_only(name: str) -> frozenset[str]:
     return frozenset(p.name for p in OPERATORS[name].parameters if p.keyword_only)
+
+
+@functools.cache
+def changed(name: str) -> frozenset[str]:
+    """The parameters that an operator changes in place."""
+    return frozenset(p.name for p in OPERATORS[name].parameters if p.changed)
+
+
+def _own(x: Tensor) -> Tensor:
+    return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device).copy_(x)
 
 
 def _as_list(results: Any) -> list[Tensor]:
@@ -40,10 +51,17 @@ class Problem:
     seeds: Sequence[Tensor] = ()
     """The first result's grad, or a tangent for each varied argument."""
 
-    def call(self, function: Function, changed: Mapping[str, Any] | None = None) -> list[Tensor]:
-        values = {**self.arguments, **(changed or {})}
+    def targets(self) -> list[str]:
+        """The tensors that are changed in place. They count as the results."""
+        names = changed(self.name)
+        return [k for k, x in self.arguments.items() if list_name(k) in names and x is not None]
+
+    def call(self, function: Function, replaced: Mapping[str, Any] | None = None) -> list[Tensor]:
+        flat = {**self.arguments, **(replaced or {})}
+        values = gathered(flat)
         keywords = {k: values.pop(k) for k in _keyword_only(self.name)}
-        return _as_list(function(*values.values(), **keywords))
+        results = function(*values.values(), **keywords)
+        return [flat[k] for k in self.targets()] if changed(self.name) else _as_list(results)
 
     def inputs(self, spec: Spec) -> list[Tensor]:
         """The tensors that any implementation has to read."""
@@ -57,7 +75,8 @@ class Problem:
         """What to time. A backward's forward pass happens here, and a JVP gives the floating
         results followed by their tangents."""
         if self.direction == "forward":
-            return lambda: self.call(function)
+            own = {k: _own(self.arguments[k]) for k in self.targets()}
+            return lambda: self.call(function, own)
         if self.direction == "backward":
             leaves = {k: self.arguments[k].detach().requires_grad_() for k in self.varied}
             y = self.call(function, leaves)[0]
@@ -69,7 +88,7 @@ class Problem:
 
     def _fused_jvp(self) -> list[Tensor]:
         tangents = dict(zip(self.varied, self.seeds, strict=True))
-        values, changes = eaves.jvp(FUNCTIONS[self.name], tangents, **self.arguments)
+        values, changes = eaves.jvp(FUNCTIONS[self.name], tangents, **gathered(self.arguments))
         both = _as_list(values) + _as_list(changes)
         return [y for y in both if y is not None and y.is_floating_point()]
 

@@ -5,11 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from eaves.spec.base import Arguments, Spec, along_dim, positive
-
-
-def _wide(x: Tensor) -> Tensor:
-    return x.to(torch.promote_types(x.dtype, torch.float32))
+from eaves.spec.base import Arguments, Spec, along_dim, positive, wide
 
 
 def _rms_norm(x: Tensor, w: Any, eps: float, offset: float = 0, bias: Any = None) -> Tensor:
@@ -20,7 +16,7 @@ def _rms_norm(x: Tensor, w: Any, eps: float, offset: float = 0, bias: Any = None
 
 
 def _rms_rstd(x: Tensor, eps: float) -> Tensor:
-    return torch.rsqrt(_wide(x).square().mean(-1, keepdim=True) + eps)
+    return torch.rsqrt(wide(x).square().mean(-1, keepdim=True) + eps)
 
 
 def _rms_norm_with_stats(x: Tensor, w: Any, eps: float, **options: Any) -> tuple[Tensor, ...]:
@@ -38,7 +34,7 @@ def _normalized_axes(a: Arguments) -> Sequence[int]:
 
 def _layer_stats(a: Arguments) -> tuple[Tensor, Tensor]:
     axes = list(_normalized_axes(a))
-    x = _wide(a["x"])
+    x = wide(a["x"])
     mean = x.mean(axes, keepdim=True)
     return mean, torch.rsqrt((x - mean).square().mean(axes, keepdim=True) + a["eps"])
 
@@ -73,6 +69,25 @@ def _batch_norm_peer(x: Tensor, *args: Any) -> Tensor:
 
 def _l2norm(x: Tensor, dim: int, eps: float) -> Tensor:
     return x * torch.rsqrt((x * x).sum(dim, keepdim=True) + eps)
+
+
+def _per_row(m: Tensor, x: Tensor) -> Tensor:
+    return m.view(len(m), *[1] * (x.ndim - 2), m.shape[1]) if m.ndim == 2 else m
+
+
+def _ada_layer_norm(x: Tensor, scale: Tensor, shift: Tensor, eps: float) -> Tensor:
+    y = _layer_norm(x, x.shape[-1], None, None, eps)
+    return (y * (1 + _per_row(scale, x)) + _per_row(shift, x)).to(x.dtype)
+
+
+def _modulated(a: Arguments) -> Sequence[str]:
+    rows = [k for k, m in a.items() if isinstance(m, Tensor) and m.ndim in (2, a["x"].ndim)]
+    return rows if a["x"].ndim > 1 else []
+
+
+def _ada_gain(a: Arguments) -> float:
+    rstd = _layer_stats({**a, "normalized_shape": 1})[1]
+    return _largest(a["scale"], 1) * _largest(rstd)
 
 
 def _inverse_norm(a: Arguments) -> Tensor:
@@ -139,6 +154,28 @@ SPECS = [
         coupled=lambda _: [1],
         shared=("running_mean", "running_var", "weight", "bias"),
         flops=3,
+    ),
+    Spec(
+        "ada_layer_norm",
+        _ada_layer_norm,
+        (
+            "T[A,B,C], T[A,6*C].narrow(1,C,C), T[A,6*C].narrow(1,0,C)",
+            "T[A,B,C], T[A,B,2*C].narrow(2,C,C), T[A,B,C]",
+            "T[A,B,C], float32[A,1,C], T[C], 1e-5",
+            "T[A,B,C], T[A,B,C], T[A,C]",
+        ),
+        gain=_ada_gain,
+        batched=_modulated,
+        backward_reads={"x": ["x", "scale"], "scale": ["x"]},
+        flops=9,
+    ),
+    Spec(
+        "gated_residual",
+        lambda x, y, gate: (x + _per_row(gate, x) * y).to(x.dtype),
+        ("T[A,B,C], T[A,B,C], T[A,6*C].narrow(1,2*C,C)", "T[A,B,C], T[A,B,C], T[A,B,C]"),
+        batched=_modulated,
+        backward_reads={"y": ["gate"], "gate": ["y"]},
+        flops=2,
     ),
     Spec(
         "normalize",

@@ -1,12 +1,13 @@
 """Random data for a case."""
 
-import functools
 import math
 from typing import Any
 
 import torch
 
 from eaves._derivatives import bind
+from eaves._lists import list_name, spread
+from eaves._ops import OPERATORS
 from eaves.spec.base import Domain, Spec
 from eaves.spec.calls import Case, TensorArgument
 
@@ -15,40 +16,72 @@ from eaves.spec.calls import Case, TensorArgument
 _POOL = 262_139
 
 
+def _tiled(pool: torch.Tensor, count: int) -> torch.Tensor:
+    if count == len(pool):
+        return pool
+    flat = torch.empty(count, dtype=pool.dtype)
+    whole = count - count % len(pool)
+    flat[:whole].view(-1, len(pool)).copy_(pool)
+    flat[whole:] = pool[: count - whole]
+    return flat
+
+
+def _bound(case: Case) -> dict[str, Any]:
+    return spread(OPERATORS[case.name], bind(case.name, case.args, case.kwargs))
+
+
+def shapes_of(case: Case) -> dict[str, Any]:
+    """A value for each of the operator's parameters, with tensors that have no data."""
+    return {
+        k: x.view(torch.empty(x.shape, dtype=x.dtype, device="meta"))
+        if isinstance(x, TensorArgument)
+        else x
+        for k, x in _bound(case).items()
+    }
+
+
 class Sampler:
-    def __init__(self, seed: int = 0) -> None:
+    """With a `period`, tensors repeat after that many slices along axis 0."""
+
+    def __init__(self, seed: int = 0, period: int = 0) -> None:
         self._generator = torch.Generator().manual_seed(seed)
+        self._period = period
 
     def tensor(
         self, shape: tuple[int, ...], dtype: torch.dtype, domain: Domain | None = None
     ) -> torch.Tensor:
-        count = math.prod(shape)
-        pool = torch.randn(min(count, _POOL), dtype=torch.float64, generator=self._generator)
+        count = distinct = math.prod(shape)
+        if shape and 0 < self._period < shape[0]:
+            distinct = count // shape[0] * self._period
+        pool = torch.randn(min(distinct, _POOL), dtype=torch.float64, generator=self._generator)
         pool = domain(pool) if domain else pool
         if dtype == torch.bool:
             pool = pool > 0.5
-        elif not dtype.is_floating_point:
+        elif pool.is_floating_point() and not dtype.is_floating_point:
             pool = (pool * 8 if dtype.is_signed else pool.abs() * 8).round()
-        pool = pool.to(dtype)
-        if count <= _POOL:
-            return pool.view(shape)
-        flat = torch.empty(count, dtype=dtype)
-        whole = count - count % _POOL
-        flat[:whole].view(-1, _POOL).copy_(pool)
-        flat[whole:] = pool[: count - whole]
-        return flat.view(shape)
+        return _tiled(_tiled(pool.to(dtype), distinct), count).view(shape)
 
     def like(self, x: torch.Tensor) -> torch.Tensor:
         """Normal samples, dense and in `x`'s memory order."""
         layout = torch.empty_like(x, device="meta")
-        return self.tensor((x.numel(),), x.dtype).as_strided(x.shape, layout.stride())
+        return self.tensor(tuple(x.shape), x.dtype).as_strided(x.shape, layout.stride())
 
     def arguments(self, spec: Spec, case: Case) -> dict[str, Any]:
-        """A value for each of the operator's parameters."""
-        make = functools.partial(self._argument, spec)
-        return {k: make(k, v) for k, v in bind(case.name, case.args, case.kwargs).items()}
+        """A value for each of the operator's parameters, and for each item of a list."""
+        arguments, shapes = _bound(case), shapes_of(case)
+        for name, x in arguments.items():
+            if not isinstance(x, TensorArgument):
+                continue
+            domain = spec.domains.get(list_name(name))
+            if name in spec.indices:
+                domain = _within(spec.indices[name](shapes))
+            values = self.tensor(x.shape, x.dtype, domain)
+            if name in spec.unit_rows:
+                values.div_(math.sqrt(max(x.shape[-1], 1)))
+            arguments[name] = x.view(values)
+        return arguments
 
-    def _argument(self, spec: Spec, name: str, value: Any) -> Any:
-        if not isinstance(value, TensorArgument):
-            return value
-        return value.view(self.tensor(value.shape, value.dtype, spec.domains.get(name)))
+
+def _within(choices: range) -> Domain:
+    last = max(len(choices) - 1, 0)
+    return lambda x: (torch.special.ndtr(x) * len(choices)).long().clamp(max=last) + choices.start

@@ -8,6 +8,7 @@ from torch.autograd import forward_ad
 
 from eaves._core import Operator
 from eaves._kinds import Kind, Sizes
+from eaves._lists import list_name
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _CPU = torch.device("cpu")
@@ -23,6 +24,13 @@ def _in_memory(op: Operator, x: torch.Tensor) -> torch.Tensor:
     if type(x) not in _PLAIN and torch._C._dispatch_keys(x).has(torch._C.DispatchKey.Python):
         raise TypeError(f"{op.name}: expected a tensor in memory, got a {type(x).__name__}")
     return x.clone() if x.is_neg() or x._is_zerotensor() else x
+
+
+def _check_targets(op: Operator, name: str, targets: Sequence[Any]) -> None:
+    if not all(isinstance(y, torch.Tensor) and _in_memory(op, y) is y for y in targets):
+        raise TypeError(f"{op.name}: {name}: expected tensors that hold their own values")
+    if not torch.is_inference_mode_enabled() and any(y.is_inference() for y in targets):
+        raise ValueError(f"{op.name}: {name}: cannot change an inference tensor in this mode")
 
 
 def tracks_derivatives(values: Sequence[Any]) -> bool:
@@ -64,8 +72,11 @@ class TorchKind(Kind):
     def compute(self, op: Operator, arguments: tuple[Any, ...]) -> list[Any]:
         """The results, unseen by autograd."""
         if any(isinstance(x, torch.Tensor) and x.is_meta for x in arguments):
+            # Tensors on the CPU keep their data, on which a shape may depend.
             described = tuple(
-                (x.shape, x.stride(), x.dtype) if isinstance(x, torch.Tensor) else x
+                (x.shape, x.stride(), x.dtype)
+                if isinstance(x, torch.Tensor) and not x.is_cpu
+                else x
                 for x in arguments
             )
             return [
@@ -85,13 +96,26 @@ class TorchKind(Kind):
             return Apply.apply(op, *arguments)  # type: ignore[no-any-return]
         if not outs:
             return self.compute(op, arguments)
-        if not all(isinstance(y, torch.Tensor) and _in_memory(op, y) is y for y in outs):
-            raise TypeError(f"{op.name}: out: expected tensors that hold their own values")
-        if not torch.is_inference_mode_enabled() and any(y.is_inference() for y in outs):
-            raise ValueError(f"{op.name}: out: cannot change an inference tensor in this mode")
+        _check_targets(op, "out", outs)
         op.call_into(*self.prepare(op, arguments), outs)
         torch.autograd.graph.increment_version(outs)
         return outs
+
+    def change(self, op: Operator, arguments: tuple[Any, ...], targets: tuple[Any, ...]) -> None:
+        if torch.compiler.is_compiling():
+            torch.compiler.disable(self.change)(op, arguments, targets)
+            return
+        if tracks_derivatives(arguments):
+            raise ValueError(f"{op.name}: it works in place, so no derivative can be tracked")
+        _check_targets(op, list_name(op.parameters[0].name), targets)
+        self.compute(op, arguments)
+        torch.autograd.graph.increment_version(targets)
+
+    def constant(self, array: Any) -> Any:
+        return array.detach()
+
+    def seed(self) -> int:
+        return int(torch.randint(2**63 - 1, (), device="cpu"))
 
 
 TORCH = TorchKind()

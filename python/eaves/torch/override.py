@@ -1,4 +1,4 @@
-"""Puts the handlers of `aten.py` in place of PyTorch's CPU kernels, and takes them out again.
+"""Puts the handlers of `aten` in place of PyTorch's CPU kernels, and takes them out again.
 
 They sit below autograd, so PyTorch's own derivative formulas keep working above them.
 """
@@ -56,8 +56,12 @@ def _original(name: str) -> Callable[..., Any]:
 
 
 def _kernel(name: str, handler: aten.Handler, original: Callable[..., Any]) -> Callable[..., Any]:
+    random = name.removeprefix("aten::") in aten.RANDOM
+
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
         try:
+            if random and not any(log.random for log in _logs):
+                raise NotImplementedError
             result = handler(*args, **kwargs)
         except _DECLINED as error:
             if "partial overlap" in str(error):  # PyTorch misses some, and gives wrong numbers.
@@ -92,7 +96,7 @@ def _lasting_library() -> Any:
 
     name = "_fused_rms_norm_backward"
     library = torch.library.Library("aten", "IMPL")
-    kernel = _kernel(f"aten::{name}", aten.rms_norm_backward, original)
+    kernel = _kernel(f"aten::{name}", aten.norm.rms_norm_backward, original)
     library.impl(name, kernel, "CPU", with_keyset=True)
     return library
 
@@ -105,7 +109,7 @@ def _install() -> Any:
         for name, kernel in _kernels().items():
             library.impl(name, kernel, "CPU", with_keyset=True)
         for key in ("AutogradCPU", "CPU"):
-            library.impl("rms_norm", aten.rms_norm_by_fused, key)
+            library.impl("rms_norm", aten.norm.rms_norm_by_fused, key)
     return library
 
 

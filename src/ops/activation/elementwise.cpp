@@ -27,6 +27,10 @@ struct Silu {
   EAVES_FN auto operator()(auto x) const { return silu(x); }
 };
 
+struct SwiGlu {
+  EAVES_FN auto operator()(auto gate, auto up) const { return silu(gate) * up; }
+};
+
 struct Gelu {
   EAVES_FN auto operator()(auto x) const {
     return self_gated(x, 40, [](auto v) EAVES_INLINE { return normal_cdf(v); });
@@ -68,6 +72,9 @@ EAVES_OP(sigmoid_backward, "sigmoid_grad");
 
 Tensor silu(const Tensor& x) { return map(Silu{}, {x}); }
 EAVES_OP(silu);
+
+Tensor swiglu(const Tensor& gate, const Tensor& up) { return map(SwiGlu{}, {gate, up}); }
+EAVES_OP(swiglu);
 
 Tensor gelu(const Tensor& x, const GeluOptions& options) {
   if (options.approximate == "tanh") return map(TanhGelu{}, {x});

@@ -78,7 +78,7 @@ Tensor neg(const Tensor& x) {
 }
 EAVES_OP(neg, "neg neg_v2");
 
-Tensor cast(const Tensor& x, DType dtype) { return copy(x, dtype); }
+Tensor cast(const Tensor& x, DType dtype) { return converted(x, dtype); }
 EAVES_OP(cast, "cast cast_v2");
 
 }  // namespace eaves

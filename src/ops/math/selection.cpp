@@ -55,17 +55,6 @@ void require_mask(const Tensor& mask, std::string_view argument, Site site = EAV
   require_dtype(mask, mask.dtype() == DType::boolean, argument, "bool", site);
 }
 
-// A number that is copied into an integer result must not wrap around.
-void require_fits(const Tensor& value, DType dtype, std::string_view argument,
-                  Site site = EAVES_CALLER) {
-  if (!value.is_number() || kind_of(dtype) != 1) return;
-  const double range = std::ldexp(1.0, 8 * size_of(dtype));
-  const double lowest = dtype >= DType::int8 ? -range / 2 : 0;
-  const bool exact = dtype == DType::int64 && value.dtype() == DType::int64;
-  require(exact || (number(value) >= lowest && number(value) < lowest + range), argument,
-          "a value that " + text(dtype) + " holds", number(value), site);
-}
-
 }  // namespace
 
 Tensor minimum(const Tensor& x, const Tensor& other) {

@@ -1,19 +1,9 @@
 #include "eaves/ops/norm.h"
+#include "ops/norm/moments.h"
 #include "ops/norm/weights.h"
 
 namespace eaves {
 namespace {
-
-// Gives the normalised row, its mean and its inverse deviation. The second pass also measures what
-// rounding left of the mean, so that a constant row gives zeros however large it is.
-EAVES_FN auto standardize(Row auto x, double eps) {
-  const auto rough = mean(x);
-  const auto centered = x - rough;
-  const auto [rest, power] = means(centered, square(centered));
-  const auto variance = power - square(rest);
-  const auto rstd = rsqrt(select(variance < 0, 0, variance) + eps);
-  return pack((centered - rest) * rstd, rough + rest, rstd);
-}
 
 struct LayerNorm {
   double eps;
@@ -23,7 +13,6 @@ struct LayerNorm {
     return pack(y * w + bias, center, rstd);
   }
 
-  // Standardising has a symmetric Jacobian.
   EAVES_FN auto backward(Row auto g, Row auto x, Row auto w, Row auto /*bias*/) const {
     const auto y = standardize(dual(x, g * w), eps).first;
     return pack(tangent(y), g * value(y), g);
@@ -40,15 +29,6 @@ struct Rescale {
     return (x - center) * scale + bias;
   }
 };
-
-// The one layout besides the contiguous one that PyTorch's batch norm keeps.
-bool is_channels_last(const Tensor& x) {
-  if (x.rank() != 4 && x.rank() != 5) return false;
-  const Dims order = x.rank() == 4 ? Dims{1, 3, 2, 0} : Dims{1, 4, 3, 2, 0};
-  const Tensor* const operands[] = {&x};
-  return dense_strides(x.shape(), order) == x.strides() ||
-         memory_order(x.shape(), operands) == order;
-}
 
 template <int Results>
 std::array<Tensor, 3> run_layer_norm(const Tensor& x, const Dims& normalized_shape,
@@ -121,7 +101,7 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
               per_channel(0, running_mean, "running_mean"),
               scale,
               {per_channel(kNoBias, bias, "bias"), "bias"}},
-             {.dtype = x.dtype(), .contiguous = !is_channels_last(x)});
+             {.dtype = x.dtype(), .contiguous = image_order(x) == contiguous_order(x.rank())});
 }
 EAVES_OP(batch_norm);
 

@@ -22,6 +22,24 @@ Reduction over(Fold fold, const Tensor& x, const Dims& dim, bool keepdim,
   return {fold, axes(dim, x.rank(), site), keepdim, x.dtype()};
 }
 
+Extremum extremum(Fold fold, const Tensor& x, std::optional<std::int64_t> dim, bool keepdim,
+                  const ExtremumOptions& options, bool values, Site site = EAVES_CALLER) {
+  Reduction reduction = over(fold, x, dim ? Dims(*dim) : Dims(), keepdim, site);
+  const DType index_dtype = reduction.index_dtype = options.index_dtype;
+  const std::int64_t count = reduced_count(x, reduction.axes);
+  require(index_dtype == DType::int64 || (index_dtype == DType::int32 && count - 1 <= INT32_MAX),
+          "index_dtype", "int64, or int32 for at most 2^31 elements", index_dtype, site);
+  if (x.dtype() == DType::uint64 && count > 0) {  // No compute type orders it.
+    const Sorted first = sort_lines(dim ? x : reshape(x, count), dim ? axis(*dim, x.rank()) : 0,
+                                    {0, 1, fold == Fold::argmax, false}, site);
+    const Dims shape = reduced_shape(x.shape(), reduction.axes, keepdim);
+    return {first.values.view(shape), as_dtype(first.indices, index_dtype).view(shape)};
+  }
+  if (!values) return {{}, reduce_indices(x, reduction, site)};
+  const Reduced both = reduce(x, reduction, site);
+  return {both.values, both.indices};
+}
+
 }  // namespace
 
 Tensor sum(const Tensor& x, const Dims& dim, bool keepdim, const SumOptions& options) {
@@ -42,6 +60,13 @@ Tensor mean(const Tensor& x, const Dims& dim, bool keepdim, const SumOptions& op
   return reduce(x, reduction).values;
 }
 EAVES_OP(mean, "reduce_mean");
+
+Tensor cumsum(const Tensor& x, std::int64_t dim, const SumOptions& options) {
+  require_array(x, "x");
+  const DType dtype = options.dtype.value_or(is_floating(x.dtype()) ? x.dtype() : DType::int64);
+  return scan(x, axis(dim, x.rank()), dtype);
+}
+EAVES_OP(cumsum);
 
 Tensor amax(const Tensor& x, const Dims& dim, bool keepdim) {
   return reduce(x, over(Fold::max, x, dim, keepdim)).values;
@@ -65,25 +90,25 @@ Tensor vector_norm(const Tensor& x, double ord, const Dims& dim, bool keepdim) {
 }
 EAVES_OP(vector_norm);
 
-Extremum max(const Tensor& x, std::int64_t dim, bool keepdim) {
-  const auto [values, indices] = reduce(x, over(Fold::argmax, x, dim, keepdim));
-  return {values, indices};
+Extremum max(const Tensor& x, std::int64_t dim, bool keepdim, const ExtremumOptions& options) {
+  return extremum(Fold::argmax, x, dim, keepdim, options, true);
 }
 EAVES_OP(max, "arg_max_with_value");
 
-Extremum min(const Tensor& x, std::int64_t dim, bool keepdim) {
-  const auto [values, indices] = reduce(x, over(Fold::argmin, x, dim, keepdim));
-  return {values, indices};
+Extremum min(const Tensor& x, std::int64_t dim, bool keepdim, const ExtremumOptions& options) {
+  return extremum(Fold::argmin, x, dim, keepdim, options, true);
 }
 EAVES_OP(min, "arg_min_with_value");
 
-Tensor argmax(const Tensor& x, std::optional<std::int64_t> dim, bool keepdim) {
-  return reduce_indices(x, over(Fold::argmax, x, dim ? Dims(*dim) : Dims(), keepdim));
+Tensor argmax(const Tensor& x, std::optional<std::int64_t> dim, bool keepdim,
+              const ExtremumOptions& options) {
+  return extremum(Fold::argmax, x, dim, keepdim, options, false).indices;
 }
 EAVES_OP(argmax, "arg_max_v2");
 
-Tensor argmin(const Tensor& x, std::optional<std::int64_t> dim, bool keepdim) {
-  return reduce_indices(x, over(Fold::argmin, x, dim ? Dims(*dim) : Dims(), keepdim));
+Tensor argmin(const Tensor& x, std::optional<std::int64_t> dim, bool keepdim,
+              const ExtremumOptions& options) {
+  return extremum(Fold::argmin, x, dim, keepdim, options, false).indices;
 }
 EAVES_OP(argmin, "arg_min");
 

@@ -1,4 +1,4 @@
-// One SIMD vector of float32, as a number. This is the only file that uses Highway's operations.
+// One SIMD vector of float32, as a number. Only this and shuffles.h use Highway's operations.
 #pragma once
 
 #include <hwy/highway.h>

@@ -9,14 +9,17 @@
 
 namespace eaves::cpu {
 
+int team_size(const Plan& plan) {
+  return plan.threads > 0 ? std::min(plan.threads, omp_get_thread_limit()) : omp_get_max_threads();
+}
+
 void run_on_threads(const Plan& plan, std::int64_t tasks, std::int64_t elements,
                     const std::function<void(std::int64_t, std::int64_t)>& body) {
   // A child of fork() has none of the pool's threads, and libgomp would wait for them for ever.
   [[maybe_unused]] static const int fork_handler =
       pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
 
-  const int team =
-      plan.threads > 0 ? std::min(plan.threads, omp_get_thread_limit()) : omp_get_max_threads();
+  const int team = team_size(plan);
   if (team == 1 || omp_in_parallel() != 0) return body(0, tasks);
   std::exception_ptr failure;
   // The team keeps its size even if some of it idles: libgomp ends the threads that it leaves out.

@@ -13,6 +13,9 @@ inline constexpr std::int64_t kGrain = 32768;
 constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
 constexpr std::int64_t round_up(std::int64_t a, std::int64_t b) { return ceil_div(a, b) * b; }
 
+/// How many threads the plan may use.
+int team_size(const Plan& plan);
+
 void run_on_threads(const Plan& plan, std::int64_t tasks, std::int64_t elements,
                     const std::function<void(std::int64_t, std::int64_t)>& body);
 

@@ -118,7 +118,7 @@ class RowPass {
     using N = decltype(x.at(0));
     const std::int64_t spacing = (length_ + 15) & -16;
     const Kept<N, RowPass, T> kept = {this, kept_ + kept_rows_ * spacing, spacing};
-    kept_rows_ += sizeof(N) / sizeof(V);
+    kept_rows_ += sizeof(N) / sizeof(V);  // NOLINT(bugprone-sizeof-expression)
     return math::pack(kept, sum_of([&](std::int64_t i) EAVES_INLINE {
                         const N value = x.at(i);
                         kept.put(i, value);

@@ -40,6 +40,11 @@ EAVES_FN std::int64_t move_vectors(To* to, const From* from, std::int64_t count)
     for (; i + kPair <= count; i += kPair) {
       store_pair(to + i, FineLanes::load(from + i), FineLanes::load(from + i + kLanes), false);
     }
+    // The last vector steps back to end with the run.
+    for (; i < count && count >= kLanes; i += kLanes) {
+      const std::int64_t at = std::min(i, count - kLanes);
+      FineLanes::load(from + at).store(to + at);
+    }
   } else if constexpr (kHasLanes<To> && std::is_same_v<From, Boolean>) {
     for (; i + kPair <= count; i += kPair) math::widen_flags(to + i, from + i);
   }
@@ -59,18 +64,19 @@ EAVES_FN void move_run(char* __restrict to, const char* __restrict from, std::in
 
 Block joined(const Block& block) {
   const bool dense = block.row_step == block.columns * block.column_step;
-  return dense ? Block{1, block.rows * block.columns, 0, block.column_step} : block;
+  return dense ? Block{1, block.rows * block.columns, 0, block.column_step, block.continues}
+               : block;
 }
 
 template <class Tile, class Source>
 void gather(char* tile, const char* source, const Block& whole) {
-  const auto [rows, columns, row_step, column_step] = joined(whole);
+  const auto [rows, columns, row_step, column_step, continues] = joined(whole);
   const auto row_bytes = columns * static_cast<std::int64_t>(sizeof(Tile));
   for (std::int64_t r = 0; r < rows; ++r, tile += row_bytes, source += row_step) {
     if (column_step == sizeof(Source)) {
       move_run<Tile, Source>(tile, source, columns);
       // The next tile most likely continues this one.
-      if (rows == 1)
+      if (rows == 1 && continues)
         prefetch_run(source, kPrefetchBytes,
                      std::min<std::int64_t>(columns * column_step, kPrefetchBytes));
     } else if (column_step == 0) {
@@ -91,11 +97,11 @@ void gather(char* tile, const char* source, const Block& whole) {
 
 template <class Target, class Tile>
 void scatter(char* target, const char* tile, const Block& whole) {
-  const auto [rows, columns, row_step, column_step] = joined(whole);
+  const auto [rows, columns, row_step, column_step, continues] = joined(whole);
   for (std::int64_t r = 0; r < rows; ++r, tile += columns * sizeof(Tile), target += row_step) {
     if (column_step == sizeof(Target)) {
       move_run<Target, Tile>(target, tile, columns);
-      if (rows == 1)
+      if (rows == 1 && continues)
         prefetch_run(target, kPrefetchBytes,
                      std::min<std::int64_t>(columns * column_step, kPrefetchBytes));
     } else {

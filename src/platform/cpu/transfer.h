@@ -17,6 +17,7 @@ struct Block {
   std::int64_t columns;
   std::int64_t row_step;
   std::int64_t column_step;
+  bool continues = true;  ///< What follows it in memory is likely to be wanted next.
 };
 
 /// Gathers may write, and transposes read, this far past the end of a tile.
@@ -29,15 +30,17 @@ using Scatter = void (*)(char* target, const char* tile, const Block& block);
 Gather gather_for(DType source, DType tile);
 Scatter scatter_for(DType target, DType tile);
 
-/// Zeroed, aligned memory for one thread's tiles.
+/// Aligned memory for one thread's tiles.
 class Scratch {
  public:
   Scratch() = default;
-  explicit Scratch(std::int64_t bytes) {
+  enum Contents { zeroed, uninitialised };
+
+  explicit Scratch(std::int64_t bytes, Contents contents = zeroed) {
     const auto size = static_cast<std::size_t>(bytes + kTileSlack + 63) / 64 * 64;
     memory_.reset(static_cast<char*>(std::aligned_alloc(64, size)));
     if (!memory_) throw std::bad_alloc();
-    std::memset(memory_.get(), 0, size);
+    if (contents == zeroed) std::memset(memory_.get(), 0, size);
   }
 
   template <class T = char>

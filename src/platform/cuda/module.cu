@@ -1,6 +1,7 @@
 // The CUDA module's entry point, its memory, and its kernels that take no functor.
 #include "platform/cuda/device.h"
 #include "platform/folds.h"
+#include "platform/jobs.h"
 #include "platform/module.h"
 
 namespace eaves::cuda {
@@ -37,6 +38,34 @@ __global__ void __launch_bounds__(kBlock) iota_kernel(const __grid_constant__ Jo
   });
 }
 
+template <class T>
+__global__ void __launch_bounds__(kBlock) copy_kernel(const __grid_constant__ Job job) {
+  const Plan& plan = job.plan;
+  for_each_task(plan.count(0, plan.rank), 1, [&](std::int64_t i, int /*lane*/) {
+    Offsets<1, 1> at;
+    at.move(plan, 0, plan.rank, i);
+    *reinterpret_cast<T*>(plan.out[0].data + at.out[0]) =
+        *reinterpret_cast<const T*>(plan.in[0].data + at.in[0]);
+  });
+}
+
+void copy(const Plan& plan, const void* job) {
+  const int size = size_of(plan.out[0].dtype);
+  auto* kernel = size == 1 ? copy_kernel<std::uint8_t> : copy_kernel<std::uint16_t>;
+  if (size > 2) kernel = size == 4 ? copy_kernel<std::uint32_t> : copy_kernel<std::uint64_t>;
+  for (const CopyKernel::Piece& piece : static_cast<const CopyKernel*>(job)->pieces) {
+    Plan part = plan;
+    part.inputs = 1;
+    part.in[0] = {const_cast<char*>(piece.data), plan.out[0].dtype, false, {}};
+    for (int a = 0; a < plan.rank; ++a) {
+      part.shape[a] = piece.size[a];
+      part.in[0].stride[a] = piece.stride[a];
+      part.out[0].data += piece.start[a] * plan.out[0].stride[a];
+    }
+    launch(kernel, part, part.count(0, part.rank));
+  }
+}
+
 void fold(const Plan& plan, const void* /*functor*/) {
   const int team = fold_team(plan);
   const std::int64_t threads = plan.inner_count() * plan.outer_count() * team;
@@ -66,6 +95,7 @@ void release(void* memory, int /*device*/, void* stream) {
   cudaFreeAsync(memory, static_cast<cudaStream_t>(stream));
 }
 
+const Registration copy_entry(__FILE__, typeid(CopyKernel), copy);
 const Registration fold_entry(__FILE__, typeid(FoldKernel), fold);
 const Registration iota_entry(__FILE__, typeid(IotaKernel), iota);
 

@@ -1,0 +1,71 @@
+"""Lists of arrays as separate arguments, so that nothing else has to know about lists."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+from eaves._core import Operator
+
+
+@functools.cache
+def _lists(op: Operator) -> dict[int, tuple[str, bool]]:
+    return {i: (p.name, p.required) for i, p in enumerate(op.parameters) if p.type == "tensors"}
+
+
+def takes_lists(op: Operator) -> bool:
+    return bool(_lists(op))
+
+
+@functools.lru_cache(maxsize=128)
+def _with_lists(op: Operator, lengths: tuple[int, ...]) -> Operator:
+    return op.with_lists(lengths)
+
+
+def flatten(op: Operator, arguments: tuple[Any, ...]) -> tuple[Operator, tuple[Any, ...]]:
+    """An operator with a parameter such as "tensors[2]" for each item, and its arguments."""
+    lists = _lists(op)
+    if not lists:
+        return op, arguments
+    flat: list[Any] = []
+    lengths = []
+    for i, value in enumerate(arguments):
+        if i not in lists:
+            flat.append(value)
+            continue
+        name, required = lists[i]
+        items = () if value is None and not required else value
+        if not isinstance(items, list | tuple):
+            raise TypeError(
+                f"{op.name}: {name}: expected a list of arrays, got {type(value).__name__}"
+            )
+        flat += items
+        lengths.append(len(items))
+    return _with_lists(op, tuple(lengths)), tuple(flat)
+
+
+def list_name(name: str) -> str:
+    """ "tensors" for "tensors[2]"; any other name as it is."""
+    return name.partition("[")[0]
+
+
+def spread(op: Operator, values: Mapping[str, Any]) -> dict[str, Any]:
+    """`values` with each item of a list argument under its own name."""
+    names = {name for name, _ in _lists(op).values()}
+    flat = {}
+    for name, value in values.items():
+        if name in names and isinstance(value, list | tuple) and value:
+            flat |= {f"{name}[{i}]": item for i, item in enumerate(value)}
+        else:
+            flat[name] = value
+    return flat
+
+
+def gathered(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The reverse of `spread`."""
+    grouped: dict[str, Any] = {}
+    for name, value in values.items():
+        if "[" in name:
+            grouped.setdefault(list_name(name), []).append(value)
+        else:
+            grouped[name] = value
+    return grouped

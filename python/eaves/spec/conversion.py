@@ -1,0 +1,123 @@
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from eaves.spec.base import Arguments, Spec, all_but_along_dim, batch_of
+
+
+def _layout(name: str, reference: Any, calls: Sequence[str], batched: Any, **options: Any) -> Spec:
+    options = {"backward_reads": {}, "exact": True, "integers": True, **options}
+    return Spec(name, reference, calls, ulps=0, batched=batched, flops=0, **options)
+
+
+def _contiguous(x: Tensor) -> Tensor:
+    return x.clone(memory_format=torch.contiguous_format)
+
+
+def _stacked(a: Arguments) -> Sequence[str]:
+    return ["tensors"] if a["dim"] % (a["tensors[0]"].ndim + 1) else []
+
+
+def _repeated(a: Arguments) -> Sequence[str]:
+    return ["x"] if len(a["repeats"]) == a["x"].ndim else []
+
+
+def _repeat_interleave(x: Tensor, repeats: Any, dim: Any, output_size: Any) -> Tensor:
+    return torch.repeat_interleave(x, repeats, dim, output_size=output_size)
+
+
+SPECS = [
+    _layout(
+        "contiguous",
+        _contiguous,
+        (
+            "T[A,B].permute(1,0)",
+            "T[A,B,C].permute(0,2,1)",
+            "T[A,3,B,C].permute(0,2,1,3)",
+            "T[A,B,2].permute(2,0,1)",
+            "T[2,A,B].permute(1,2,0)",
+            "T[A,1,C].expand(A,B,C)",
+            "T[]",
+        ),
+        batch_of("x", 1),
+    ),
+    _layout(
+        "permute",
+        lambda x, dims: _contiguous(x.permute(dims)),
+        ("T[A,B,C], [2,0,1]", "T[A,2,B,3,C], [4,1,-2,0,2]"),
+        lambda _: (),
+    ),
+    _layout(
+        "copy",
+        torch.Tensor.copy_,
+        ("T[A,B], T[A,B]", "T[A,B,C], T[B,1]", "T[A,B], float32[B,A].permute(1,0)", "T[A,B], 3"),
+        lambda a: ("dst", "src") if getattr(a["src"], "ndim", 0) == a["dst"].ndim else ("dst",),
+        has_derivatives=False,
+        reads=1,
+    ),
+    _layout(
+        "cat",
+        torch.cat,
+        (
+            "[T[A,B], T[C,B]]",
+            "[T[A,B,C], T[A,1,C], T[A,B,C]], 1",
+            "[T[A,B], T[A,C], T[A,3], T[A,0], T[A,B]], -1",
+            "[T[A,B], float32[A,C]], 1",
+        ),
+        lambda a: ["tensors"] if a["dim"] % a["tensors[0]"].ndim else [],
+    ),
+    _layout(
+        "stack",
+        torch.stack,
+        ("[T[A,B], T[A,B]]", "[T[A,B], T[A,B], T[A,B]], 1", "[T[A], T[A]], -1", "[T[], T[]]"),
+        _stacked,
+    ),
+    _layout(
+        "repeat",
+        torch.Tensor.repeat,
+        ("T[A,B], [3,1]", "T[A,B], [1,2]", "T[A], [2,1,4]"),
+        _repeated,
+    ),
+    _layout(
+        "repeat_interleave",
+        _repeat_interleave,
+        (
+            "T[A,B,C], 3, 1",
+            "T[A,B], 2, -1",
+            "T[A,B], 8, 0",
+            "T[A,B], 2",
+            "T[A,B,C], int64[B], 1",
+            "T[A,B], int32[A], 0",
+        ),
+        all_but_along_dim("x"),
+        indices={"repeats": lambda _: range(4)},
+    ),
+    _layout(
+        "pixel_shuffle",
+        F.pixel_shuffle,
+        ("T[2,4*A,B,C], 2", "T[9*A,B,C], 3", "T[2,B,C,4*A].permute(0,3,1,2), 2"),
+        batch_of("x", 4),
+    ),
+    _layout(
+        "pixel_unshuffle",
+        F.pixel_unshuffle,
+        ("T[2,A,2*B,2*C], 2", "T[A,3*B,3*C], 3", "T[2,2*B,2*C,A].permute(0,3,1,2), 2"),
+        batch_of("x", 4),
+    ),
+    _layout(
+        "pad",
+        F.pad,
+        (
+            "T[2,A,B,C], [1,2,2,0]",
+            "T[A,B+2], [3,-1,0,1], 'constant', 7",
+            "T[2,A,B+2,C+1], [1,1,2,1], 'reflect'",
+            "T[2,B+1,C+1,A].permute(0,3,1,2), [1,1,1,1], 'reflect'",
+            "T[2,A,B+1], [3,70], 'replicate'",
+            "T[1,A,2,B+1,C+2], [2,1,1,0,1,1], 'circular'",
+        ),
+        lambda a: ["x"] if len(a["pad"]) < 2 * a["x"].ndim else [],
+    ),
+]

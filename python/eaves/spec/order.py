@@ -1,0 +1,66 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from eaves.spec.base import Spec, all_but_along_dim
+
+_LINES = ("T[A,B]", "T[A,B,C], 1, True", "T[A], 0, True", "T[], 0")
+_ORDER: dict[str, Any] = {"batched": all_but_along_dim("x"), "flops": 8}
+
+
+def _sort(x: Tensor, dim: int, descending: bool, stable: bool) -> Any:
+    return torch.sort(x, dim=dim, descending=descending, stable=True)
+
+
+def _topk(x: Tensor, k: int, dim: int, largest: bool, _: bool) -> tuple[Tensor, ...]:
+    """torch.topk leaves the order of ties open."""
+    return tuple(y.narrow(dim, 0, k) for y in _sort(x, dim, largest, True))
+
+
+def _median(x: Tensor, dim: int | None, keepdim: bool) -> Any:
+    return x.median() if dim is None else x.median(dim, keepdim)
+
+
+def _quantile(x: Tensor, *args: Any, **options: Any) -> Tensor:
+    """PyTorch has none for 16 bits."""
+    return torch.quantile(x if x.element_size() > 2 else x.float(), *args, **options).to(x.dtype)
+
+
+SPECS = [
+    Spec("sort", _sort, _LINES, ulps=0, integers=True, **_ORDER),
+    Spec(
+        "argsort", lambda *a, **k: _sort(*a, **k).indices, _LINES, ulps=0, integers=True, **_ORDER
+    ),
+    Spec(
+        "topk",
+        _topk,
+        ("T[A,B], 1", "T[A,B+2], 3, -1, False", "T[A,B,C], (B+1)//2, 1", "T[A], A"),
+        peer=torch.topk,
+        ulps=0,
+        integers=True,
+        **_ORDER,
+    ),
+    Spec(
+        "median",
+        _median,
+        ("T[A,B], -1", "T[A,B,C], 1, True", "T[A,B]"),
+        ulps=0,
+        integers=True,
+        **_ORDER,
+    ),
+    Spec(
+        "quantile",
+        _quantile,
+        (
+            "T[A,B], 0.5, -1",
+            "T[A,B,C], 0.3, 1, True",
+            "T[A,B], 0.9",
+            *(
+                f"T[A,B], 0.5, 0, interpolation='{how}'"
+                for how in ("lower", "higher", "midpoint", "nearest")
+            ),
+        ),
+        **_ORDER,
+    ),
+]

@@ -1,0 +1,111 @@
+"""Elementwise operators and reductions."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from eaves.torch.aten.base import (
+    FLOATING,
+    HANDLERS,
+    gradients,
+    handles,
+    is_floating,
+    need,
+    run,
+    same,
+    serve,
+)
+
+
+def _hardtanh(x: Tensor, low: float = -1, high: float = 1) -> tuple[Any, ...]:
+    need(low <= high)
+    return x, low, high
+
+
+def _fill(x: Tensor, mask: Tensor, value: Any) -> tuple[Any, ...]:
+    # PyTorch refuses a finite number that the dtype cannot hold.
+    need(is_floating(x))
+    need(isinstance(value, Tensor) or not torch.finfo(x.dtype).max < abs(value) < float("inf"))
+    return x, mask, value
+
+
+def _softmax(x: Tensor, dim: int, half_to_float: bool) -> tuple[Any, ...]:
+    need(not half_to_float)
+    return x, dim
+
+
+def _softmax_backward(grad: Tensor, y: Tensor, dim: int, dtype: torch.dtype) -> tuple[Any, ...]:
+    need(grad.dtype == y.dtype == dtype)
+    return grad, y, dim
+
+
+def _sum(x: Tensor, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> tuple[Any, ...]:
+    return x, dim, keepdim, dtype
+
+
+def _norm(x: Tensor, p: float = 2, *rest: Any, dtype: Any = None) -> tuple[Any, ...]:
+    need(dtype is None)
+    return x, p, *rest
+
+
+for _name in "neg sin cos sqrt rsqrt exp tanh relu sigmoid silu".split():  # noqa: SIM905
+    serve(_name, _name, same, in_place=True)
+serve("add.Tensor", "add", lambda x, y, alpha=1: (x, y, alpha), in_place=True)
+serve("sub.Tensor", "sub", lambda x, y, alpha=1: (x, y, alpha), in_place=True)
+serve("mul.Tensor", "mul", same, in_place=True)
+serve("div.Tensor", "div", same, in_place=True)
+serve("pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar", "pow", same)
+serve("minimum", "minimum", same)
+serve("maximum", "maximum", same)
+serve("clamp clamp.Tensor clamp_min clamp_min.Tensor", "clamp", same, in_place=True)
+serve("clamp_max clamp_max.Tensor", "clamp", lambda x, high: (x, None, high), in_place=True)
+serve("hardtanh", "clamp", _hardtanh, in_place=True)
+serve("where.self", "where", same)
+serve("masked_fill.Scalar masked_fill.Tensor", "masked_fill", _fill, in_place=True)
+serve("gelu", "gelu", lambda x, approximate="none": (x, approximate), in_place=True)
+serve("softplus", "softplus", same)
+serve("sigmoid_backward", "sigmoid_backward", same)
+serve("tanh_backward", "tanh_backward", same)
+serve("_softmax", "softmax", _softmax)
+serve("_softmax_backward_data", "softmax_backward", _softmax_backward)
+serve("sum sum.dim_IntList", "sum", _sum)
+serve("mean mean.dim", "mean", _sum)
+serve("linalg_vector_norm", "vector_norm", _norm)
+serve("amax", "amax", same)
+serve("amin", "amin", same)
+
+# Choosing has the same rules for every dtype.
+HANDLERS["max.dim"] = lambda *args: tuple(run("max", *args))
+HANDLERS["min.dim"] = lambda *args: tuple(run("min", *args))
+HANDLERS["argmax"] = lambda *args: run("argmax", *args)[0]
+HANDLERS["argmin"] = lambda *args: run("argmin", *args)[0]
+HANDLERS["max"] = lambda x: run("amax", x)[0]
+HANDLERS["min"] = lambda x: run("amin", x)[0]
+
+
+@handles("_to_copy")
+def _to_copy(x: Tensor, dtype: Any = None, **options: Any) -> Tensor:
+    need(is_floating(x) and dtype in FLOATING and not options.get("pin_memory"))
+    need(options.get("device") in (None, x.device) and options.get("layout") in (None, x.layout))
+    need(options.get("memory_format") in (None, torch.preserve_format))
+    return run("cast", x, dtype)[0]
+
+
+def _input_gradient(name: str, grad: Tensor, x: Tensor, *options: Any) -> Any:
+    need(grad.dtype == x.dtype)
+    return gradients(name, grad, [True], x, *options)[0]
+
+
+@handles("threshold_backward")
+def _threshold_backward(grad: Tensor, x: Tensor, threshold: float) -> Any:
+    need(threshold == 0)
+    return _input_gradient("relu", grad, x)
+
+
+HANDLERS["hardtanh_backward"] = lambda *args: _input_gradient("clamp", *args)
+HANDLERS["silu_backward"] = lambda *args: _input_gradient("silu", *args)
+HANDLERS["softplus_backward"] = lambda *args: _input_gradient("softplus", *args)
+HANDLERS["gelu_backward"] = lambda g, x, approximate="none": _input_gradient(
+    "gelu", g, x, approximate
+)

@@ -1,0 +1,100 @@
+"""Norms and their backward operators."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from eaves.torch.aten.base import (
+    FLOATING,
+    HANDLERS,
+    gradients,
+    handles,
+    is_floating,
+    need,
+    run,
+    same,
+    serve,
+)
+
+
+# A norm's backward is given the statistics, not eps, and PyTorch rounds them to 16 bits. eaves
+# computes them again instead, so the forward leaves eps on their storage, which autograd keeps.
+def _with_eps(rstd: Tensor, eps: float) -> Tensor:
+    vars(rstd.untyped_storage())["eaves_eps"] = eps
+    return rstd
+
+
+def _eps_of(rstd: Tensor) -> Any:
+    eps = vars(rstd.untyped_storage()).get("eaves_eps")
+    need(eps is not None)
+    return eps
+
+
+def _parameter_dtype(x: Tensor, *parameters: Tensor | None) -> torch.dtype:
+    """PyTorch takes parameters of x's dtype, or float32 ones for a 16-bit x."""
+    dtypes = {p.dtype for p in parameters if p is not None} or {x.dtype}
+    need(dtypes == {x.dtype} or (dtypes == {torch.float32} and x.element_size() == 2))
+    need(x.numel() > 0)
+    return dtypes.pop()
+
+
+@handles("native_layer_norm")
+def _layer_norm(x: Tensor, shape: list[int], w: Any, b: Any, eps: float) -> tuple[Tensor, ...]:
+    dtype = _parameter_dtype(x, w, b)
+    y, *stats = run("layer_norm_with_stats", x, shape, w, b, eps)
+    mean, rstd = (s if s.dtype == dtype else run("cast", s, dtype)[0] for s in stats)
+    return y, mean, _with_eps(rstd, eps)
+
+
+@handles("native_layer_norm_backward")
+def _layer_norm_backward(
+    grad: Tensor, x: Tensor, shape: list[int], _: Any, rstd: Tensor, w: Any, b: Any, mask: Any
+) -> tuple[Any, ...]:
+    wanted = [mask[0], False, mask[1], mask[2]]
+    dx, _, dw, db = gradients("layer_norm", grad, wanted, x, shape, w, b, _eps_of(rstd))
+    return dx, dw, db
+
+
+@handles("native_batch_norm")
+def _batch_norm(
+    x: Tensor, w: Any, b: Any, mean: Any, var: Any, training: bool, momentum: float, eps: float
+) -> tuple[Tensor, ...]:
+    dtype = _parameter_dtype(x, w, b, mean, var)
+    y = run("batch_norm", x, mean, var, w, b, training, momentum, eps)[0]
+    return y, x.new_empty(0, dtype=dtype), x.new_empty(0, dtype=dtype)
+
+
+@handles("native_batch_norm_backward")
+def _batch_norm_backward(grad: Tensor, x: Tensor, w: Any, mean: Any, var: Any, *rest: Any) -> Any:
+    training, eps, mask = rest[2:]
+    # The bias is not given, and does not matter: any tensor of its shape and dtype stands for it.
+    need(not training and (w is not None or not mask[1]))
+    wanted = [mask[0], False, False, mask[1], mask[2]]
+    found = gradients("batch_norm", grad, wanted, x, mean, var, w, mean, False, 0.0, eps)
+    return found[0], found[3], found[4]
+
+
+def rms_norm_by_fused(x: Tensor, shape: list[int], w: Any = None, eps: Any = None) -> Any:
+    """On the CPU, PyTorch spells rms_norm out in five operators instead of the fused one."""
+    aten = torch.ops.aten
+    if is_floating(x) and len(shape) == 1 and x.numel() > 0 and x.shape[-1:] == tuple(shape):
+        return aten._fused_rms_norm(x, shape, w, eps)[0]
+    return aten.rms_norm.default._op_dk(
+        torch._C.DispatchKey.CompositeImplicitAutograd, x, shape, w, eps
+    )
+
+
+@handles("_fused_rms_norm")
+def _rms_norm(x: Tensor, shape: list[int], w: Any, eps: float | None) -> tuple[Tensor, ...]:
+    need(x.shape[-1:] == tuple(shape))
+    if eps is None:
+        eps = torch.finfo(torch.promote_types(x.dtype, torch.float32)).eps
+    y, rstd = run("rms_norm_with_stats", x, w, eps)
+    return y, _with_eps(rstd, eps)
+
+
+def rms_norm_backward(
+    grad: Tensor, x: Tensor, shape: list[int], rstd: Tensor, w: Any, mask: list[bool]
+) -> tuple[Any, ...]:
+    return tuple(gradients("rms_norm", grad, mask, x, w, _eps_of(rstd)))

@@ -1,0 +1,52 @@
+"""Operators that change state in place: optimiser steps and random fills."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from eaves._ops import OPERATORS
+from eaves.torch.aten.base import handles, is_floating, need, run
+from eaves.torch.kind import TORCH
+
+
+@handles("_fused_adamw_")
+def _adamw(
+    params: Any, grads: Any, first: Any, second: Any, peaks: Any, steps: Any, **options: Any
+) -> None:
+    need(options.get("grad_scale") is None and options.get("found_inf") is None)
+    counts = {int(step) for step in steps}
+    need(len(counts) == 1)
+    rates = (options[name] for name in ("lr", "beta1", "beta2", "eps", "weight_decay"))
+    scale = -1.0 if options["maximize"] else 1.0
+    run(
+        "adamw_step",
+        params,
+        grads,
+        first,
+        second,
+        counts.pop(),
+        *rates,
+        scale,
+        None,
+        peaks if options["amsgrad"] else None,
+    )
+
+
+def _fill(name: str, x: Tensor, generator: Any) -> Tensor:
+    need(is_floating(x))
+    seed = int(torch.randint(2**63 - 1, (), generator=generator, device="cpu"))
+    OPERATORS[name].call_into(TORCH, (x, None, seed), (x,))
+    return x
+
+
+@handles("normal_")
+def _normal(x: Tensor, mean: float = 0, std: float = 1, generator: Any = None) -> Tensor:
+    need((mean, std) == (0, 1))
+    return _fill("randn_like", x, generator)
+
+
+@handles("uniform_")
+def _uniform(x: Tensor, low: float = 0, high: float = 1, generator: Any = None) -> Tensor:
+    need((low, high) == (0, 1))
+    return _fill("rand_like", x, generator)

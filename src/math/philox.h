@@ -1,0 +1,41 @@
+// Counter-based random numbers: Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011).
+//
+// The stream is fixed for all platforms and releases. The key is the seed. Elements come in blocks
+// of 64: element i takes word (i / 16) % 4 of counter (i / 64) * 16 + i % 16, so a vector of any
+// width up to 16 fills its lanes without shuffles. A float64 takes its low bits from the same word
+// of the counter whose third part is 1.
+//
+// A uniform of p significant bits is the word's top p bits over 2^p. Normals come from Box-Muller
+// on words 0 and 1, and on 2 and 3: the first gives the radius and the second the angle, and their
+// elements take the cosine and the sine.
+#pragma once
+
+#include <cstdint>
+
+#include "math/number.h"
+
+namespace eaves::math {
+
+inline constexpr int kRandomBlock = 64;
+
+/// W is a uint32, or lanes of them, with `^` and `multiply(word, factor, high, low)`.
+template <class W>
+EAVES_FN void philox(W (&x)[4], std::uint64_t seed) {
+  auto key0 = static_cast<std::uint32_t>(seed);
+  auto key1 = static_cast<std::uint32_t>(seed >> 32);
+#pragma GCC unroll 10
+  for (int round = 0; round < 10; ++round, key0 += 0x9E3779B9, key1 += 0xBB67AE85) {
+    W high0;
+    W low0;
+    W high1;
+    W low1;
+    multiply(x[0], 0xD2511F53, high0, low0);
+    multiply(x[2], 0xCD9E8D57, high1, low1);
+    x[0] = high1 ^ x[1] ^ W(key0);
+    x[1] = low1;
+    x[2] = high0 ^ x[3] ^ W(key1);
+    x[3] = low0;
+  }
+}
+
+}  // namespace eaves::math

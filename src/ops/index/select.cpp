@@ -1,0 +1,68 @@
+#include "eaves/ops/index.h"
+#include "ops/index/tile.h"
+
+namespace eaves {
+namespace {
+
+// Gathers, and with a boundary gives `other` for the indices beyond it.
+Tensor bounded(const Tensor& x, const Tensor& index, int along,
+               std::optional<std::int64_t> boundary, const Tensor& other,
+               Site site = EAVES_CALLER) {
+  if (!boundary) return gather_along(x, index, {along}, {}, site);
+  require(*boundary >= 0 && *boundary <= x.size(along), "boundary",
+          "0 to the axis's size, " + text(x.size(along)), *boundary, site);
+  return gather_along(x, index, {along, boundary}, fill_value(other, x, "other", site), site);
+}
+
+}  // namespace
+
+Tensor embedding(const Tensor& indices, const Tensor& weight,
+                 std::optional<std::int64_t> padding_idx) {
+  require_integers(indices, "indices");
+  require_array(weight, "weight");
+  require(weight.rank() == 2, "weight", "two axes", weight.shape());
+  const std::int64_t rows = weight.size(0);
+  if (padding_idx) {
+    require(*padding_idx >= -rows && *padding_idx < rows, "padding_idx",
+            "one of " + text(rows) + " rows", *padding_idx);
+    if (*padding_idx < 0) *padding_idx += rows;
+  }
+  const Tensor column = reshape(indices, {indices.numel(), 1});
+  return gather_along(weight, column, {.axis = 0, .argument = "indices", .frozen = padding_idx})
+      .view(inserted(indices.shape(), indices.rank(), weight.size(1)));
+}
+EAVES_OP(embedding);
+
+Tensor index_select(const Tensor& x, std::int64_t dim, const Tensor& index,
+                    std::optional<std::int64_t> boundary, const Tensor& other) {
+  require_array(x, "x");
+  const int along = axis(dim, x.rank());
+  return bounded(x, along_axis(index, x, along), along, boundary, other);
+}
+EAVES_OP(index_select);
+
+Tensor gather(const Tensor& x, std::int64_t dim, const Tensor& index) {
+  require_array(x, "x");
+  require_integers(index, "index");
+  const int along = axis(dim, x.rank());
+  const Tensor places = with_an_axis(index);
+  const Tensor picked =
+      gather_along(under_index(with_an_axis(x), places, along, "x"), places, {along});
+  return reshape(picked, index.shape());
+}
+EAVES_OP(gather, "gather_elements gather_elements_v2");
+
+Tensor gather_tile(const Tensor& src, const Tensor& index, std::int64_t dim,
+                   std::optional<std::int64_t> boundary, const Tensor& other, const Dims& offset) {
+  require_array(src, "src");
+  require_integers(index, "index");
+  const int along = axis(dim, src.rank());
+  const Overlap part = overlap_of(src, index, along, offset, "index");
+  Tensor inside = bounded(part.whole, part.tile, along, boundary, other);
+  if (inside.shape() == index.shape()) return inside;
+  return overlaid(fill_value(other, src, "other").expand(index.shape()), inside, part.start,
+                  contiguous_order(index.rank()));
+}
+EAVES_OP(gather_tile);
+
+}  // namespace eaves

@@ -1,0 +1,110 @@
+#include "core/overlap.h"
+#include "eaves/ops/index.h"
+#include "eaves/ops/math.h"
+#include "ops/index/tile.h"
+
+namespace eaves {
+namespace {
+
+// From a running count of the mask: which source row a position takes, or -1.
+struct SourceRow {
+  static constexpr bool kIntegers = true;
+  static constexpr bool kDifferentiable = false;
+  EAVES_FN auto operator()(auto mask, auto count) const { return select(mask != 0, count - 1, -1); }
+};
+
+void require_like(const Tensor& source, const Tensor& x, std::string_view argument,
+                  Site site = EAVES_CALLER) {
+  require_array(source, argument, site);
+  require_dtype(source, source.dtype() == x.dtype(), argument, name(x.dtype()), site);
+}
+
+Tensor source_rows(const Tensor& mask, std::int64_t width, std::int64_t available,
+                   Site site = EAVES_CALLER) {
+  const Aside aside;
+  const std::int64_t rows = mask.numel();
+  const Tensor flat = reshape(mask, {rows, 1});
+  const Tensor counts = scan(flat, 0, rows <= INT32_MAX ? DType::int32 : DType::int64);
+  if (Launch::computes() && rows > 0) {
+    const std::int64_t needed = read_integer(counts.narrow(0, rows - 1, 1), site) * width;
+    require(needed <= available, "source",
+            "an element for each of the " + text(needed) + " in the mask", available, site);
+  }
+  return map(SourceRow{}, {flat, counts}, {.out = &counts}, site);
+}
+
+}  // namespace
+
+Tensor index_put_tile(const Target& dst, const Tensor& index, const Tensor& value, std::int64_t dim,
+                      const Dims& offset) {
+  require_writable(dst, "dst", "index_put_tile");
+  require_like(value, dst, "value");
+  const int along = axis(dim, dst.rank());
+  const Overlap part = overlap_of(dst, value, along, offset, "value");
+  const Tensor places = along_axis(index, dst, along);
+  require(index.numel() == value.size(along), "index",
+          "one for each of value's " + text(value.size(along)) + " slices", index.shape());
+  require(!overlaps(dst, value) && !overlaps(dst, index), "dst",
+          "memory apart from index and value", "a partial overlap");
+  scatter_into(part.whole, places, part.tile, {.axis = along, .wraps = true});
+  return dst;
+}
+EAVES_OP(index_put_tile);
+
+Tensor index_add(const Tensor& x, std::int64_t dim, const Tensor& index, const Tensor& source,
+                 const IndexAddOptions& options) {
+  require_array(x, "x");
+  require_like(source, x, "source");
+  const int along = axis(dim, x.rank());
+  const Tensor places = along_axis(index, x, along);
+  require_shape(source, x.rank() == 0 ? Dims() : with_item(x.shape(), along, index.numel()),
+                "source", "x's, with index's size");
+  const Tensor& alpha = options.alpha;
+  require_dtype(alpha, alpha.is_number() && (is_floating(x.dtype()) || !is_floating(alpha.dtype())),
+                "alpha", "a number of x's kind");
+  const Tensor scaled =
+      number(alpha) == 1 ? source : mul(as_dtype(source, compute_type(x.dtype())), alpha);
+  return scatter_sum(x, places, scaled, {along});
+}
+EAVES_OP(index_add);
+
+Tensor scatter_add(const Tensor& x, std::int64_t dim, const Tensor& index, const Tensor& src) {
+  require_array(x, "x");
+  require_integers(index, "index");
+  require_like(src, x, "src");
+  const int along = axis(dim, x.rank());
+  const Tensor whole = with_an_axis(x);
+  const Tensor places = with_an_axis(index);
+  Tensor sums = scatter_sum(under_index(whole, places, along, "x"), places,
+                            under_index(with_an_axis(src), places, -1, "src"), {along});
+  if (sums.shape() != whole.shape())
+    sums = overlaid(whole, sums, Dims::filled(x.rank(), 0), memory_order(x));
+  return reshape(sums, x.shape());
+}
+EAVES_OP(scatter_add);
+
+Tensor masked_scatter(const Tensor& x, const Tensor& mask, const Tensor& source) {
+  require_array(x, "x");
+  require_array(mask, "mask");
+  require_dtype(mask, mask.dtype() == DType::boolean, "mask", "bool");
+  require_broadcasts(mask, x.shape(), "mask");
+  require_like(source, x, "source");
+  if (x.numel() == 0) return arranged(x);
+  // The last axes along which the mask repeats make rows, which move whole.
+  Tensor by_row = mask.expand(x.shape());
+  std::int64_t width = 1;
+  for (int i = x.rank() - 1; i >= 0 && by_row.strides()[i] == 0; --i) {
+    width *= x.size(i);
+    by_row = by_row.narrow(i, 0, 1);
+  }
+  const Tensor index = source_rows(by_row, width, source.numel());
+  const std::int64_t whole_rows = source.numel() / width;
+  const Tensor rows =
+      box_of(reshape(source, source.numel()), 0, whole_rows * width).view({whole_rows, width});
+  return gather_along(rows, index, {.axis = 0, .argument = "mask"},
+                      reshape(x, {by_row.numel(), width}))
+      .view(x.shape());
+}
+EAVES_OP(masked_scatter);
+
+}  // namespace eaves

@@ -1,0 +1,62 @@
+#include "eaves/ops/reduction.h"
+#include "ops/norm/moments.h"
+
+namespace eaves {
+namespace {
+
+struct Spread {
+  double count;
+  double share;  // 1 / (count - correction)
+  bool root;
+
+  // A constant row's deviation has no slope, rather than an infinite one.
+  EAVES_FN auto operator()(Row auto x) const {
+    const auto variance = moments(x).template get<2>() * (count * share);
+    return root ? select(variance == 0, 0, sqrt(variance)) : variance;
+  }
+
+  EAVES_FN auto backward(Row auto g, Row auto x) const {
+    const auto [centered, center, biased] = moments(x);
+    const auto variance = biased * (count * share);
+    const auto slope = root ? select(variance == 0, 0, rsqrt(variance)) : decltype(variance)(2);
+    return g * centered * (slope * share);
+  }
+};
+
+Tensor spread(const Tensor& x, const Dims& dim, std::optional<bool> unbiased, bool keepdim,
+              const VarianceOptions& options, bool root, Site site = EAVES_CALLER) {
+  require_array(x, "x", site);
+  require_floating(x, "x", site);
+  require(!unbiased || !options.correction, "correction", "either this or unbiased", "both", site);
+  const Axes reduced = axes(dim, x.rank(), site);
+  const std::int64_t length = reduced_count(x, reduced);
+  Dims order;
+  for (const bool last : {false, true}) {
+    for (int i = 0; i < x.rank(); ++i) {
+      if (has(reduced, i) == last) order.push_back(i);
+    }
+  }
+  const Dims kept = reduced_shape(x.shape(), reduced, false);
+  const Tensor rows = reshape(x.permute(order), inserted(kept, kept.size(), length));
+  const auto count = static_cast<double>(length);
+  const double correction = options.correction.value_or(unbiased.value_or(true) ? 1 : 0);
+  const Spread f = {count, 1 / std::max(count - correction, 0.0), root};
+  const Tensor wide = row(f, -1, {rows}, {.contiguous = true}, site);
+  return as_dtype(wide, x.dtype()).view(reduced_shape(x.shape(), reduced, keepdim));
+}
+
+}  // namespace
+
+Tensor var(const Tensor& x, const Dims& dim, std::optional<bool> unbiased, bool keepdim,
+           const VarianceOptions& options) {
+  return spread(x, dim, unbiased, keepdim, options, false);
+}
+EAVES_OP(var);
+
+Tensor std(const Tensor& x, const Dims& dim, std::optional<bool> unbiased, bool keepdim,
+           const VarianceOptions& options) {
+  return spread(x, dim, unbiased, keepdim, options, true);
+}
+EAVES_OP(std);
+
+}  // namespace eaves

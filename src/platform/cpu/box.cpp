@@ -1,0 +1,97 @@
+#include "platform/cpu/box.h"
+
+#include <algorithm>
+
+#include "platform/cpu/shuffles.h"
+
+namespace eaves::cpu {
+namespace {
+
+using Axis = Box::Axis;
+
+// Calls f(i) for steps of `Step` that cover `count` >= Step. The last steps back.
+template <int Step, class F>
+EAVES_FN void cover(std::int64_t count, F f) {
+  for (std::int64_t i = 0; i < count - Step; i += Step) f(i);
+  f(count - Step);
+}
+
+// `down` is contiguous in the target and `along` in the source. False if the box is too small.
+template <class T, int Bytes>
+bool transpose(const Box& box) {
+  constexpr int kSize = sizeof(T);
+  constexpr int kWidth = Bytes / kSize;
+  constexpr int kRows = 16 / kSize;
+  const Axis down = box.axes[0];
+  const Axis along = box.axes[1];
+  if (down.size == 2 && along.to == 2 * kSize && along.size >= kWidth) {
+    box.for_each(2, [=](char* to, const char* from) {
+      cover<kWidth>(along.size, [=](std::int64_t i) EAVES_INLINE {
+        zip<T, Bytes>(to + 2 * i * kSize, from + i * kSize, from + down.from + i * kSize);
+      });
+    });
+  } else if (along.size == 2 && down.from == 2 * kSize && down.size >= kWidth) {
+    box.for_each(2, [=](char* to, const char* from) {
+      cover<kWidth>(down.size, [=](std::int64_t i) EAVES_INLINE {
+        unzip<T, Bytes>(to + i * kSize, to + along.to + i * kSize, from + 2 * i * kSize);
+      });
+    });
+  } else if (down.size >= kRows && along.size >= kWidth) {
+    box.for_each(2, [=](char* to, const char* from) {
+      cover<kWidth>(along.size, [=](std::int64_t j) EAVES_INLINE {
+        cover<kRows>(down.size, [=](std::int64_t i) EAVES_INLINE {
+          transpose_rows<T, Bytes>(to + j * along.to + i * kSize, along.to,
+                                   from + i * down.from + j * kSize, down.from);
+        });
+      });
+    });
+  } else {
+    if constexpr (Bytes > 16) return transpose<T, 16>(box);
+    return false;
+  }
+  return true;
+}
+
+template <class T>
+void move_elements(Box& box) {
+  constexpr std::int64_t kSize = sizeof(T);
+  Axis* const end = box.axes + box.rank;
+  Axis* along = std::find_if(box.axes + 1, end, [](const Axis& a) { return a.from == kSize; });
+  if (box.axes[0].to == kSize && along != end) {
+    std::rotate(box.axes + 1, along, along + 1);
+    if (transpose<T, kVectorBytes>(box)) return;
+  }
+  if (box.rank > 1 && box.axes[0].size < 8 && box.axes[1].size > box.axes[0].size) {
+    std::swap(box.axes[0], box.axes[1]);
+  }
+  const Axis inner = box.axes[0];
+  box.for_each(1, [=](char* to, const char* from) {
+    if (inner.from == 0 && inner.to == kSize) {
+      T value;
+      std::memcpy(&value, from, kSize);
+      for (std::int64_t i = 0; i < inner.size; ++i) std::memcpy(to + i * kSize, &value, kSize);
+    } else {
+#pragma GCC unroll 4
+      for (std::int64_t i = 0; i < inner.size; ++i)
+        std::memcpy(to + i * inner.to, from + i * inner.from, kSize);
+    }
+  });
+}
+
+}  // namespace
+
+void move_box(Box box, std::int64_t size) {
+  if (box.rank == 0) return copy_bytes(box.to, box.from, size);
+  if (box.axes[0].to == size && box.axes[0].from == size) {
+    size *= box.axes[0].size;
+    if (box.rank == 1 || (size != 2 && size != 4 && size != 8)) {
+      return box.for_each(1, [=](char* to, const char* from) { copy_bytes(to, from, size); });
+    }
+    // So short a run is one larger element.
+    std::copy(box.axes + 1, box.axes + box.rank, box.axes);
+    --box.rank;
+  }
+  visit_size(size, [&]<class T>(T) { move_elements<T>(box); });
+}
+
+}  // namespace eaves::cpu

@@ -1,0 +1,249 @@
+// The copy kernel. The output is cut into tiles that have long runs on both sides. A tile is put
+// together in the cache, and while it is written out, the next one's sources are fetched.
+#include <algorithm>
+#include <numeric>
+#include <vector>
+
+#include "platform/cpu/box.h"
+#include "platform/cpu/parallel.h"
+#include "platform/cpu/register.h"
+#include "platform/cpu/shuffles.h"
+#include "platform/cpu/transfer.h"
+
+namespace eaves::cpu {
+namespace {
+
+using Piece = CopyKernel::Piece;
+
+struct Tile {
+  std::int64_t start[kMaxAxes];
+  std::int64_t size[kMaxAxes];
+};
+
+class Tiling {
+ public:
+  Tiling(const Plan& plan, std::span<const Piece> pieces)
+      : plan_(plan), size_(size_of(plan.out[0].dtype)) {
+    const auto volume = [&](const Piece& p) {
+      return std::accumulate(p.size, p.size + plan.rank, std::int64_t{1}, std::multiplies());
+    };
+    const Piece& main = *std::ranges::max_element(pieces, {}, volume);
+    int target_order[kMaxAxes];
+    std::iota(target_order, target_order + plan.rank, 0);
+    std::vector<int> source_order;
+    for (int a = 0; a < plan.rank; ++a) {
+      // A tile holds several repeats of its source, which is then read once for all of them.
+      extent_[a] = main.stride[a] == 0 ? std::min<std::int64_t>(plan.shape[a], 8) : 1;
+      if (main.stride[a] != 0 && main.size[a] > 1) source_order.push_back(a);
+    }
+    std::ranges::sort(source_order, {}, [&](int a) { return std::abs(main.stride[a]); });
+    transposes_ = !source_order.empty() && source_order[0] != 0;
+    grow({target_order, target_order + plan.rank}, 512);
+    grow(source_order, transposes_ ? 256 : 1024);
+    for (std::int64_t run = 1024; run <= kTileBytes && bytes() < kTileBytes; run *= 2) {
+      grow({target_order, target_order + plan.rank}, run);
+    }
+    for (int a = 0; a < plan.rank; ++a) count_ *= ceil_div(plan.shape[a], extent_[a]);
+  }
+
+  bool transposes() const { return transposes_; }
+  std::int64_t count() const { return count_; }
+  std::int64_t bytes() const {
+    return std::accumulate(extent_, extent_ + plan_.rank, size_, std::multiplies());
+  }
+
+  Tile tile(std::int64_t number) const {
+    Tile tile;
+    for (int a = 0; a < plan_.rank; ++a) {
+      const std::int64_t across = ceil_div(plan_.shape[a], extent_[a]);
+      tile.start[a] = number % across * extent_[a];
+      tile.size[a] = std::min(extent_[a], plan_.shape[a] - tile.start[a]);
+      number /= across;
+    }
+    return tile;
+  }
+
+ private:
+  static constexpr std::int64_t kTileBytes = 16384;
+
+  // Extends tiles along `order` until they have runs of `bytes`.
+  void grow(std::span<const int> order, std::int64_t bytes) {
+    std::int64_t run = size_;
+    for (const int a : order) {
+      // An axis that is nearly covered is taken whole, rather than leaving a sliver.
+      const std::int64_t needed = ceil_div(bytes, run);
+      extent_[a] =
+          std::max(extent_[a], 2 * plan_.shape[a] < 3 * needed ? plan_.shape[a]
+                                                               : std::min(needed, plan_.shape[a]));
+      run *= extent_[a];
+      if (extent_[a] < plan_.shape[a]) return;
+    }
+  }
+
+  const Plan& plan_;
+  std::int64_t size_;
+  std::int64_t extent_[kMaxAxes];
+  std::int64_t count_ = 1;
+  bool transposes_;
+};
+
+// The cache lines that the next tile will read.
+class Forecast {
+ public:
+  void clear() { lines_.clear(), next_ = 0; }
+
+  void add(const Box& box, std::int64_t size) {
+    Box::Axis axes[kMaxAxes];
+    Box::Axis* end =
+        std::copy_if(box.axes, box.axes + box.rank, axes, [](auto a) { return a.from != 0; });
+    std::partial_sort(axes, end, end,
+                      [](auto a, auto b) { return std::abs(a.from) < std::abs(b.from); });
+    Box source = {nullptr, box.from};
+    for (const Box::Axis* a = axes; a != end; ++a) source.add({a->size, 0, a->from});
+    // A lone column lies beside another piece's rows.
+    if (source.rank == 0 || source.axes[0].from < 0 || source.axes[0].from > 64) return;
+    const std::int64_t run = (source.axes[0].size - 1) * source.axes[0].from + size;
+    source.for_each(1, [&](char* /*to*/, const char* from) {
+      for (std::int64_t i = -(reinterpret_cast<std::intptr_t>(from) & 63); i < run; i += 64) {
+        lines_.push_back(from + i);
+      }
+    });
+  }
+
+  EAVES_FN void step() {
+    if (next_ < lines_.size()) __builtin_prefetch(lines_[next_++], 0, 2);
+  }
+
+  void finish() {
+    while (next_ < lines_.size()) step();
+  }
+
+ private:
+  std::vector<const char*> lines_;
+  std::size_t next_ = 0;
+};
+
+class Copier {
+ public:
+  Copier(const Plan& plan, std::span<const Piece> pieces, const Tiling& tiling)
+      : plan_(plan),
+        out_(plan.out[0]),
+        pieces_(pieces),
+        tiling_(tiling),
+        size_(size_of(out_.dtype)) {
+    const bool dense = out_.stride[0] == size_;
+    streams_ = dense && should_stream(plan);
+    long_runs_ = dense && std::ranges::all_of(pieces, [&](const Piece& p) {
+                   return p.stride[0] == size_ && p.size[0] * size_ >= 4096;
+                 });
+    const bool large = tiling.count() > 8;
+    stages_ = dense && !long_runs_ && (streams_ || (large && tiling.transposes()));
+    if (stages_) stage_ = Scratch(tiling.bytes(), Scratch::uninitialised);
+    for (int a = 0; a < plan.rank; ++a) {
+      const auto crowds = [&](const Piece& p, const Piece& q) {
+        return p.start[a] + p.size[a] > q.start[a];
+      };
+      if (std::ranges::adjacent_find(pieces, crowds) == pieces.end()) sorted_axis_ = a;
+    }
+  }
+
+  void run(std::int64_t first, std::int64_t last) {
+    for (std::int64_t number = first; number < last; ++number) {
+      const Tile tile = tiling_.tile(number);
+      Box whole = {target_of(tile), stage_.get()};
+      std::int64_t staged[kMaxAxes];
+      std::int64_t step = size_;
+      for (int a = 0; a < plan_.rank; step *= tile.size[a++]) {
+        whole.add({tile.size[a], out_.stride[a], staged[a] = step});
+      }
+      forecast_.clear();
+      if ((streams_ || stages_) && number + 1 < last) {
+        for_boxes(tiling_.tile(number + 1), out_.data, out_.stride,
+                  [&](const Box& box) { forecast_.add(box, size_); });
+      }
+      if (stages_) {
+        for_boxes(tile, stage_.get(), staged, [&](const Box& box) { move_box(box, size_); });
+        emit(whole);
+      } else {
+        for_boxes(tile, whole.to, out_.stride,
+                  [&](const Box& box) { streams_ ? emit(box) : move_box(box, size_); });
+      }
+      forecast_.finish();
+    }
+    if (streams_) finish_streaming();
+  }
+
+ private:
+  char* target_of(const Tile& tile) const {
+    return out_.data +
+           std::inner_product(tile.start, tile.start + plan_.rank, out_.stride, std::int64_t{0});
+  }
+
+  // Calls f for the part of each piece that falls in the tile, which lies at `target`.
+  template <class F>
+  void for_boxes(const Tile& tile, char* target, const std::int64_t* stride, F f) const {
+    std::span<const Piece> near = pieces_;
+    if (const int a = sorted_axis_; a >= 0) {
+      near = {std::ranges::partition_point(
+                  near, [&](const Piece& p) { return p.start[a] + p.size[a] <= tile.start[a]; }),
+              std::ranges::partition_point(
+                  near, [&](const Piece& p) { return p.start[a] < tile.start[a] + tile.size[a]; })};
+    }
+    for (const Piece& piece : near) {
+      Box box;
+      box.to = target;
+      box.from = piece.data;
+      int a = 0;
+      for (; a < plan_.rank; ++a) {
+        const std::int64_t begin = std::max(tile.start[a], piece.start[a]);
+        const std::int64_t end =
+            std::min(tile.start[a] + tile.size[a], piece.start[a] + piece.size[a]);
+        if (begin >= end) break;
+        box.to += (begin - tile.start[a]) * stride[a];
+        box.from += (begin - piece.start[a]) * piece.stride[a];
+        box.add({end - begin, stride[a], piece.stride[a]});
+      }
+      if (a == plan_.rank) f(box);
+    }
+  }
+
+  void emit(const Box& box) {
+    if (box.rank == 0 || box.axes[0].to != size_ || box.axes[0].from != size_)
+      return move_box(box, size_);
+    const std::int64_t bytes = box.axes[0].size * size_;
+    box.for_each(1, [&](char* to, const char* from) {
+      std::int64_t i = std::min(-reinterpret_cast<std::intptr_t>(to) & 63, bytes);
+      copy_bytes(to, from, i);
+      for (; i + 64 <= bytes; i += 64) {
+        forecast_.step();
+        streams_ ? stream_line(to + i, from + i) : copy_bytes(to + i, from + i, 64);
+      }
+      copy_bytes(to + i, from + i, bytes - i);
+    });
+  }
+
+  const Plan& plan_;
+  const Operand& out_;
+  std::span<const Piece> pieces_;
+  const Tiling& tiling_;
+  std::int64_t size_;
+  int sorted_axis_ = -1;  // One along which the pieces follow each other.
+  bool streams_;
+  bool long_runs_;
+  bool stages_;
+  Scratch stage_;
+  Forecast forecast_;
+};
+
+void copy(const Plan& plan, const CopyKernel& job) {
+  const Tiling tiling(plan, job.pieces);
+  parallel(plan, tiling.count(), plan.count(0, plan.rank),
+           [&](std::int64_t first, std::int64_t last) {
+             Copier(plan, job.pieces, tiling).run(first, last);
+           });
+}
+
+const Register<CopyKernel, copy> registered;
+
+}  // namespace
+}  // namespace eaves::cpu

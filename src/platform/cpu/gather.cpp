@@ -1,0 +1,176 @@
+// The gather kernel, and the check of an index.
+#include <atomic>
+#include <mutex>
+
+#include "platform/cpu/box.h"
+#include "platform/cpu/cursor.h"
+#include "platform/cpu/indices.h"
+#include "platform/cpu/outlet.h"
+#include "platform/cpu/register.h"
+
+namespace eaves::cpu {
+namespace {
+
+// Calls f(cursor, count) for runs along a space's axis 0 that cover positions `first` to `last -
+// 1`.
+template <class F>
+void for_runs(const std::int64_t* shape, int rank, std::int64_t first, std::int64_t last, F f) {
+  Cursor cursor(shape, rank);
+  cursor.seek(first);
+  while (first < last) {
+    const std::int64_t count =
+        std::min({last - first, shape[0] - cursor.index(0), IndexReader::kBatch});
+    f(cursor, count);
+    cursor.advance(count);
+    first += count;
+  }
+}
+
+void check_index(const Plan& plan, const CheckIndexKernel& job) {
+  const Operand& index = plan.in[0];
+  const std::int64_t total = plan.count(0, plan.rank);
+  const Indexing indexing = job.indexing;
+  std::mutex lock;
+  std::int64_t earliest = total;
+  parallel(plan, total, total, [&](std::int64_t first, std::int64_t last) {
+    IndexReader reader(index);
+    for_runs(plan.shape, plan.rank, first, last, [&](const Cursor& at, std::int64_t count) {
+      const std::int64_t* values =
+          reader.read(index.data + at.offset(index.stride), count, index.stride[0]);
+      std::int64_t signs = 0;
+      for (std::int64_t i = 0; i < count; ++i) signs |= indexing.resolve(values[i]);
+      if (signs >= 0) return;
+      const std::scoped_lock held(lock);
+      if (first >= earliest) return;
+      earliest = first;
+      *job.found = true;
+      *job.value =
+          *std::find_if(values, values + count, [&](auto i) { return indexing.resolve(i) < 0; });
+    });
+  });
+}
+
+class Gatherer {
+ public:
+  Gatherer(const Plan& plan, const GatherKernel& job)
+      : plan_(plan),
+        job_(job),
+        x_(plan.in[0]),
+        index_(plan.in[1]),
+        out_(plan.out[0]),
+        other_(plan.inputs > 2 ? &plan.in[2] : nullptr),
+        size_(size_of(out_.dtype)),
+        streams_(out_.stride[0] == size_ && should_stream(plan)) {}
+
+  void run() {
+    const std::int64_t total = plan_.count(0, plan_.rank);
+    if (index_.stride[0] == 0) {
+      // Few long rows are shared out in strips.
+      const std::int64_t rows = plan_.count(1, plan_.rank);
+      const std::int64_t strip = rows < 256 ? kGrain : plan_.shape[0];
+      parallel(plan_, ceil_div(plan_.shape[0], strip) * rows, total,
+               [&](std::int64_t first, std::int64_t last) {
+                 for (std::int64_t k = first / rows; k * rows < last; ++k) {
+                   move_rows(std::max<std::int64_t>(first - k * rows, 0),
+                             std::min(last - k * rows, rows), k * strip,
+                             std::min(strip, plan_.shape[0] - k * strip));
+                 }
+               });
+    } else {
+      parallel(plan_, total, total, [&](std::int64_t first, std::int64_t last) {
+        visit_size(size_, [&]<class T>(T) { move_elements<T>(first, last); });
+      });
+    }
+    *job_.failed = failed_;
+  }
+
+ private:
+  void move_rows(std::int64_t first, std::int64_t last, std::int64_t column, std::int64_t width) {
+    IndexReader reader(index_);
+    Courier courier(streams_);
+    for_runs(
+        plan_.shape + 1, plan_.rank - 1, first, last, [&](const Cursor& at, std::int64_t count) {
+          const auto start = [&](const Operand& a) {
+            return a.data + at.offset(a.stride + 1) + column * a.stride[0];
+          };
+          const std::int64_t* indices = reader.read(start(index_), count, index_.stride[1]);
+          const char* sources = start(x_);
+          const char* others = other_ != nullptr ? start(*other_) : nullptr;
+          char* to = start(out_);
+          for (std::int64_t i = 0; i < count; ++i, to += out_.stride[1]) {
+            const std::int64_t position = job_.indexing.resolve(indices[i]);
+            if (position < 0 && other_ == nullptr) return failed_.store(true);
+            const Operand& source = position >= 0 ? x_ : *other_;
+            const char* from =
+                (position >= 0 ? sources + position * job_.step : others) + i * source.stride[1];
+            if (from == to) continue;
+            if (source.stride[0] == size_ && out_.stride[0] == size_) {
+              courier.send(to, from, width * size_);
+            } else if (source.stride[0] == 0 && out_.stride[0] == size_) {
+              send_repeats(courier, to, from, width * size_);
+            } else {
+              Box box = {to, from};
+              box.add({width, out_.stride[0], source.stride[0]});
+              move_box(box, size_);
+            }
+          }
+        });
+  }
+
+  // The courier reads later, so only a pattern that never changes can go with it.
+  void send_repeats(Courier& courier, char* to, const char* value, std::int64_t bytes) const {
+    alignas(64) static constexpr char kZeros[512] = {};
+    if (std::memcmp(value, kZeros, size_) == 0) {
+      for (std::int64_t i = 0; i < bytes; i += 512)
+        courier.send(to + i, kZeros, std::min<std::int64_t>(512, bytes - i));
+      return;
+    }
+    Box box = {to, value};
+    box.add({bytes / size_, size_, 0});
+    move_box(box, size_);
+  }
+
+  template <class T>
+  void move_elements(std::int64_t first, std::int64_t last) {
+    IndexReader reader(index_);
+    const Indexing indexing = job_.indexing;
+    const std::int64_t step = job_.step;
+    const std::int64_t along = x_.stride[0];
+    const std::int64_t apart = out_.stride[0];
+    for_runs(plan_.shape, plan_.rank, first, last, [&](const Cursor& at, std::int64_t count) {
+      const auto start = [&](const Operand& a) { return a.data + at.offset(a.stride); };
+      const std::int64_t* indices = reader.read(start(index_), count, index_.stride[0]);
+      const char* sources = start(x_);
+      const char* others = other_ != nullptr ? start(*other_) : nullptr;
+      char* to = start(out_);
+      for (std::int64_t i = 0; i < count; ++i) {
+        const std::int64_t position = indexing.resolve(indices[i]);
+        if (position >= 0) [[likely]] {
+          std::memcpy(to + i * apart, sources + position * step + i * along, sizeof(T));
+        } else if (others != nullptr) {
+          std::memmove(to + i * apart, others + i * other_->stride[0], sizeof(T));
+        } else {
+          return failed_.store(true);
+        }
+      }
+    });
+  }
+
+  const Plan& plan_;
+  const GatherKernel& job_;
+  const Operand& x_;
+  const Operand& index_;
+  const Operand& out_;
+  const Operand* other_;
+  std::int64_t size_;
+  bool streams_;
+  std::atomic<bool> failed_ = false;
+};
+
+void gather(const Plan& plan, const GatherKernel& job) { Gatherer(plan, job).run(); }
+
+const Register<CheckIndexKernel, check_index> registered_check;
+const Register<GatherKernel, gather> registered;
+
+}  // namespace
+}  // namespace eaves::cpu

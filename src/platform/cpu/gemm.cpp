@@ -1,0 +1,215 @@
+// The gemm kernel. A task is a tile of the result, which stays in the compute type until its whole
+// depth is added. The library gets panels widened to float32. Products of few rows are bound by
+// reading `b`, so they read it where it lies.
+#include "platform/cpu/library.h"
+#include "platform/cpu/parallel.h"
+#include "platform/cpu/register.h"
+#include "platform/cpu/transfer.h"
+
+namespace eaves::cpu {
+namespace {
+
+enum PlanAxis { kColumns, kRows, kDepth };
+
+// Up to here the register kernels measure faster than widening and packing `b`.
+constexpr std::int64_t kMostThinRows = 48;
+
+struct Tiling {
+  enum Method { library, dots, mixes };
+
+  explicit Tiling(const Plan& plan) {
+    const Operand& b = plan.in[1];
+    const std::int64_t m = plan.shape[kRows];
+    method = std::abs(b.stride[kDepth]) < std::abs(b.stride[kColumns]) || plan.shape[kColumns] == 1
+                 ? dots
+                 : mixes;
+    if (m > kMostThinRows && plan.compute == DType::float32 && has_library()) method = library;
+    const auto even = [&](PlanAxis axis, std::int64_t most, std::int64_t unit) {
+      const std::int64_t size = plan.shape[axis];
+      return std::min(size, round_up(ceil_div(size, ceil_div(size, most)), unit));
+    };
+    rows = even(kRows, method == library ? 1024 : kMostThinRows, 4);
+    if (method == library) {
+      // Smaller tiles pack their operands more often, but there must be enough for the threads.
+      columns = even(kColumns, 512, 16);
+      while (tasks(plan) < team_size(plan) && std::max(rows, columns) > 128) {
+        rows > columns ? rows = round_up(rows / 2, 16) : columns = round_up(columns / 2, 16);
+      }
+      depth = even(kDepth, 512, 16);
+    } else if (method == dots) {
+      columns = even(kColumns, 256, 16);
+      depth = even(kDepth, std::clamp<std::int64_t>(8192 / rows, 256, 4096), 16);
+    } else {
+      columns = even(kColumns, 512, 64);
+      depth = even(kDepth, 256, 16);
+    }
+  }
+
+  std::int64_t across(const Plan& plan) const { return ceil_div(plan.shape[kColumns], columns); }
+  std::int64_t tasks(const Plan& plan) const {
+    return across(plan) * ceil_div(plan.shape[kRows], rows);
+  }
+
+  Method method;
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t depth;
+};
+
+template <class V>
+class Multiplier {
+ public:
+  Multiplier(const Plan& plan, const Tiling& tiling)
+      : plan_(plan), tiling_(tiling), a_(plan.in[0]), b_(plan.in[1]), out_(plan.out[0]) {}
+
+  void run(std::int64_t task) {
+    start_[kColumns] = task % tiling_.across(plan_) * tiling_.columns;
+    start_[kRows] = task / tiling_.across(plan_) * tiling_.rows;
+    start_[kDepth] = 0;
+    size_[kColumns] = std::min(tiling_.columns, plan_.shape[kColumns] - start_[kColumns]);
+    size_[kRows] = std::min(tiling_.rows, plan_.shape[kRows] - start_[kRows]);
+    const bool adds = plan_.inputs > 2;
+    const bool direct = tiling_.method == Tiling::library && is_plain(out_, kRows, kColumns) &&
+                        (!adds || plan_.in[2].data == out_.data);
+    Matrix<T> c = in_place<T>(out_, kRows, kColumns);
+    if (!direct) {
+      c = room(sums_, tiling_.rows, tiling_.columns);
+      if (adds) widen(c, plan_.in[2], kRows, kColumns);
+    }
+    for (; start_[kDepth] < plan_.shape[kDepth]; start_[kDepth] += tiling_.depth) {
+      size_[kDepth] = std::min(tiling_.depth, plan_.shape[kDepth] - start_[kDepth]);
+      add_product(c, {size_[kRows], size_[kColumns], size_[kDepth], !adds && start_[kDepth] == 0});
+    }
+    const Scatter scatter = scatter_for(out_.dtype, plan_.compute);
+    for (std::int64_t i = 0; !direct && i < size_[kRows]; ++i) {
+      char* target = corner(out_) + i * out_.stride[kRows];
+      if (out_.stride[kColumns] == size_of(out_.dtype)) {
+        prefetch_run(target, 2 * out_.stride[kRows], size_[kColumns] * out_.stride[kColumns]);
+      }
+      scatter(target, reinterpret_cast<char*>(c.row(i)),
+              {1, size_[kColumns], 0, out_.stride[kColumns], false});
+    }
+  }
+
+ private:
+  using T = typename V::Element;
+
+  char* corner(const Operand& x) const {
+    return x.data + start_[0] * x.stride[0] + start_[1] * x.stride[1] + start_[2] * x.stride[2];
+  }
+
+  // Whether `x` is a matrix of the compute type with contiguous rows that do not overlap.
+  bool is_plain(const Operand& x, PlanAxis down, PlanAxis along) const {
+    return x.dtype == plan_.compute && x.stride[along] == sizeof(T) &&
+           x.stride[down] >= size_[along] * x.stride[along];
+  }
+
+  template <class S>
+  Matrix<S> in_place(const Operand& x, PlanAxis down, PlanAxis /*along*/) const {
+    return {reinterpret_cast<S*>(corner(x)), x.stride[down] / size_of(x.dtype)};
+  }
+
+  // The extra line keeps rows out of each other's cache sets.
+  static Matrix<T> room(Scratch& scratch, std::int64_t rows, std::int64_t columns) {
+    const std::int64_t step = round_up(columns, 16) + 16;
+    if (scratch.get() == nullptr)
+      scratch = Scratch(rows * step * sizeof(T), Scratch::uninitialised);
+    return {scratch.get<T>(), step};
+  }
+
+  void widen(Matrix<T> to, const Operand& x, PlanAxis down, PlanAxis along) const {
+    const Gather gather = gather_for(x.dtype, plan_.compute);
+    const std::int64_t bytes =
+        x.stride[along] == size_of(x.dtype) ? size_[along] * x.stride[along] : 0;
+    for (std::int64_t i = 0; i < size_[down]; ++i) {
+      const char* row = corner(x) + i * x.stride[down];
+      prefetch_run(row, 4 * x.stride[down], bytes);
+      gather(reinterpret_cast<char*>(to.row(i)), row, {1, size_[along], 0, x.stride[along], false});
+      std::fill(to.row(i) + size_[along], to.row(i) + round_up(size_[along], 16), 0);
+    }
+  }
+
+  std::int64_t most(PlanAxis axis) const {
+    return axis == kDepth ? tiling_.depth : (axis == kRows ? tiling_.rows : tiling_.columns);
+  }
+
+  // This tile's part of `x`, in the compute type, with contiguous rows.
+  Matrix<T> staged(Scratch& scratch, const Operand& x, PlanAxis down, PlanAxis along) const {
+    const Matrix<T> panel = room(scratch, most(down), most(along));
+    widen(panel, x, down, along);
+    return panel;
+  }
+
+  // The same, contiguous along whichever axis `x` is.
+  Matrix<T> panel(Scratch& scratch, const Operand& x, PlanAxis down, PlanAxis along) const {
+    if (is_plain(x, down, along)) return in_place<T>(x, down, along);
+    if (is_plain(x, along, down)) return in_place<T>(x, along, down).transposed();
+    const bool turned = x.stride[down] == size_of(x.dtype) && x.stride[along] != size_of(x.dtype);
+    return turned ? staged(scratch, x, along, down).transposed() : staged(scratch, x, down, along);
+  }
+
+  void add_product(Matrix<T> c, ProductSize size) {
+    if (tiling_.method == Tiling::library) {
+      if constexpr (V::kWidth > 1) {
+        library_multiply(c, panel(left_, a_, kRows, kDepth), panel(right_, b_, kDepth, kColumns),
+                         size);
+      }
+      return;
+    }
+    const bool dots = tiling_.method == Tiling::dots;
+    const PlanAxis down = dots ? kColumns : kDepth;
+    const PlanAxis along = dots ? kDepth : kColumns;
+    const Matrix<T> a = staged(left_, a_, kRows, kDepth);
+    const auto with = [&]<class S>(Matrix<S> b, std::int64_t row_bytes) {
+      if (dots) {
+        size.ahead = products::kVectors * row_bytes;
+        return multiply_rows<V>(c, a, b, size);
+      }
+      // A few rows of `b` at a time, which the prefetchers can follow.
+      constexpr std::int64_t kBand = 16;
+      for (std::int64_t k = 0; k < size.depth; k += kBand) {
+        multiply<V>(c, Matrix<T>{a.data + k, a.row_step}, Matrix<S>{b.row(k), b.row_step},
+                    {size.rows, size.columns, std::min(kBand, size.depth - k), size.fresh && k == 0,
+                     kBand * row_bytes});
+      }
+    };
+    const bool whole = dots ? size.depth >= V::kWidth : size.columns % V::kWidth == 0;
+    if (whole && b_.stride[along] == size_of(b_.dtype)) {
+      if (b_.dtype == plan_.compute) return with(in_place<T>(b_, down, along), b_.stride[down]);
+      if constexpr (V::kWidth > 1) {
+        if (b_.dtype == DType::bfloat16)
+          return with(in_place<BFloat16>(b_, down, along), b_.stride[down]);
+      }
+    }
+    with(staged(right_, b_, down, along), 0);
+  }
+
+  const Plan& plan_;
+  const Tiling& tiling_;
+  const Operand& a_;
+  const Operand& b_;
+  const Operand& out_;
+  std::int64_t start_[3] = {};
+  std::int64_t size_[3] = {};
+  Scratch left_;
+  Scratch right_;
+  Scratch sums_;
+};
+
+void gemm(const Plan& plan, const GemmKernel& /*job*/) {
+  const Tiling tiling(plan);
+  const std::int64_t work =
+      plan.shape[kColumns] * plan.shape[kDepth] * ceil_div(plan.shape[kRows], 16);
+  parallel(plan, tiling.tasks(plan), work, [&](std::int64_t first, std::int64_t last) {
+    const auto with = [&](auto multiplier) {
+      for (std::int64_t task = first; task < last; ++task) multiplier.run(task);
+    };
+    plan.compute == DType::float32 ? with(Multiplier<FineLanes>(plan, tiling))
+                                   : with(Multiplier<Real>(plan, tiling));
+  });
+}
+
+const Register<GemmKernel, gemm> registered;
+
+}  // namespace
+}  // namespace eaves::cpu

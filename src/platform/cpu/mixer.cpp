@@ -1,0 +1,103 @@
+#include "platform/cpu/mixer.h"
+
+#include <algorithm>
+
+#include "math/composite.h"
+#include "math/pack.h"
+#include "platform/cpu/vector.h"
+
+namespace eaves::cpu {
+namespace {
+
+constexpr std::size_t kBlock = 64;
+
+// Takes N contiguous rows of at least a vector into `out`, which they replace if they are `first`.
+template <class V, class S, int N, bool Max>
+void take(typename V::Element* out, const Term* given, std::int64_t count, bool first) {
+  const S* rows[N];
+  const S* later[N];
+  V weights[N];
+  for (int k = 0; k < N; ++k) {
+    rows[k] = reinterpret_cast<const S*>(given[k].row);
+    later[k] = reinterpret_cast<const S*>(given[k].later);
+    weights[k] = given[k].weight;
+  }
+  const auto at = [&](std::int64_t i) EAVES_INLINE {
+    V total = first ? V(0) : load<V>(out + i);
+    math::unrolled<N>([&](auto k) EAVES_INLINE {
+      const V x = Max ? load<V>(rows[k] + i) : load<V>(rows[k] + i) * weights[k];
+      total = k == 0 && first ? x : (Max ? maximum(total, x) : total + x);
+      if constexpr (V::kWidth > 1) prefetch<1>(later[k] + i, 0);
+    });
+    return total;
+  };
+  // The last vector overlaps the one before, so it is computed first and stored last.
+  const V last = at(count - V::kWidth);
+  for (std::int64_t i = 0; i < count - V::kWidth; i += V::kWidth) store(out + i, at(i));
+  store(out + count - V::kWidth, last);
+}
+
+// Gives how many of the `available` it took.
+template <class V, class S>
+std::size_t take_some(char* target, const Term* terms, std::size_t available, std::int64_t count,
+                      bool first, bool max) {
+  auto* out = reinterpret_cast<typename V::Element*>(target);
+  if (max) return take<V, S, 1, true>(out, terms, count, first), 1;
+  if constexpr (V::kWidth > 1) {
+    if (available >= 4) return take<V, S, 4, false>(out, terms, count, first), 4;
+    if (available >= 2) return take<V, S, 2, false>(out, terms, count, first), 2;
+  }
+  return take<V, S, 1, false>(out, terms, count, first), 1;
+}
+
+}  // namespace
+
+Mixer::Mixer(DType compute, Fold fold, std::int64_t longest_row)
+    : compute_(compute), fold_(fold), longest_row_(longest_row) {}
+
+template <class V>
+void Mixer::mix_block(char* out, std::span<const Term> terms, std::int64_t count) {
+  using T = typename V::Element;
+  const bool max = fold_ == Fold::max;
+  for (std::size_t i = 0; i < terms.size();) {
+    const Term& term = terms[i];
+    std::size_t alike = 0;
+    while (alike < 4 && i + alike < terms.size() && terms[i + alike].dtype == term.dtype &&
+           terms[i + alike].step == size_of(term.dtype)) {
+      ++alike;
+    }
+    if (alike > 0 && term.dtype == compute_) {
+      i += take_some<V, T>(out, &term, alike, count, i == 0, max);
+    } else if (alike > 0 && V::kWidth > 1 && term.dtype == DType::bfloat16) {
+      i += take_some<V, std::conditional_t<(V::kWidth > 1), BFloat16, T>>(out, &term, alike, count,
+                                                                          i == 0, max);
+    } else {
+      if (staged_.get() == nullptr) staged_ = Scratch(longest_row_ * sizeof(T));
+      gather_for(term.dtype, compute_)(staged_.get(), term.row, {1, count, 0, term.step});
+      const Term staged = {staged_.get(), staged_.get(), term.weight};
+      i += take_some<V, T>(out, &staged, 1, count, i == 0, max);
+    }
+  }
+}
+
+void Mixer::mix(char* out, std::span<const Term> terms, std::int64_t count) {
+  if (terms.empty()) return static_cast<void>(std::memset(out, 0, count * size_of(compute_)));
+  if (compute_ == DType::float64) return mix_block<Real>(out, terms, count);
+  if (compute_ == DType::int64) return mix_block<Integer>(out, terms, count);
+  const auto in_float = [&](std::span<const Term> block) {
+    count >= kLanes ? mix_block<FineLanes>(out, block, count)
+                    : mix_block<math::Single<float>>(out, block, count);
+  };
+  if (terms.size() <= kBlock || fold_ == Fold::max) return in_float(terms);
+  if (totals_.get() == nullptr) totals_ = Scratch(longest_row_ * sizeof(double));
+  auto* totals = totals_.get<double>();
+  auto* sums = reinterpret_cast<float*>(out);
+  std::fill_n(totals, count, 0.0);
+  for (std::size_t i = 0; i < terms.size(); i += kBlock) {
+    in_float(terms.subspan(i, std::min(kBlock, terms.size() - i)));
+    for (std::int64_t j = 0; j < count; ++j) totals[j] += sums[j];
+  }
+  for (std::int64_t j = 0; j < count; ++j) sums[j] = static_cast<float>(totals[j]);
+}
+
+}  // namespace eaves::cpu

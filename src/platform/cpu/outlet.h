@@ -1,0 +1,123 @@
+// How a thread writes a result that it makes a short run at a time. Runs that follow each other in
+// memory are joined in a buffer, so that they leave in whole cache lines, whatever their lengths.
+#pragma once
+
+#include <algorithm>
+#include <utility>
+
+#include "platform/cpu/parallel.h"
+#include "platform/cpu/shuffles.h"
+#include "platform/cpu/transfer.h"
+
+namespace eaves::cpu {
+
+/// For bytes.
+class Outlet {
+ public:
+  static constexpr std::int64_t kLongestRun = 4096;
+
+  explicit Outlet(bool streams) : streams_(streams) {}
+  ~Outlet();
+  Outlet(const Outlet&) = delete;
+  Outlet& operator=(const Outlet&) = delete;
+
+  /// Where to put the `bytes` that belong at `target`, before the next call.
+  EAVES_FN char* claim(char* target, std::int64_t bytes) {
+    if (!streams_) return target;
+    if (target != line_ + used_) {
+      restart(target);
+    } else if (used_ >= kBurst) {
+      drain();
+    }
+    used_ += bytes;
+    return buffer_ + used_ - bytes;
+  }
+
+ private:
+  static constexpr std::int64_t kBurst = 512;
+
+  void drain();
+  void restart(char* target);
+
+  alignas(64) char buffer_[kBurst + kLongestRun + 128];
+  char* line_ = nullptr;      // Where the buffer belongs.
+  std::int64_t skipped_ = 0;  // Bytes of its first line that are not ours.
+  std::int64_t used_ = 0;
+  bool streams_;
+};
+
+/// For copies of scattered runs. Each is asked for when it is sent, and moved some runs later.
+class Courier {
+ public:
+  explicit Courier(bool streams) : outlet_(streams) {}
+  ~Courier() {
+    for (unsigned i = 0; i < kWaiting; ++i) exchange({});
+  }
+  Courier(const Courier&) = delete;
+  Courier& operator=(const Courier&) = delete;
+
+  EAVES_FN void send(char* to, const char* from, std::int64_t bytes) {
+    for (std::int64_t i = 0; i < bytes; i += kParcel) {
+      const std::int64_t size = std::min(kParcel, bytes - i);
+      prefetch_run(from + i, 0, size);
+      prefetch<1>(from + i, size - 1);
+      exchange({to + i, from + i, size});
+    }
+  }
+
+ private:
+  static constexpr std::int64_t kParcel = 512;
+  static constexpr unsigned kWaiting = 16;
+
+  struct Parcel {
+    char* to;
+    const char* from;
+    std::int64_t bytes;
+  };
+
+  EAVES_FN void exchange(Parcel next) {
+    const Parcel due = std::exchange(waiting_[turn_++ % kWaiting], next);
+    if (due.bytes > 0) copy_bytes(outlet_.claim(due.to, due.bytes), due.from, due.bytes);
+  }
+
+  Outlet outlet_;
+  Parcel waiting_[kWaiting] = {};
+  unsigned turn_ = 0;
+};
+
+/// For values of the compute type, which it rounds to the output's dtype. Runs lie along `axis`.
+class ValueOutlet {
+ public:
+  ValueOutlet(const Operand& out, int axis, DType compute, std::int64_t longest_run, bool streams);
+  ~ValueOutlet() { flush(); }
+  ValueOutlet(const ValueOutlet&) = delete;
+  ValueOutlet& operator=(const ValueOutlet&) = delete;
+
+  /// Room for the `count` values that belong at `target`. A vector may be written past them.
+  EAVES_FN char* claim_bytes(char* target, std::int64_t count) {
+    if (target != target_ + count_ * step_ || count_ >= kBatch) flush(), target_ = target;
+    count_ += count;
+    return values_.get() + (count_ - count) * value_size_;
+  }
+
+  template <class T>
+  EAVES_FN T* claim(char* target, std::int64_t count) {
+    return reinterpret_cast<T*>(claim_bytes(target, count));
+  }
+
+ private:
+  static constexpr std::int64_t kBatch = 256;
+
+  void flush();
+
+  Outlet outlet_;
+  Scratch values_;
+  Scatter scatter_;
+  std::int64_t step_;
+  std::int64_t size_;
+  std::int64_t value_size_;
+  char* target_ = nullptr;
+  std::int64_t count_ = 0;
+};
+
+}  // namespace eaves::cpu

@@ -1,0 +1,163 @@
+// The sort kernel. Values become integer keys in the order wanted, and positions break ties.
+#include <numeric>
+#include <vector>
+
+#include "platform/cpu/cursor.h"
+#include "platform/cpu/parallel.h"
+#include "platform/cpu/register.h"
+#include "platform/cpu/shuffles.h"
+
+namespace eaves::cpu {
+namespace {
+
+template <class S>
+using KeyOf = std::conditional_t<sizeof(S) == 8, std::int64_t, std::int32_t>;
+
+template <class S>
+constexpr bool kIsReal = std::is_floating_point_v<S> || (std::is_class_v<S> && sizeof(S) == 2);
+
+template <class S, class Key = KeyOf<S>>
+EAVES_FN Key key_of(S x) {
+  constexpr Key kHighest = std::numeric_limits<Key>::max();
+  if constexpr (kIsReal<S>) {
+    const auto bits =
+        math::bits_as<Key>(math::convert<std::conditional_t<sizeof(S) == 8, double, float>>(x));
+    const Key size = bits & kHighest;
+    constexpr Key kInfinite = sizeof(S) == 8 ? Key(0x7FFULL << 52) : Key(0xFF << 23);
+    return size > kInfinite ? kHighest : (bits < 0 ? -size : size);
+  } else if constexpr (std::is_unsigned_v<S> && sizeof(S) == sizeof(Key)) {
+    return static_cast<Key>(x) ^ ~kHighest;
+  } else {
+    return math::convert<Key>(x);
+  }
+}
+
+// Finds the positions of the wanted ranks of one line's keys.
+template <class Key>
+class Ranker {
+ public:
+  Ranker(std::int64_t length, const SortKernel& job)
+      : length_(length), first_(job.first), end_(job.first + job.count), keys_(length + kLanes) {}
+
+  Key* keys() { return keys_.data(); }
+
+  const std::int64_t* positions() {
+    if (end_ == 1) {
+      Key least = keys_[0];
+      for (std::int64_t i = 0; i < length_; ++i) least = std::min(least, keys_[i]);
+      return same(least);
+    }
+    order_.resize(length_);
+    if constexpr (sizeof(Key) == 4) {
+      if (length_ <= kLanes * std::min<std::int64_t>(32, 4 * end_))
+        return count_ranks(), &order_[first_];
+      if (length_ <= UINT32_MAX) {
+        for (std::int64_t i = 0; i < length_; ++i) order_[i] = std::int64_t{keys_[i]} << 32 | i;
+        select(std::less());
+        for (std::int64_t i = first_; i < end_; ++i) order_[i] &= UINT32_MAX;
+        return &order_[first_];
+      }
+    }
+    std::iota(order_.begin(), order_.end(), 0);
+    select([&](auto a, auto b) { return std::pair(keys_[a], a) < std::pair(keys_[b], b); });
+    return &order_[first_];
+  }
+
+  /// The first position of `key` for every rank, or null if there is none.
+  const std::int64_t* same(Key key) {
+    const std::int64_t position = std::find(keys(), keys() + length_, key) - keys();
+    order_.assign(end_ - first_, position);
+    return position < length_ ? order_.data() : nullptr;
+  }
+
+ private:
+  template <class Less>
+  void select(Less less) {
+    std::int64_t* p = order_.data();
+    if (end_ * 32 < length_) return std::partial_sort(p, p + end_, p + length_, less);
+    if (end_ < length_) std::nth_element(p, p + end_, p + length_, less);
+    if (first_ > 0) std::nth_element(p, p + first_, p + end_, less);
+    std::sort(p + first_, p + end_, less);
+  }
+
+  // Each key's rank is the number that come before it. For a short line, comparing all pairs in
+  // vectors costs less than a sort's mispredicted branches.
+  void count_ranks() {
+    using Keys [[gnu::vector_size(kVectorBytes)]] = std::int32_t;
+    const std::int32_t* keys = keys_.data();
+    const int length = static_cast<int>(length_);
+    Keys lanes;
+    for (int k = 0; k < kLanes; ++k) lanes[k] = k;
+    for (int i = 0; i < length; i += kLanes) {
+      Keys mine;
+      std::memcpy(&mine, keys + i, sizeof mine);
+      Keys ranks = {};
+      int j = 0;
+#pragma GCC unroll 4
+      for (; j < i; ++j) ranks += (mine < keys[j]);
+      ranks += i;
+      for (; j < std::min(length, i + kLanes); ++j)
+        ranks -= (mine > keys[j]) | ((mine == keys[j]) & (lanes > j - i));
+#pragma GCC unroll 4
+      for (; j < length; ++j) ranks -= (mine > keys[j]);
+      for (int k = 0; k < std::min(kLanes, length - i); ++k) order_[ranks[k]] = i + k;
+    }
+  }
+
+  std::int64_t length_;
+  std::int64_t first_;
+  std::int64_t end_;
+  std::vector<Key> keys_;
+  std::vector<std::int64_t> order_;
+};
+
+template <class S>
+void sort_lines(const Plan& plan, const SortKernel& job, std::int64_t first, std::int64_t last) {
+  using Key = KeyOf<S>;
+  const Operand& x = plan.in[0];
+  const Operand& values = plan.out[0];
+  const Operand& indices = plan.out[1];
+  const std::int64_t length = plan.shape[0];
+  const Key flip = job.descending ? ~Key{0} : 0;
+  const Scatter scatter = scatter_for(indices.dtype, DType::int64);
+  Ranker<Key> ranker(length, job);
+  Cursor cursor(plan.shape + 1, plan.rank - 1);
+  cursor.seek(first);
+  for (std::int64_t line = first; line < last; ++line, cursor.advance(1)) {
+    const auto start = [&](const Operand& a) { return a.data + cursor.offset(a.stride + 1); };
+    const char* source = start(x);
+    const auto read_keys = [&](std::int64_t step) EAVES_INLINE {
+      Key* keys = ranker.keys();
+      for (std::int64_t i = 0; i < length; ++i) {
+        S value;
+        std::memcpy(&value, source + i * step, sizeof value);
+        keys[i] = key_of(value) ^ flip;
+      }
+    };
+    x.stride[0] == sizeof(S) ? read_keys(sizeof(S)) : read_keys(x.stride[0]);
+    const std::int64_t* positions = nullptr;
+    if (kIsReal<S> && job.nan_wins) positions = ranker.same(std::numeric_limits<Key>::max() ^ flip);
+    if (positions == nullptr) positions = ranker.positions();
+    scatter(start(indices), reinterpret_cast<const char*>(positions),
+            {1, job.count, 0, indices.stride[0], false});
+    if (values.data == nullptr) continue;
+    char* target = start(values);
+    for (std::int64_t i = 0; i < job.count; ++i) {
+      std::memcpy(target + i * values.stride[0], source + positions[i] * x.stride[0], sizeof(S));
+    }
+  }
+}
+
+void sort(const Plan& plan, const SortKernel& job) {
+  constexpr std::int64_t kCost = 8;  // Of an element, beside one of a map.
+  parallel(plan, plan.count(1, plan.rank), kCost * plan.count(0, plan.rank),
+           [&](auto first, auto last) {
+             math::visit_storage(plan.in[0].dtype,
+                                 [&]<class S>(S) { sort_lines<S>(plan, job, first, last); });
+           });
+}
+
+const Register<SortKernel, sort> registered;
+
+}  // namespace
+}  // namespace eaves::cpu

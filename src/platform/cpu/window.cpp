@@ -1,0 +1,214 @@
+// The window kernel. For each output row, the taps of the outer axes mix whole input rows; if the
+// innermost axis has taps too, they are then applied to that one row, by shuffles.
+#include <optional>
+#include <vector>
+
+#include "math/composite.h"
+#include "platform/cpu/cursor.h"
+#include "platform/cpu/mixer.h"
+#include "platform/cpu/outlet.h"
+#include "platform/cpu/register.h"
+
+namespace eaves::cpu {
+namespace {
+
+template <class V>
+void apply_singly(typename V::Element* out, const typename V::Element* row, const TapTable& taps,
+                  std::int64_t count, bool max) {
+  for (std::int64_t i = 0; i < count; ++i) {
+    V total = 0;
+    for (std::int64_t k = taps.begin[i]; k < taps.begin[i + 1]; ++k) {
+      const V x = max ? V(row[taps.position[k]]) : V(row[taps.position[k]]) * taps.weight[k];
+      total = k == taps.begin[i] ? x : (max ? maximum(total, x) : total + x);
+    }
+    out[i] = total.raw;
+  }
+}
+
+// A table's taps, regrouped for float32: each step is the kth tap of a vector of outputs.
+class VectorTaps {
+ public:
+  VectorTaps(const TapTable& taps, std::int64_t count) {
+    for (std::int64_t i = 0; i < count; i += kLanes) {
+      const int lanes = static_cast<int>(std::min<std::int64_t>(kLanes, count - i));
+      std::int64_t most = 1;
+      for (int j = 0; j < lanes; ++j)
+        most = std::max(most, taps.begin[i + j + 1] - taps.begin[i + j]);
+      for (std::int64_t k = 0; k < most; ++k) steps_.push_back(step_for(taps, i, lanes, k));
+      steps_.back().last = true;
+    }
+  }
+
+  template <bool Max>
+  void apply(float* out, const float* row) const {
+    const FineLanes nothing = Max ? -math::kInfinity : -0.0;
+    FineLanes total = nothing;
+    for (const Step& step : steps_) {
+      FineLanes x;
+      if (step.reach <= 2 * kLanes) {
+        x = look_up(row + step.base, step.lanes, step.reach > kLanes);
+      } else {
+        float items[kLanes];
+        for (int j = 0; j < kLanes; ++j) items[j] = row[step.base + step.lanes[j]];
+        x = FineLanes::load(items);
+      }
+      const FineLanes weights = FineLanes::load(step.weights);
+      total = select(weights == 0, total, Max ? maximum(total, x) : mul_add(x, weights, total));
+      if (step.last) {
+        (Max ? total : total + FineLanes::load(step.zeros)).store(out);
+        out += kLanes;
+        total = nothing;
+      }
+    }
+  }
+
+ private:
+  struct Step {
+    std::int32_t lanes[kLanes];  // Positions, from `base`.
+    float weights[kLanes];       // Zero where an output has no such tap.
+    float zeros[kLanes];  // +0 where it has none at all; -0, which changes nothing, elsewhere.
+    std::int64_t base;
+    std::int32_t reach;
+    bool last;
+  };
+
+  static Step step_for(const TapTable& taps, std::int64_t first, int lanes, std::int64_t k) {
+    Step step = {};
+    const std::int64_t* begin = taps.begin + first;
+    const auto has_tap = [&](int j) { return begin[j] + k < begin[j + 1]; };
+    step.base = taps.input_size;
+    for (int j = 0; j < lanes; ++j) {
+      if (has_tap(j)) step.base = std::min(step.base, taps.position[begin[j] + k]);
+      if (begin[j] < begin[j + 1]) step.zeros[j] = -0.0F;
+    }
+    for (int j = 0; j < lanes; ++j) {
+      if (!has_tap(j)) continue;
+      step.lanes[j] = static_cast<std::int32_t>(taps.position[begin[j] + k] - step.base);
+      step.weights[j] = static_cast<float>(taps.weight[begin[j] + k]);
+      step.reach = std::max(step.reach, step.lanes[j] + 1);
+    }
+    return step;
+  }
+
+  std::vector<Step> steps_;
+};
+
+class Windows {
+ public:
+  Windows(const Plan& plan, const WindowKernel& job)
+      : plan_(plan),
+        job_(job),
+        x_(plan.in[0]),
+        out_(plan.out[0]),
+        inner_(job.tables[0]),
+        width_(plan.shape[0]) {
+    // Past this the regrouped table would outgrow the caches.
+    constexpr std::int64_t kMostVectorTaps = 1 << 20;
+    if (inner_ != nullptr && plan.compute == DType::float32 &&
+        std::max({inner_->begin[width_], inner_->input_size, width_}) <= kMostVectorTaps) {
+      vector_taps_.emplace(*inner_, width_);
+    }
+  }
+
+  void run(std::int64_t first, std::int64_t last) const {
+    constexpr std::int64_t kStrip = 1024;
+    const std::int64_t read = inner_ != nullptr ? inner_->input_size : std::min(width_, kStrip);
+    Mixer mixer(plan_.compute, job_.fold, read);
+    ValueOutlet outlet(out_, 0, plan_.compute, inner_ != nullptr ? width_ : read,
+                       should_stream(plan_));
+    // Two rows take turns, so that one is not read back while its stores are under way.
+    const std::int64_t spacing = round_up(read * size_of(plan_.compute) + kTileSlack, 64);
+    const Scratch mixed(inner_ != nullptr ? 2 * spacing : 0);
+    char* waiting = nullptr;
+    std::vector<Term> outer;
+    std::vector<Term> terms;
+    Cursor cursor(plan_.shape + 1, plan_.rank - 1);
+    cursor.seek(first);
+    for (std::int64_t row = first; row < last; ++row, cursor.advance(1)) {
+      if (row == first || cursor.index(0) == 0) find_outer_terms(cursor, outer, terms);
+      terms.clear();
+      extend(outer, 1, cursor.index(0), terms);
+      char* target = out_.data + cursor.offset(out_.stride + 1);
+      if (inner_ != nullptr) {
+        mixer.mix(mixed.get() + (row & 1) * spacing, terms, read);
+        if (waiting != nullptr)
+          apply(outlet.claim_bytes(waiting, width_), mixed.get() + (~row & 1) * spacing);
+        waiting = target;
+        continue;
+      }
+      for (std::int64_t j = 0; j < width_; j += kStrip) {
+        const std::int64_t count = std::min(kStrip, width_ - j);
+        mixer.mix(outlet.claim_bytes(target + j * out_.stride[0], count), terms, count);
+        for (Term& term : terms) term.row += count * term.step, term.later += count * term.step;
+      }
+    }
+    if (waiting != nullptr)
+      apply(outlet.claim_bytes(waiting, width_), mixed.get() + (~last & 1) * spacing);
+  }
+
+ private:
+  // Adds each of `terms` under each tap of output `i` on `axis`.
+  EAVES_FN void extend(const std::vector<Term>& terms, int axis, std::int64_t i,
+                       std::vector<Term>& longer) const {
+    const TapTable* taps = job_.tables[axis];
+    for (const Term& term : terms) {
+      const auto add = [&](std::int64_t position, double weight) EAVES_INLINE {
+        const char* row = term.row + position * x_.stride[axis];
+        longer.push_back({row, row + kPrefetchBytes, term.weight * weight, term.step, term.dtype});
+      };
+      if (taps == nullptr) {
+        add(i, 1);
+      } else {
+        for (std::int64_t k = taps->begin[i]; k < taps->begin[i + 1]; ++k)
+          add(taps->position[k], taps->weight[k]);
+      }
+    }
+  }
+
+  void find_outer_terms(const Cursor& cursor, std::vector<Term>& terms,
+                        std::vector<Term>& spare) const {
+    terms.assign(1, {x_.data, nullptr, 1, x_.stride[0], x_.dtype});
+    for (int axis = plan_.rank - 1; axis > 1; --axis) {
+      spare.clear();
+      extend(terms, axis, cursor.index(axis - 1), spare);
+      terms.swap(spare);
+    }
+  }
+
+  void apply(char* out, const char* row) const {
+    const bool max = job_.fold == Fold::max;
+    const auto with = [&]<class V>(V) {
+      using T = typename V::Element;
+      apply_singly<V>(reinterpret_cast<T*>(out), reinterpret_cast<const T*>(row), *inner_, width_,
+                      max);
+    };
+    if (vector_taps_) {
+      auto* to = reinterpret_cast<float*>(out);
+      const auto* from = reinterpret_cast<const float*>(row);
+      max ? vector_taps_->apply<true>(to, from) : vector_taps_->apply<false>(to, from);
+    } else if (plan_.compute == DType::float32) {
+      with(math::Single<float>());
+    } else {
+      plan_.compute == DType::float64 ? with(Real()) : with(Integer());
+    }
+  }
+
+  const Plan& plan_;
+  const WindowKernel& job_;
+  const Operand& x_;
+  const Operand& out_;
+  const TapTable* inner_;
+  std::int64_t width_;
+  std::optional<VectorTaps> vector_taps_;
+};
+
+void window(const Plan& plan, const WindowKernel& job) {
+  const Windows windows(plan, job);
+  parallel(plan, plan.count(1, plan.rank), 4 * plan.count(0, plan.rank),
+           [&](std::int64_t first, std::int64_t last) { windows.run(first, last); });
+}
+
+const Register<WindowKernel, window> registered;
+
+}  // namespace
+}  // namespace eaves::cpu

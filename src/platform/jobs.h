@@ -1,0 +1,118 @@
+// The kernels that take no functor. Each struct names one and holds its arguments.
+//
+// "Lines" are plans from lay_out_lines: axis 0 is the axis worked along.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "platform/plan.h"
+
+namespace eaves {
+
+/// Copies each piece to its box in output 0. They have the output's dtype and cover it once.
+struct CopyKernel {
+  struct Piece {
+    const char* data;
+    std::int64_t start[kMaxAxes];
+    std::int64_t size[kMaxAxes];
+    std::int64_t stride[kMaxAxes];
+  };
+  std::span<const Piece> pieces;
+};
+
+/// What index values mean.
+struct Indexing {
+  std::int64_t bound;  ///< Those from 0 to `bound - 1` are in range,
+  bool wraps = false;  ///< and, with this, those from `-bound` on, which count from the end.
+
+  /// The position, or -1 if it is out of range.
+  constexpr std::int64_t resolve(std::int64_t index) const {
+    if (wraps && index < 0) index += bound;
+    return index >= 0 && index < bound ? index : -1;
+  }
+};
+
+/// Sets `*found` and `*value` if input 0 holds an index that is out of range: the first such.
+struct CheckIndexKernel {
+  Indexing indexing;
+  bool* found;
+  std::int64_t* value;
+};
+
+/// Output 0 = input 0, moved `step` bytes for each unit of the index, input 1. Where that is out of
+/// range it is input 2, or if there is none, `*failed` is set.
+struct GatherKernel {
+  Indexing indexing;
+  std::int64_t step;
+  bool* failed;
+};
+
+/// Lines of input 0 go to the positions that input 1 gives, in lines of output 0 of `length`.
+/// Those out of range are skipped. With `adds`, the output is input 2 plus all that arrives,
+/// rounded once. Otherwise the last to arrive is stored, and other positions are left as they are.
+struct ScatterKernel {
+  Indexing indexing;
+  std::int64_t length;
+  bool adds;
+};
+
+/// The running sums of lines, in float64 or int64.
+struct ScanKernel {};
+
+/// Sorts lines stably, with NaN highest, and stores `count` of each from rank `first` on: values in
+/// output 0 and positions in output 1. With `nan_wins`, a line's first NaN takes every rank.
+struct SortKernel {
+  std::int64_t first;
+  std::int64_t count;
+  bool descending;
+  bool nan_wins;
+};
+
+/// Which input positions each output position of one axis reads, and with what weights.
+struct TapTable {
+  std::int64_t input_size;
+  const std::int64_t* begin;  ///< Output i has the taps from begin[i] to begin[i + 1] - 1.
+  const std::int64_t* position;
+  const double* weight;
+};
+
+/// Each output is the weighted sum, or the maximum, of the inputs under the product of its taps.
+/// The plan has the output's shape. Axes without a table pass straight through.
+struct WindowKernel {
+  Fold fold;
+  const TapTable* tables[kMaxAxes];
+};
+
+/// Output 0 = input 0 times input 1, plus input 2 if there is one. The plan's axes are columns,
+/// rows and depth; each operand has no stride on the one that it lacks.
+struct GemmKernel {};
+
+/// Turns pairs within the first `width` elements of lines. Inputs: x, cos and sin.
+struct RotateKernel {
+  std::int64_t width;
+  bool interleaved;  ///< Pairs are neighbours, rather than half the width apart.
+  bool transposed;
+};
+
+/// Attention without a softmax, for each [channels, tokens] head: see skeleton/linear_attention.h.
+/// Axis 0 is the tokens and axis 1 the channels; the plan has q's shape.
+struct LinearAttentionKernel {
+  enum Direction {
+    forward,   ///< (q, k, v) -> (y)
+    jvp,       ///< (q, k, v, dq, dk, dv) -> (y, dy)
+    backward,  ///< (q, k, v, grad) -> (dq, dk, dv)
+  };
+  Direction direction;
+  double eps;
+  std::int64_t keys;            ///< The tokens of k and v.
+  std::int64_t value_channels;  ///< The channels of v and y.
+};
+
+/// Fills output 0, which is contiguous: see math/philox.h.
+struct RandomKernel {
+  std::uint64_t seed;
+  bool normal;
+};
+
+}  // namespace eaves

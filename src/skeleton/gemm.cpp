@@ -1,0 +1,94 @@
+#include "skeleton/gemm.h"
+
+#include "core/layout.h"
+#include "core/promotion.h"
+#include "platform/jobs.h"
+#include "skeleton/basic.h"
+#include "skeleton/launch.h"
+#include "skeleton/planning.h"
+#include "skeleton/reduce.h"
+
+namespace eaves {
+namespace {
+
+enum PlanAxis { kColumns, kRows, kDepth };
+
+Operand matrix(const Tensor& x, PlanAxis down, PlanAxis across) {
+  Operand operand = operand_of(x);
+  operand.stride[0] = operand.stride[1] = 0;
+  operand.stride[down] = broadcast_stride(x, 0, 2) * size_of(x.dtype());
+  operand.stride[across] = broadcast_stride(x, 1, 2) * size_of(x.dtype());
+  return operand;
+}
+
+void execute(const Launch& launch, const Tensor& target, const Tensor& a, const Tensor& b,
+             const Tensor& addend) {
+  if (!Launch::computes() || target.numel() == 0) return;
+  if (a.size(1) == 0) return assign(target, value_or(addend, 0));
+  Plan plan;
+  plan.rank = 3;
+  plan.shape[kColumns] = b.size(1);
+  plan.shape[kRows] = a.size(0);
+  plan.shape[kDepth] = a.size(1);
+  plan.compute = compute_type(target.dtype());
+  plan.inputs = addend.defined() ? 3 : 2;
+  plan.outputs = 1;
+  plan.in[0] = matrix(a, kRows, kDepth);
+  plan.in[1] = matrix(b, kDepth, kColumns);
+  plan.in[2] = matrix(addend, kRows, kColumns);
+  plan.out[0] = matrix(target, kRows, kColumns);
+  launch.run(plan, GemmKernel{});
+}
+
+Tensor addend_of(const Tensors& tensors) { return tensors.size() > 2 ? tensors[2] : Tensor(); }
+
+Tensor tangent_of(const Tensors& in, const Tensors& tangents, DType dtype, Site site) {
+  Tensor sum = addend_of(tangents);
+  if (tangents[0].defined()) {
+    sum = gemm(tangents[0], in[1], tangents[1].defined() ? compute_type(dtype) : dtype, sum, site);
+  }
+  if (tangents[1].defined()) return gemm(in[0], tangents[1], dtype, sum, site);
+  return as_dtype(sum.expand({in[0].size(0), in[1].size(1)}), dtype);
+}
+
+// The gradient of `x`, which is `a @ b`, in x's own layout.
+Tensor gradient_of(const Tensor& x, const Tensor& a, const Tensor& b, Site site) {
+  if (memory_order(x)[0] == 1) return gemm(a, b, x.dtype(), {}, site);
+  return transposed(gemm(transposed(b), transposed(a), x.dtype(), {}, site));
+}
+
+}  // namespace
+
+Tensor gemm(const Tensor& a, const Tensor& b, DType dtype, const Tensor& addend, Site site) {
+  const Input inputs[] = {a, b, addend};
+  Launch launch(site, {inputs, addend.defined() ? 3U : 2U});
+  if (launch.traced()) {
+    const auto forward = [=](const Tensors& in) {
+      return Tensors{gemm(in[0], in[1], dtype, addend_of(in), site)};
+    };
+    const auto jvp = [=](const Tensors& in, const Tensors& tangents, bool values) {
+      return Jvp{values ? forward(in) : Tensors(1), {tangent_of(in, tangents, dtype, site)}};
+    };
+    const auto vjp = [=](const Tensors& in, const Tensors& grads, unsigned wanted) {
+      Tensors gradients(in.size());
+      if (has(wanted, 0)) gradients[0] = gradient_of(in[0], grads[0], transposed(in[1]), site);
+      if (has(wanted, 1)) gradients[1] = gradient_of(in[1], transposed(in[0]), grads[0], site);
+      if (has(wanted, 2)) gradients[2] = sum_to(grads[0], in[2].shape(), in[2].dtype());
+      return gradients;
+    };
+    return launch.trace(forward, {jvp, vjp})[0];
+  }
+  Tensor result = launch.exact_output(0, {a.size(0), b.size(1)}, contiguous_order(2), dtype, 2);
+  execute(launch, result, a, b, addend);
+  return result;
+}
+
+void gemm_into(const Tensor& target, const Tensor& a, const Tensor& b, const Tensor& addend,
+               Site site) {
+  const Input inputs[] = {a, b};
+  const Launch launch(site, inputs);
+  launch.require_constants();
+  execute(launch, target, a, b, addend);
+}
+
+}  // namespace eaves

@@ -1,0 +1,16 @@
+// The gemm skeleton: matrix products of any strides and floating dtypes, added in float32 or wider.
+#pragma once
+
+#include "core/check.h"
+
+namespace eaves {
+
+/// `a @ b + addend`, rounded once, to `dtype`. The addend broadcasts, and may be left out.
+Tensor gemm(const Tensor& a, const Tensor& b, DType dtype, const Tensor& addend = {},
+            Site site = EAVES_CALLER);
+
+/// The same into `target`, which may be the addend. It has no derivative.
+void gemm_into(const Tensor& target, const Tensor& a, const Tensor& b, const Tensor& addend = {},
+               Site site = EAVES_CALLER);
+
+}  // namespace eaves

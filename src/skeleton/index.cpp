@@ -1,0 +1,125 @@
+#include "skeleton/index.h"
+
+#include "core/layout.h"
+#include "core/promotion.h"
+#include "skeleton/basic.h"
+#include "skeleton/launch.h"
+#include "skeleton/planning.h"
+#include "skeleton/reduce.h"
+
+namespace eaves {
+namespace {
+
+Indexing indexing_of(const Tensor& x, const Indexed& how) {
+  return {how.bound.value_or(x.size(how.axis)), how.wraps};
+}
+
+void check_index(const Launch& launch, const Tensor& given, Indexing indexing,
+                 const char* argument) {
+  if (!Launch::computes() || given.numel() == 0) return;
+  const Tensor index = compact(given);
+  const Input inputs[] = {index};
+  Plan plan;
+  lay_out(plan, index.shape(), inputs, {}, memory_order(index), {}, {});
+  bool found = false;
+  std::int64_t value = 0;
+  launch.run(plan, CheckIndexKernel{indexing, &found, &value});
+  if (!found) return;
+  fail(Error::Kind::index, launch.site(), argument,
+       "values from " + text(indexing.wraps ? -indexing.bound : 0) + " to " +
+           text(indexing.bound - 1),
+       index.dtype() == DType::uint64 ? "one outside that range" : text(value));
+}
+
+Tensor zeros_for(const Tensor& x) { return filled(0, x.shape(), x.dtype(), x.device()); }
+
+void scatter(const Launch& launch, const Tensor& target, Inputs inputs, const Indexed& how) {
+  if (!Launch::computes() || target.numel() == 0) return;
+  const Tensor outputs[] = {target};
+  Plan plan;
+  plan.compute = compute_type(target.dtype());
+  lay_out_lines(plan, inputs[0]->shape(), inputs, outputs, memory_order(target), how.axis);
+  launch.run(plan,
+             ScatterKernel{indexing_of(target, how), target.size(how.axis), inputs.size() == 3});
+}
+
+}  // namespace
+
+Tensor gather_along(const Tensor& x, const Tensor& index, const Indexed& how, const Tensor& other,
+                    Site site) {
+  const Input all[] = {x, {index, how.argument}, {other, "other"}};
+  const Inputs inputs(all, other.defined() ? 3 : 2);
+  Launch launch(site, inputs);
+  const Dims shape = x.rank() == 0 ? Dims() : with_item(x.shape(), how.axis, index.size(how.axis));
+  if (launch.traced()) {
+    const auto forward = [=](const Tensors& in) {
+      return gather_along(in[0], in[1], how, in.size() > 2 ? in[2] : Tensor(), site);
+    };
+    return launch.trace_linear(
+        forward, [=](const Tensors& in, const Tensor& grad, unsigned wanted) {
+          Tensors gradients(in.size());
+          const Tensor zeros = zeros_for(in[0]);
+          if (has(wanted, 0))
+            gradients[0] = scatter_sum(zeros, in[1], grad, how, in.size() > 2, site);
+          if (has(wanted, 0) && how.frozen)
+            assign(gradients[0].narrow(how.axis, *how.frozen, 1), 0);
+          if (has(wanted, 2)) {
+            gradients[2] =
+                sum_to(gather_along(zeros, in[1], how, grad, site), in[2].shape(), in[2].dtype());
+          }
+          return gradients;
+        });
+  }
+  const Indexing indexing = indexing_of(x, how);
+  Tensor result = launch.exact_output(0, shape, contiguous_order(shape.size()), x.dtype(), 2);
+  // The kernel notices a bad index too, but only after it has written to the result.
+  if (!other.defined() && (launch.delivers() || result.numel() == 0)) {
+    check_index(launch, index, indexing, how.argument);
+  }
+  if (!Launch::computes() || result.numel() == 0) return result;
+
+  const Dims first_shape = x.rank() == 0 ? Dims() : with_item(shape, how.axis, 1);
+  const Tensor first(x.data(), x.dtype(), first_shape, x.strides(), x.device());
+  const Input operands[] = {first, index, other};
+  const Tensor outputs[] = {result};
+  Plan plan;
+  lay_out(plan, shape, {operands, inputs.size()}, outputs, memory_order(result), {}, {});
+  bool failed = false;
+  const std::int64_t step = x.rank() == 0 ? 0 : x.strides()[how.axis] * size_of(x.dtype());
+  launch.run(plan, GatherKernel{indexing, step, &failed});
+  if (failed) check_index(launch, index, indexing, how.argument);
+  return result;
+}
+
+Tensor scatter_sum(const Tensor& base, const Tensor& index, const Tensor& source,
+                   const Indexed& how, bool skips, Site site) {
+  const Input inputs[] = {{source, "source"}, {index, how.argument}, {base, "x"}};
+  Launch launch(site, inputs);
+  if (launch.traced()) {
+    const auto forward = [=](const Tensors& in) {
+      return scatter_sum(in[2], in[1], in[0], how, skips, site);
+    };
+    return launch.trace_linear(
+        forward, [=](const Tensors& in, const Tensor& grad, unsigned wanted) {
+          if (!has(wanted, 0)) return Tensors{{}, {}, grad};
+          const Tensor zero = skips ? filled(0, {}, grad.dtype(), grad.device()) : Tensor();
+          const Tensor picked = gather_along(grad, in[1].expand(in[0].shape()), how, zero, site);
+          return Tensors{as_dtype(picked, in[0].dtype()), {}, grad};
+        });
+  }
+  if (!skips) check_index(launch, index, indexing_of(base, how), how.argument);
+  Tensor result = launch.exact_output(0, base.shape(), memory_order(base), base.dtype(), 2);
+  scatter(launch, result, inputs, how);
+  return result;
+}
+
+void scatter_into(const Tensor& target, const Tensor& index, const Tensor& source,
+                  const Indexed& how, Site site) {
+  const Input inputs[] = {{source, "value"}, {index, how.argument}, {target, "dst"}};
+  const Launch launch(site, inputs);
+  launch.require_constants();
+  check_index(launch, index, indexing_of(target, how), how.argument);
+  scatter(launch, target, {inputs, 2}, how);
+}
+
+}  // namespace eaves

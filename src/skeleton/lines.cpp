@@ -1,0 +1,79 @@
+#include "skeleton/lines.h"
+
+#include "core/layout.h"
+#include "core/promotion.h"
+#include "core/variable.h"
+#include "skeleton/basic.h"
+#include "skeleton/copy.h"
+#include "skeleton/index.h"
+#include "skeleton/launch.h"
+#include "skeleton/planning.h"
+
+namespace eaves {
+namespace {
+
+Sorted run_sort(const Tensor& x, int axis, const SortKernel& ranks, bool values, DType index_dtype,
+                Site site) {
+  const Input inputs[] = {x};
+  Launch launch(site, inputs);
+  if (launch.traced()) {
+    const auto forward = [=](const Tensors& in) {
+      const Sorted sorted = sort_lines(in[0], axis, ranks, site);
+      return Tensors{sorted.values, sorted.indices};
+    };
+    const auto jvp = [=](const Tensors& in, const Tensors& tangents, bool /*values*/) {
+      const Tensors both = forward(in);
+      return Jvp{both, {gather_along(tangents[0], both[1], {axis}), {}}};
+    };
+    const auto vjp = [=](const Tensors& in, const Tensors& grads, unsigned /*wanted*/) {
+      const Tensor zeros = filled(0, in[0].shape(), in[0].dtype(), in[0].device());
+      return Tensors{scatter_sum(zeros, sort_indices(in[0], axis, ranks), grads[0], {axis})};
+    };
+    const Tensors both = launch.trace(forward, {jvp, vjp});
+    return {both[0], both[1]};
+  }
+  const Dims shape = x.rank() == 0 ? Dims() : with_item(x.shape(), axis, ranks.count);
+  const Dims order = contiguous_order(shape.size());
+  const Tensor outputs[] = {values ? launch.exact_output(0, shape, order, x.dtype()) : Tensor(),
+                            launch.exact_output(values ? 1 : 0, shape, order, index_dtype)};
+  if (Launch::computes() && outputs[1].numel() > 0) {
+    Plan plan;
+    lay_out_lines(plan, x.shape(), inputs, outputs, memory_order(x), axis);
+    launch.run(plan, ranks);
+  }
+  return {outputs[0], outputs[1]};
+}
+
+}  // namespace
+
+Tensor scan(const Tensor& x, int axis, DType dtype, bool reverse, Site site) {
+  const Input inputs[] = {x};
+  Launch launch(site, inputs);
+  if (launch.traced()) {
+    return launch.trace_linear(
+        [=](const Tensors& in) { return scan(in[0], axis, dtype, reverse, site); },
+        [=](const Tensors& in, const Tensor& grad, unsigned /*wanted*/) {
+          return Tensors{scan(grad, axis, in[0].dtype(), !reverse, site)};
+        });
+  }
+  Tensor result = launch.output(0, x.shape(), contiguous_order(x.rank()), dtype);
+  if (!Launch::computes() || x.numel() == 0) return result;
+  const Tensor source = reverse ? flipped(x, axis) : x;
+  const Input operands[] = {source};
+  const Tensor outputs[] = {reverse ? flipped(result, axis) : result};
+  Plan plan;
+  plan.compute = is_floating(dtype) ? DType::float64 : DType::int64;
+  lay_out_lines(plan, x.shape(), operands, outputs, memory_order(x), axis);
+  launch.run(plan, ScanKernel{});
+  return result;
+}
+
+Sorted sort_lines(const Tensor& x, int axis, const SortKernel& ranks, Site site) {
+  return run_sort(x, axis, ranks, true, DType::int64, site);
+}
+
+Tensor sort_indices(const Tensor& x, int axis, const SortKernel& ranks, DType dtype, Site site) {
+  return run_sort(detach(x), axis, ranks, false, dtype, site).indices;
+}
+
+}  // namespace eaves

@@ -1,0 +1,49 @@
+#include <algorithm>
+
+#include "core/layout.h"
+#include "core/overlap.h"
+#include "core/promotion.h"
+#include "skeleton/map.h"
+#include "skeleton/planning.h"
+
+namespace eaves {
+
+void run_map_lists(KernelSlot* kernel, const void* functor, std::span<const Tensors* const> inputs,
+                   std::span<const Tensors* const> outputs, Site site) {
+  std::vector<Input> all;
+  std::vector<const Tensor*> read;
+  std::vector<const Tensor*> written;
+  for (const Tensors* list : outputs) {
+    for (const Tensor& y : *list) written.push_back(&y), all.emplace_back(y, "tensors");
+  }
+  for (const Tensors* list : inputs) {
+    if (std::ranges::find(outputs, list) != outputs.end()) continue;
+    for (const Tensor& x : *list) read.push_back(&x), all.emplace_back(x, "tensors");
+  }
+  const Launch launch(site, all);
+  launch.require_constants();
+  require_apart(written, read, "tensors", site);
+  if (!Launch::computes()) return;
+
+  std::vector<Plan> plans;
+  plans.reserve(inputs[0]->size());
+  for (std::size_t i = 0; i < inputs[0]->size(); ++i) {
+    const Tensor& first = (*inputs[0])[i];
+    if (first.numel() == 0) continue;
+    Input sources[kMaxInputs];
+    Tensor targets[kMaxOutputs];
+    for (std::size_t k = 0; k < inputs.size(); ++k) sources[k] = (*inputs[k])[i];
+    for (std::size_t k = 0; k < outputs.size(); ++k) {
+      if (!outputs[k]->empty()) targets[k] = (*outputs[k])[i];
+    }
+    Plan& plan = plans.emplace_back();
+    plan.compute = compute_type(first.dtype());
+    plan.cache_bytes = INT64_MAX;  // In place, so nothing streams.
+    lay_out(plan, first.shape(), {sources, inputs.size()}, {targets, outputs.size()},
+            memory_order(first), {}, {});
+    if (plans.size() > 1) (&plan - 1)->next = &plan;
+  }
+  if (!plans.empty()) launch.run(kernel, plans[0], functor);
+}
+
+}  // namespace eaves

@@ -1,0 +1,52 @@
+// The window skeleton: resampling and pooling. Each axis says for itself which inputs an output
+// reads; a window over several axes is the product of those.
+#pragma once
+
+#include <vector>
+
+#include "core/check.h"
+#include "platform/jobs.h"
+
+namespace eaves {
+
+/// The taps of one axis.
+class Taps {
+ public:
+  Taps(int axis, std::int64_t input_size) : axis_(axis), input_size_(input_size) {}
+
+  /// Adds a tap to the current output. Taps of no weight are dropped, and repeats joined.
+  void add(std::int64_t position, double weight = 1);
+
+  /// Ends the current output.
+  void finish() { begin_.push_back(std::ssize(positions_)); }
+
+  int axis() const { return axis_; }
+  std::int64_t output_size() const { return std::ssize(begin_) - 1; }
+  TapTable table() const {
+    return {input_size_, begin_.data(), positions_.data(), weights_.data()};
+  }
+
+  /// The taps that carry a gradient back.
+  Taps transposed() const;
+
+ private:
+  int axis_;
+  std::int64_t input_size_;
+  std::vector<std::int64_t> begin_ = {0};
+  std::vector<std::int64_t> positions_;
+  std::vector<double> weights_;
+};
+
+/// Weighted sums, in float32 or wider and rounded once. The result has its axes in `order`.
+Tensor window_sum(const Tensor& x, const std::vector<Taps>& taps, const Dims& order,
+                  Site site = EAVES_CALLER);
+
+/// The gradient of window_sum's `x`.
+Tensor window_gradient(const Tensor& x, const Tensor& grad, const std::vector<Taps>& taps,
+                       Site site = EAVES_CALLER);
+
+/// Maxima, with no derivative. Every output needs a tap.
+Tensor window_max(const Tensor& x, const std::vector<Taps>& taps, const Dims& order,
+                  Site site = EAVES_CALLER);
+
+}  // namespace eaves
