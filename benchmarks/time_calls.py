@@ -11,7 +11,7 @@ from eaves._ops import FUNCTIONS
 from eaves.qualify import timing
 from eaves.spec import SPECS
 from eaves.spec.calls import DTYPES, Call
-from eaves.spec.check import activations, pose
+from eaves.spec.check import as_in_a_model, pose
 from eaves.spec.directions import DIRECTIONS
 from eaves.spec.samples import Sampler
 
@@ -34,7 +34,7 @@ def main() -> None:
             values = sampler.arguments(spec, case)
             line = f"{case!s:66.66}"
             for direction in arguments.directions.split(","):
-                varied = activations(spec, values) if direction == "jvp" else None
+                varied = as_in_a_model(spec, values, direction)
                 problem = pose(spec, values, direction, sampler, varied)
                 if problem and (
                     t := timer.measure(spec, problem, problem.prepare(FUNCTIONS[call.name]))

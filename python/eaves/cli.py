@@ -3,6 +3,7 @@
 import argparse
 import difflib
 import json
+import os
 import signal
 import sys
 import textwrap
@@ -21,6 +22,8 @@ def _fail(command: str, message: object) -> int:
 
 
 def _qualify(arguments: argparse.Namespace) -> int:
+    if arguments.full:  # PyTorch then asks for huge pages, which saves most of the page faults.
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     try:
         from eaves.qualify import command
     except ModuleNotFoundError as error:
@@ -89,6 +92,11 @@ def _parser() -> argparse.ArgumentParser:
     option("workload", nargs="?", type=Path, help="a TOML file (default: the built-in workload)")
     option("--rows", metavar="IDS", help="only these rows, as in O13,O18")
     option("--json", type=Path, metavar="FILE", help="write the report here")
+    option(
+        "--full",
+        action="store_true",
+        help="check up to each row's limits, as far as memory allows; time nothing",
+    )
     option("--dry-run", action="store_true", help="list the cases without running them")
     option(
         "--memory",

@@ -67,6 +67,7 @@ struct SortKernel {
   std::int64_t count;
   bool descending;
   bool nan_wins;
+  bool keeps_order = false;  ///< For the skeleton: results lie as the input does, not contiguous.
 };
 
 /// Which input positions each output position of one axis reads, and with what weights.

@@ -108,7 +108,8 @@ Tensor scatter_sum(const Tensor& base, const Tensor& index, const Tensor& source
         });
   }
   if (!skips) check_index(launch, index, indexing_of(base, how), how.argument);
-  Tensor result = launch.exact_output(0, base.shape(), memory_order(base), base.dtype(), 2);
+  Tensor result =
+      launch.exact_output(0, base.shape(), contiguous_order(base.rank()), base.dtype(), 2);
   scatter(launch, result, inputs, how);
   return result;
 }

@@ -33,7 +33,7 @@ Sorted run_sort(const Tensor& x, int axis, const SortKernel& ranks, bool values,
     return {both[0], both[1]};
   }
   const Dims shape = x.rank() == 0 ? Dims() : with_item(x.shape(), axis, ranks.count);
-  const Dims order = contiguous_order(shape.size());
+  const Dims order = ranks.keeps_order ? memory_order(x) : contiguous_order(shape.size());
   const Tensor outputs[] = {values ? launch.exact_output(0, shape, order, x.dtype()) : Tensor(),
                             launch.exact_output(values ? 1 : 0, shape, order, index_dtype)};
   if (Launch::computes() && outputs[1].numel() > 0) {

@@ -1,4 +1,4 @@
-// The scan and sort skeletons, which work on the lines along one axis. Results are contiguous.
+// The scan and sort skeletons, which work on the lines along one axis.
 #pragma once
 
 #include "core/check.h"

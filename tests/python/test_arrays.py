@@ -92,15 +92,15 @@ def test_lazily_negated_tensors_are_read_with_their_sign():
 
 
 def test_promotion_follows_pytorch():
-    operands = [torch.ones(shape, dtype=d) for d in DTYPES.values() for shape in ((), (2,))]
+    dtypes = [d for d in DTYPES.values() if d.is_signed or d.itemsize == 1]  # Those PyTorch mixes.
+    operands = [torch.ones(shape, dtype=d) for d in dtypes for shape in ((), (2,))]
     for a, b in itertools.product(operands, [*operands, True, 2, 2.5]):
         for name in ("mul", "div", "add"):
             torch.testing.assert_close(getattr(eaves, name)(a, b), getattr(torch, name)(a, b))
 
 
 def test_casts_between_all_dtypes():
-    dtypes = [*DTYPES.values(), torch.uint16, torch.uint32, torch.uint64]
-    for source, target in itertools.product(dtypes, dtypes):
+    for source, target in itertools.product(DTYPES.values(), repeat=2):
         x = torch.tensor([0, 1, 2.75, 100, 127] * 9).to(source)
         assert eaves.cast(x, target).tolist() == x.to(target).tolist()
     assert eaves.cast(np.array([2**64 - 1], np.uint64), float) == 2.0**64
@@ -272,8 +272,8 @@ BAD_CALLS = [
     ),
     (
         lambda: eaves.max(X, 0, out=X[0]),
-        TypeError,
-        "max: out: expected an array for each result, got 1",
+        ValueError,
+        "max: out: expected 2 tensors, got 1",
     ),
     (
         lambda: eaves.relu(X.clone().requires_grad_(), out=X),

@@ -10,6 +10,8 @@ import torch.nn.functional as F
 from eaves.torch.aten import HANDLERS
 
 MASK = torch.arange(40) % 3 == 0
+INDEX = torch.tensor([4, 0, 1, 1, 3, 4, 2])
+PLACES = INDEX[None, :, None].repeat(6, 1, 40)
 
 # Each takes x [6, 5, 40] and w [40], and names the ATen operators that eaves must serve for it.
 PROGRAMS = {
@@ -47,6 +49,35 @@ PROGRAMS = {
     "where.self": lambda x, w: torch.where(MASK, x, w),
     "masked_fill.Scalar masked_fill_.Scalar masked_fill.Tensor": lambda x, w: (
         x.masked_fill(MASK, 2).masked_fill_(MASK.roll(1), 1).masked_fill(MASK.roll(2), w[0])
+    ),
+    "sin cos": lambda x, w: x.sin() * w.cos(),
+    "cat stack": lambda x, w: torch.stack([torch.cat([x, x * w], 1)] * 2, -1),
+    "repeat": lambda x, w: x.repeat(2, 1, 3),
+    "repeat_interleave.Tensor": lambda x, w: x.repeat_interleave(INDEX[:5], 1),
+    "copy_": lambda x, w: x.mT.contiguous().repeat_interleave(2, 1),
+    "pixel_shuffle pixel_unshuffle": lambda x, w: F.pixel_unshuffle(F.pixel_shuffle(x[:4], 2), 5),
+    "constant_pad_nd": lambda x, w: F.pad(x, [1, 2, 0, -1], value=3),
+    "reflection_pad2d reflection_pad2d_backward": lambda x, w: F.pad(x, [1, 2, 3, 0], "reflect"),
+    "replication_pad1d replication_pad1d_backward": lambda x, w: F.pad(x, [1, 2], "replicate"),
+    "embedding embedding_dense_backward": lambda x, w: F.embedding(INDEX, x[0], 1),
+    "index_select index_add index_add_": lambda x, w: x.index_add(
+        1, INDEX, x.index_select(1, INDEX)
+    ),
+    "gather scatter_add scatter_add_": lambda x, w: x.scatter_add(1, PLACES, x.gather(1, PLACES)),
+    "masked_scatter masked_scatter_": lambda x, w: x.masked_scatter(MASK, -x).masked_scatter_(
+        ~MASK, x
+    ),
+    "cumsum": lambda x, w: x.cumsum(1),
+    "sort.stable topk": lambda x, w: x.sort(1)[0] + w.topk(3)[0].sum(),
+    "median median.dim": lambda x, w: x.median(1)[0] + w.median(),
+    "argmax argmin": lambda x, w: w[x.argmax(-1)] + w[x.argmin(-1)],
+    "std.correction var.correction": lambda x, w: x.std(1, unbiased=False) + w.var(),
+    "upsample_nearest2d upsample_nearest2d_backward": lambda x, w: F.interpolate(x[None], None, 2),
+    "upsample_bilinear2d upsample_bilinear2d_backward": lambda x, w: F.interpolate(
+        x[None], [7, 9], mode="bilinear"
+    ),
+    "upsample_bicubic2d upsample_bicubic2d_backward": lambda x, w: F.interpolate(
+        x[None], None, 1.5, "bicubic", True
     ),
     "_to_copy": lambda x, w: x.double().exp().to(x.dtype),
 }
@@ -188,3 +219,29 @@ def test_where_pytorch_is_wrong_or_loose():
         assert F.silu(torch.tensor(-torch.inf)) == 0
         with pytest.raises(RuntimeError, match="partial overlap"):
             ones[2::2].add_(ones[:-2:2])
+
+
+def test_random_streams_change_only_on_request():
+    def draw():
+        torch.manual_seed(0)
+        return torch.cat([torch.randn(100), torch.rand(100), torch.empty(100).uniform_(2, 3)])
+
+    stock = draw()
+    with eaves.enabled():
+        assert torch.equal(draw(), stock)
+    with eaves.enabled(random=True) as log:
+        assert torch.equal(draw(), draw()) and not torch.equal(draw()[:200], stock[:200])
+        assert (draw()[200:] >= 2).all()
+    assert {"aten::normal_", "aten::uniform_"} <= set(log.served)
+
+
+def test_copies_of_every_kind():
+    x, z = torch.arange(6.0).view(2, 3), torch.ones(2, dtype=torch.cfloat) * 1j
+    image, kernel = torch.randn(8, 4, 30, 30).double(), torch.randn(4, 4, 3, 3).double()
+    expected = F.conv2d(image, kernel, kernel[0, :, 0, 0])
+    with eaves.enabled():
+        assert torch._neg_view(x).clone()[1, 0] == -3
+        assert z.conj().clone()[0] == -1j
+        assert x.long().T.contiguous().tolist() == [[0, 3], [1, 4], [2, 5]]
+        # This one copies on PyTorch's worker threads.
+        torch.testing.assert_close(F.conv2d(image, kernel, kernel[0, :, 0, 0]), expected)

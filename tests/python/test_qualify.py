@@ -8,7 +8,7 @@ import pytest
 import torch
 from eaves import cli
 from eaves._ops import FUNCTIONS
-from eaves.qualify import runner, shapes, timing, workload
+from eaves.qualify import costs, runner, timing, workload
 from eaves.spec import directions
 
 SMALL = """
@@ -47,11 +47,9 @@ def qualify(tmp_path, capsys, monkeypatch):
 def test_the_built_in_workload(qualify):
     status, report, printed = qualify(None)
     verdicts = {row["id"]: row["verdict"] for row in report["rows"]}
-    built = {f"O{n}" for n in (*range(13, 38), 46)}
-    assert len(verdicts) == 49
-    assert verdicts == {id: "pass" if id in built else "unsupported" for id in verdicts}
-    assert (status, report["format"], report["platform"]) == (1, 1, eaves.platform())
-    assert "no operator rope" in printed
+    assert list(verdicts.values()) == ["pass"] * 49
+    assert (status, report["format"], report["platform"]) == (0, 1, eaves.platform())
+    assert "49 pass" in printed
 
 
 def test_a_report_has_every_case_and_its_timing(qualify):
@@ -126,12 +124,13 @@ def test_a_wrong_tangent_is_caught(qualify, monkeypatch):
 
 
 def test_cases_stay_within_the_ranges_and_the_budget():
+    options = runner.Options(64 << 20)
     for row in workload.load(workload.BUILT_IN).rows:
-        for task in runner.plan(row, 64 << 20):
-            assert task.refusal or shapes.largest_bytes(task.pick.case) <= 64 << 20
+        for task in runner.plan(row, options):
+            assert task.pick.kind != "typical" or costs.cost_of(task.pick.case).size <= 64 << 20
     text = SMALL.replace('R = "1..2^20", D = [7, 72]', 'N = "3..900", "R,D" = [[2, 5], [4, 9]]')
     (row,) = workload.parse(text.replace("T[R,D]", "T[N,R,D]")).rows
-    found = {next(task.pick.case.tensors()).shape for task in runner.plan(row, 64 << 20)}
+    found = {next(task.pick.case.tensors()).shape for task in runner.plan(row, options)}
     assert {shape[1:] for shape in found} == {(2, 5), (4, 9)}
     assert (min(found)[0], max(found)[0]) == (3, 900)
 
@@ -143,6 +142,41 @@ def test_what_did_not_run_says_so(qualify):
     status, report, printed = qualify(SMALL, "--dry-run")
     assert (status, report["rows"][0]["verdict"]) == (0, "not run")
     assert "rms_norm(bfloat16[1,7], bfloat16[7])" in printed
+
+
+def test_a_full_run_reaches_the_limits_or_says_why_not(qualify, monkeypatch):
+    monkeypatch.setattr(costs, "available_memory", lambda: 1400 << 20)
+    status, report, printed = qualify(SMALL, "--full")
+    limits = [c for c in report["rows"][0]["cases"] if c["kind"] == "limit"]
+    assert status == 0 and {c["verdict"] for c in limits} == {"pass", "not run"}
+    assert {c["call"] for c in limits if c["verdict"] == "not run"} == {
+        f"rms_norm({t}[1048576,72], {t}[72])" for t in ("bfloat16", "float32")
+    }
+    assert "GiB of memory; 1.2 GiB is free" in printed
+
+
+@pytest.mark.parametrize("rows", [slice(-1, None), slice(5, 6), slice(None)], ids=str)
+def test_a_full_run_misses_no_row(qualify, monkeypatch, rows):
+    def faulty(x):
+        y = eaves.relu(x)
+        y[rows] += x.numel() > 5_000_000
+        return y
+
+    prepare = directions.Problem.prepare
+    monkeypatch.setattr(
+        directions.Problem,
+        "prepare",
+        lambda self, f: prepare(self, faulty if f is FUNCTIONS["relu"] else f),
+    )
+    text = 'format = 1\n[[row]]\nid = "r"\ncalls = ["relu(T[R,7])"]\nsymbols = { R = "1..2^20" }'
+    cases = qualify(text, "--full")[1]["rows"][0]["cases"]
+    assert [c["kind"] for c in cases if c["verdict"] == "wrong"] == ["limit"]
+
+
+def test_an_unknown_operator_is_unsupported(qualify):
+    status, report, printed = qualify(SMALL.replace("rms_norm(", "rms_nrom("))
+    assert (status, report["rows"][0]["verdict"]) == (1, "unsupported")
+    assert "no operator rms_nrom; the nearest is rms_norm" in printed
 
 
 def test_an_option_that_eaves_lacks_is_unsupported(qualify):

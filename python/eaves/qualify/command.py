@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from eaves import _core
-from eaves.qualify import report, runner, timing, workload
+from eaves.qualify import costs, report, runner, timing, workload
 from eaves.qualify.workload import WorkloadError
 
 _MIB = 1 << 20
@@ -18,6 +18,11 @@ _MIB = 1 << 20
 def _default_budget() -> int:
     """Twice the last-level cache, so that the timed cases stream from memory."""
     return min(max(2 * _core.cache_bytes(), 64 * _MIB), 512 * _MIB)
+
+
+def _effort(arguments: argparse.Namespace) -> int:
+    """A full run only checks: timing keeps freed memory, which its large cases need back."""
+    return 0 if arguments.full else int(arguments.effort)
 
 
 def _check_target(path: Path, source: Path) -> None:
@@ -37,9 +42,10 @@ def _qualify(arguments: argparse.Namespace, console: Console) -> int:
     if arguments.json:
         _check_target(arguments.json, source)
     budget = arguments.memory * _MIB if arguments.memory else _default_budget()
-    plans = [(row, runner.plan(row, budget)) for row in chosen.rows]
-
-    run = runner.Runner(runner.Options(budget, arguments.dry_run, arguments.effort)).run
+    memory = int(0.9 * costs.available_memory()) if arguments.full else 0
+    options = runner.Options(budget, arguments.dry_run, _effort(arguments), memory)
+    plans = [(row, runner.plan(row, options)) for row in chosen.rows]
+    run = runner.Runner(options).run
     status = Console(stderr=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
     finished = []
@@ -74,7 +80,7 @@ def main(arguments: argparse.Namespace) -> int:
     console = Console(highlight=False)
     if not console.is_terminal:
         console.width = 100
-    if arguments.effort and not arguments.dry_run:
+    if _effort(arguments) and not arguments.dry_run:
         timing.keep_freed_memory()
     try:
         with warnings.catch_warnings():

@@ -4,26 +4,26 @@ from __future__ import annotations
 
 import dataclasses
 import difflib
-import itertools
 import math
 import zlib
 from collections.abc import Iterator
-from typing import Any
 
-import torch
-
-from eaves._derivatives import bind
+from eaves._lists import gathered
 from eaves._ops import FUNCTIONS
 from eaves.qualify import shapes, timing
+from eaves.qualify.costs import Cost, cost_of
 from eaves.qualify.workload import Row, WorkloadError
 from eaves.spec import SPECS
 from eaves.spec.base import Spec
-from eaves.spec.calls import Call, CallError, Case, TensorArgument
-from eaves.spec.check import activations, check, pose
+from eaves.spec.calls import Call, CallError, Case
+from eaves.spec.check import as_in_a_model, check, pose
 from eaves.spec.directions import Problem
-from eaves.spec.samples import Sampler
+from eaves.spec.samples import Sampler, shapes_of
 
 PASS, WRONG, UNSUPPORTED, NOT_RUN = "pass", "wrong", "unsupported", "not run"
+
+_LARGEST_TENSOR = 8 << 30  # Where a far corner does not fit, the search stops here.
+_MOST_FLOPS = 2.2e12
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +34,9 @@ class Options:
     dry_run: bool = False
     effort: float = 1
     """Multiplies the timing rounds; 0 times nothing."""
+    memory: int = 0
+    """For a full run, the memory that one case may take in all. It then replaces `budget` as the
+    bound on cases that are listed, or at a row's limits."""
 
 
 @dataclasses.dataclass
@@ -72,17 +75,12 @@ def _refusal(case: Case) -> str:
         near = difflib.get_close_matches(case.name, SPECS, cutoff=0.75)
         return f"no operator {case.name}" + (f"; the nearest is {near[0]}" if near else "")
 
-    def described(x: Any) -> Any:
-        if not isinstance(x, TensorArgument):
-            return x
-        return x.view(torch.empty(x.shape, dtype=x.dtype, device="meta"))
-
     try:
-        arguments = {k: described(x) for k, x in bind(case.name, case.args, case.kwargs).items()}
+        arguments = shapes_of(case)
     except (TypeError, RuntimeError, IndexError) as error:
         raise CallError(f"{case}: {error}") from None
     try:
-        FUNCTIONS[case.name](**arguments)
+        FUNCTIONS[case.name](**gathered(arguments))
     except (NotImplementedError, TypeError, ValueError, IndexError) as error:
         spec = SPECS[case.name]
         try:
@@ -100,12 +98,43 @@ def _tasks(row: Row, call: Call, timed: bool, budget: int) -> Iterator[Task]:
             yield Task(pick, row.directions, _refusal(pick.case))
 
 
-def plan(row: Row, budget: int) -> list[Task]:
+def _shortfall(cost: Cost, direction: str, options: Options) -> str:
+    """Why the case cannot run here, if it cannot."""
+    if not options.memory:
+        over = f"a tensor of {cost.largest:,} bytes is over the budget; raise --memory"
+        return over if cost.largest > options.budget else ""
+    if (needed := cost.footprint(direction)) > options.memory:
+        return f"needs about {needed / 2**30:,.1f} GiB of memory; {options.memory / 2**30:.1f} GiB is free"
+    if (flops := cost.flops * (1 if direction == "forward" else 3)) > _MOST_FLOPS:
+        return f"needs {flops:.1e} operations; a case may take {_MOST_FLOPS:.1e}"
+    return ""
+
+
+def _limit_tasks(row: Row, call: Call, options: Options) -> Iterator[Task]:
+    """The far corner, even if it cannot run, and then the largest case that can. Derivatives take
+    the same paths in every dtype, so they go this far only in the first."""
+    for dtype in row.dtypes if call.has_dtype else row.dtypes[:1]:
+        for direction in row.directions if dtype == row.dtypes[0] else row.directions[:1]:
+
+            def fits(cost: Cost, direction: str = direction) -> bool:
+                return cost.largest <= _LARGEST_TENSOR and not _shortfall(cost, direction, options)
+
+            corner = shapes.limit(call, row.symbols, dtype, lambda _: True)
+            if _shortfall(cost_of(corner.case), direction, options):
+                yield Task(corner, [direction])
+                corner = shapes.limit(call, row.symbols, dtype, fits)
+            yield Task(corner, [direction], _refusal(corner.case))
+
+
+def plan(row: Row, options: Options) -> list[Task]:
     calls = [*((call, True) for call in row.calls), *((call, False) for call in row.checks)]
     try:
-        return list(itertools.chain(*(_tasks(row, call, timed, budget) for call, timed in calls)))
+        tasks = [task for call, timed in calls for task in _tasks(row, call, timed, options.budget)]
+        for call in row.calls if options.memory else ():
+            tasks += _limit_tasks(row, call, options) if call.name in SPECS else ()
     except CallError as error:
         raise WorkloadError(f"row {row.id}: {error}") from None
+    return tasks
 
 
 class Runner:
@@ -120,25 +149,26 @@ class Runner:
             return [
                 dataclasses.replace(r, verdict=UNSUPPORTED, detail=task.refusal) for r in results
             ]
-        if (size := shapes.largest_bytes(case)) > self._options.budget:
-            reason = f"a tensor of {size:,} bytes is over the budget; raise --memory"
-            return [dataclasses.replace(result, detail=reason) for result in results]
-        if self._options.dry_run:
+        cost = cost_of(case)
+        for result in results:
+            result.detail = _shortfall(cost, result.direction, self._options)
+        ran = [result for result in results if result.detail]
+        if self._options.dry_run or len(ran) == len(results):
             return results
         spec = SPECS[case.name]
-        sampler = Sampler(zlib.crc32(str(case).encode()))
+        period = cost.period if task.pick.kind == "limit" else 0
+        sampler = Sampler(zlib.crc32(str(case).encode()), period)
         arguments = sampler.arguments(spec, case)
-        ran = []
-        for result in results:
-            # A model's JVP runs along its activations; small cases vary the weights as well.
-            timed_jvp = (result.direction, result.kind) == ("jvp", "typical")
-            varied = activations(spec, arguments) if timed_jvp else None
+        for result in [result for result in results if not result.detail]:
+            large = result.kind in ("typical", "limit")
+            varied = as_in_a_model(spec, arguments, result.direction) if large else None
             if problem := pose(spec, arguments, result.direction, sampler, varied):
-                self._solve(spec, problem, result)
+                self._solve(spec, problem, result, period)
                 ran.append(result)
+            del problem
         return ran
 
-    def _solve(self, spec: Spec, problem: Problem, result: Result) -> None:
+    def _solve(self, spec: Spec, problem: Problem, result: Result, period: int) -> None:
         try:
             ours = problem.prepare(FUNCTIONS[spec.name])
             got = ours()
@@ -149,7 +179,7 @@ class Runner:
             result.verdict = UNSUPPORTED if isinstance(error, NotImplementedError) else WRONG
             result.detail = f"{type(error).__name__}: {error}"
             return
-        miss = check(spec, problem, got)
+        miss = check(spec, problem, got, period)
         result.verdict = PASS if miss.error <= 1 else WRONG
         result.error = miss.error if math.isfinite(miss.error) else None
         result.detail = miss.detail

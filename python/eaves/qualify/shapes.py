@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import torch
 
+from eaves.qualify.costs import Cost, cost_of
 from eaves.qualify.workload import Choice, Range, Symbols
 from eaves.spec.calls import Call, Case
 
@@ -14,29 +15,19 @@ _CORNER_SHARE = 64
 _AWKWARD_BYTES = 600_000
 
 Sizes = dict[str, int]
+Fits = Callable[[Cost], bool]
 
 
 @dataclasses.dataclass(frozen=True)
 class Pick:
     kind: str
-    """"corner", "awkward" or "typical". The typical case is the large one that is timed."""
+    """"corner", "awkward", "typical" or "limit". The typical case is the one that is timed."""
 
     case: Case
 
 
-def largest_bytes(case: Case) -> int:
-    """The size of the largest tensor, counting what the arguments broadcast to."""
-    tensors = list(case.tensors())
-    largest = max((x.nbytes for x in tensors), default=0)
-    try:
-        shapes = [
-            x.view(torch.empty(x.shape, device="meta")).shape if x.views else x.shape
-            for x in tensors
-        ]
-        elements = math.prod(torch.broadcast_shapes(*shapes))
-    except (RuntimeError, IndexError, TypeError):
-        return largest
-    return max(largest, elements * max((x.dtype.itemsize for x in tensors), default=0))
+def _within(budget: int) -> Fits:
+    return lambda cost: cost.size <= budget
 
 
 def _at(group: Symbols, position: float, tidy: Callable[[int], int] = int) -> Sizes:
@@ -76,9 +67,9 @@ class _Picker:
         return self.call.case(self.dtype, self.smallest | sizes)
 
     def grow(
-        self, groups: Sequence[Symbols], fixed: Sizes, budget: int, tidy: Callable[[int], int]
+        self, groups: Sequence[Symbols], fixed: Sizes, fits: Fits, tidy: Callable[[int], int]
     ) -> Case:
-        """Moves `groups` up together for as long as the case fits in `budget`."""
+        """Moves `groups` up together for as long as the case fits."""
 
         def case_at(position: float) -> Case:
             return self.case(
@@ -86,13 +77,11 @@ class _Picker:
             )
 
         low, high = 0.0, 1.0
-        if largest_bytes(case_at(high)) <= budget:
+        if fits(cost_of(case_at(high))):
             return case_at(high)
         for _ in range(12):
             middle = (low + high) / 2
-            low, high = (
-                (middle, high) if largest_bytes(case_at(middle)) <= budget else (low, middle)
-            )
+            low, high = (middle, high) if fits(cost_of(case_at(middle))) else (low, middle)
         return case_at(low)
 
     def picks(self, budget: int, timed: bool) -> Iterator[Pick]:
@@ -100,17 +89,23 @@ class _Picker:
         choices = [group for group in self.groups if isinstance(group, Choice)]
         yield Pick("corner", self.case({}))
         for ranged in ranges:
-            yield Pick("corner", self.grow([ranged], {}, budget // _CORNER_SHARE, int))
+            yield Pick("corner", self.grow([ranged], {}, _within(budget // _CORNER_SHARE), int))
         for choice in choices:
             for option in choice.options:
                 yield Pick("corner", self.case(dict(zip(choice.names, option, strict=True))))
         awkward = {k: n for group in choices for k, n in _awkward_option(group).items()}
-        yield Pick("awkward", self.grow(ranges, awkward, min(budget, _AWKWARD_BYTES), _odd))
+        yield Pick(
+            "awkward", self.grow(ranges, awkward, _within(min(budget, _AWKWARD_BYTES)), _odd)
+        )
         if timed:
             middle = {k: n for group in choices for k, n in _at(group, 0.5).items()}
-            typical = self.grow(ranges, middle, budget, _round)
-            if not budget / 2 < largest_bytes(typical) <= budget:
-                typical = self.grow(self.groups, {}, budget, _round)
+            typical = self.grow(ranges, middle, _within(budget), _round)
+            if not budget / 2 < cost_of(typical).size <= budget:
+                others = [typical, self.grow(self.groups, {}, _within(budget), _round)]
+                others.append(self.grow(ranges, {}, _within(budget), _round))
+                typical = max(
+                    others, key=lambda case: (size := cost_of(case).size) * (size <= budget)
+                )
             yield Pick("typical", typical)
 
 
@@ -121,3 +116,10 @@ def pick(
     return list(
         {str(p.case): p for p in _Picker(call, symbols, dtype).picks(budget, timed)}.values()
     )
+
+
+def limit(call: Call, symbols: Sequence[Symbols], dtype: torch.dtype, fits: Fits) -> Pick:
+    """The far corner of all ranges, or the largest case on the way there that fits."""
+    picker = _Picker(call, symbols, dtype)
+    # Odd sizes leave tails, and carry a case just past a power of two rather than just short of it.
+    return Pick("limit", picker.grow(picker.groups, {}, fits, _odd))

@@ -20,8 +20,10 @@ def differentiable(arguments: Arguments) -> list[str]:
     return [k for k, x in arguments.items() if isinstance(x, Tensor) and x.is_floating_point()]
 
 
-def activations(spec: Spec, arguments: Arguments) -> list[str]:
-    return [k for k in differentiable(arguments) if k not in spec.shared]
+def as_in_a_model(spec: Spec, arguments: Arguments, direction: str) -> list[str]:
+    """What is differentiated in training: a JVP runs along the activations alone."""
+    fixed = spec.shared if direction == "jvp" else spec.constants
+    return [k for k in differentiable(arguments) if k not in fixed]
 
 
 def pose(

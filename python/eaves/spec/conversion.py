@@ -29,6 +29,19 @@ def _repeat_interleave(x: Tensor, repeats: Any, dim: Any, output_size: Any) -> T
     return torch.repeat_interleave(x, repeats, dim, output_size=output_size)
 
 
+# PyTorch's unshuffle, which is also its shuffle's backward, gives an empty tensor the wrong shape.
+def _pixel_shuffle(x: Tensor, r: int) -> Tensor:
+    return F.pixel_shuffle(x, r) if x.numel() else x.reshape(F.pixel_shuffle(x, r).shape)
+
+
+def _pixel_unshuffle(x: Tensor, r: int) -> Tensor:
+    return (
+        F.pixel_unshuffle(x, r)
+        if x.numel()
+        else x.reshape(F.pixel_unshuffle(x.to("meta"), r).shape)
+    )
+
+
 SPECS = [
     _layout(
         "contiguous",
@@ -97,13 +110,13 @@ SPECS = [
     ),
     _layout(
         "pixel_shuffle",
-        F.pixel_shuffle,
+        _pixel_shuffle,
         ("T[2,4*A,B,C], 2", "T[9*A,B,C], 3", "T[2,B,C,4*A].permute(0,3,1,2), 2"),
         batch_of("x", 4),
     ),
     _layout(
         "pixel_unshuffle",
-        F.pixel_unshuffle,
+        _pixel_unshuffle,
         ("T[2,A,2*B,2*C], 2", "T[A,3*B,3*C], 3", "T[2,2*B,2*C,A].permute(0,3,1,2), 2"),
         batch_of("x", 4),
     ),

@@ -99,7 +99,7 @@ SPECS = [
             "T[2,A,B+1,C+1], 2",
             "T[1,A,B,C], [3,4], [2,3], 'same'",
             "T[2,B,C,A], [1,3,3,1], [1,2,1,1], 'same', data_format='NHWC'",
-            "T[1,A,B+1,C], [3,2], [2,2], 'explicit', [1,0,1,1], ceil_mode=True",
+            "T[1,A,B+1,C+1], [3,2], [2,2], 'explicit', [1,0,1,1], ceil_mode=True",
             "T[1,B+2,C+2,A], 3, 2, 'valid', data_format='NHWC', ceil_mode=True",
             "T[2,A,B,C], global_pooling=True",
         ),

@@ -27,6 +27,15 @@ def _quantile(x: Tensor, *args: Any, **options: Any) -> Tensor:
     return torch.quantile(x if x.element_size() > 2 else x.float(), *args, **options).to(x.dtype)
 
 
+def _stable_quantile(x: Tensor, q: float, dim: int | None, keepdim: bool, **options: Any) -> Tensor:
+    """torch.quantile gives a gradient to any of several ties, so here it only finds the rank."""
+    ordered = (x.flatten() if dim is None else x).sort(dim=dim or 0, stable=True).values
+    rank = torch.quantile(torch.arange(ordered.shape[dim or 0], dtype=x.dtype), q, **options)
+    low, high = (ordered.narrow(dim or 0, int(i), 1) for i in (rank.floor(), rank.ceil()))
+    y = torch.lerp(low, high, rank.frac())
+    return y.view([1] * x.ndim * keepdim) if dim is None else y if keepdim else y.squeeze(dim)
+
+
 SPECS = [
     Spec("sort", _sort, _LINES, ulps=0, integers=True, **_ORDER),
     Spec(
@@ -51,7 +60,7 @@ SPECS = [
     ),
     Spec(
         "quantile",
-        _quantile,
+        _stable_quantile,
         (
             "T[A,B], 0.5, -1",
             "T[A,B,C], 0.3, 1, True",
@@ -61,6 +70,7 @@ SPECS = [
                 for how in ("lower", "higher", "midpoint", "nearest")
             ),
         ),
+        peer=_quantile,
         **_ORDER,
     ),
 ]

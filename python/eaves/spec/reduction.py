@@ -21,6 +21,8 @@ def _choice(name: str, calls: tuple[str, ...], reference: Any) -> Spec:
 
 def _spread(name: str) -> Spec:
     def reference(x: torch.Tensor, dim: Any, unbiased: Any, keepdim: bool, correction: Any) -> Any:
+        if x.dtype == torch.float64:  # A shift changes nothing but PyTorch's rounding.
+            x = x - x.detach().mean(dim, keepdim=True)
         correction = correction if unbiased is None else int(unbiased)
         return getattr(torch, name)(x, dim, correction=correction, keepdim=keepdim)
 

@@ -33,7 +33,7 @@ Taps resampling(int axis, std::int64_t from, std::int64_t to, double step, Filte
       add(is_long ? centre * step : static_cast<float>(centre * static_cast<float>(step)), 1);
       continue;
     }
-    double source = align_corners ? at * step : (at + 0.5) * step - 0.5;
+    double source = align_corners ? at * step : std::fma(at + 0.5, step, -0.5);
     if (filter == Filter::linear) source = from == to ? at : std::max(source, 0.0);
     const double below = std::floor(source);
     if (filter == Filter::linear) {

@@ -78,7 +78,7 @@ Tensor scatter_add(const Tensor& x, std::int64_t dim, const Tensor& index, const
   Tensor sums = scatter_sum(under_index(whole, places, along, "x"), places,
                             under_index(with_an_axis(src), places, -1, "src"), {along});
   if (sums.shape() != whole.shape())
-    sums = overlaid(whole, sums, Dims::filled(x.rank(), 0), memory_order(x));
+    sums = overlaid(whole, sums, Dims::filled(x.rank(), 0), contiguous_order(whole.rank()));
   return reshape(sums, x.shape());
 }
 EAVES_OP(scatter_add);

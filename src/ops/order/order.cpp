@@ -49,7 +49,7 @@ struct Lines {
 Ranked sort(const Tensor& x, std::int64_t dim, bool descending, const SortOptions& /*options*/) {
   require_array(x, "x");
   const int along = axis(dim, x.rank());
-  const auto [values, indices] = sort_lines(x, along, {0, x.size(along), descending, false});
+  const auto [values, indices] = sort_lines(x, along, {0, x.size(along), descending, false, true});
   return {values, indices};
 }
 EAVES_OP(sort);
@@ -57,7 +57,7 @@ EAVES_OP(sort);
 Tensor argsort(const Tensor& x, std::int64_t dim, bool descending, const SortOptions& /*options*/) {
   require_array(x, "x");
   const int along = axis(dim, x.rank());
-  return sort_indices(x, along, {0, x.size(along), descending, false});
+  return sort_indices(x, along, {0, x.size(along), descending, false, true});
 }
 EAVES_OP(argsort);
 

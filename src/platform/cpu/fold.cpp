@@ -3,6 +3,7 @@
 #include <bit>
 #include <numeric>
 
+#include "platform/cpu/fold_shortcuts.h"
 #include "platform/cpu/fold_sink.h"
 #include "platform/cpu/fold_vectors.h"
 #include "platform/cpu/parallel.h"
@@ -138,6 +139,10 @@ class Folding {
       const std::int64_t length = split_.folded;
       std::int64_t batch = walker_.capacity() / length;
       if (batch > V::kWidth) batch -= batch % V::kWidth;
+      // Batches start at the same rows on any thread. The two vectors of a map's step may be
+      // compiled with different roundings, so an element must always fall in the same one.
+      first = round_up(first, batch);
+      last = std::min(round_up(last, batch), split_.outer);
       walker_.seek(first * length);
       for (int k = 0; k < job_.outputs_; ++k) sinks_[k].seek(first);
       for (std::int64_t row = first; row < last; row += batch) {
@@ -280,6 +285,7 @@ class Folding {
 }  // namespace
 
 void run_fold(const Plan& plan, const MapLoops* loops, const void* functor) {
+  if (loops == nullptr && try_fold_shortcut(plan)) return;
   visit_fold(plan.fold, [&]<class Rule>(Rule) {
     if (plan.compute == DType::float32) return Folding<Rule, FineLanes>(plan, loops, functor).run();
     if (plan.compute == DType::float64) return Folding<Rule, Real>(plan, loops, functor).run();

@@ -24,7 +24,7 @@ def _first(name: str) -> Any:
     return lambda *args: run(name, *args)[0]
 
 
-for _name in ("cat", "stack", "repeat", "pixel_shuffle", "pixel_unshuffle", "masked_scatter"):
+for _name in ("cat", "stack", "repeat", "pixel_shuffle", "pixel_unshuffle"):
     HANDLERS[_name] = _first(_name)
 
 
@@ -70,8 +70,7 @@ def _serve_update(name: str, adapt: Any) -> None:
         OPERATORS[name].call_into(TORCH, (x, *adapt(*args, **kwargs)), (x,))
         return x
 
-    # PyTorch's results are contiguous here, whatever the layout of x.
-    HANDLERS.setdefault(name, lambda x, *a, **k: run(name, x.contiguous(), *adapt(*a, **k))[0])
+    HANDLERS[name] = lambda x, *args, **kwargs: run(name, x, *adapt(*args, **kwargs))[0]
     HANDLERS[f"{name}_"] = mutating
 
 
@@ -88,7 +87,6 @@ def _cumsum(x: Tensor, dim: int, dtype: Any = None) -> Tensor:
 
 @handles("sort.stable")
 def _sort(x: Tensor, stable: Any, dim: int = -1, descending: bool = False) -> tuple[Tensor, ...]:
-    need(x.is_contiguous())  # PyTorch's results keep any other layout.
     return tuple(run("sort", x, dim, descending))
 
 

@@ -6,15 +6,11 @@ import torch
 from torch import Tensor
 
 from eaves.torch.aten.base import (
-    FLOATING,
-    HANDLERS,
     gradients,
     handles,
     is_floating,
     need,
     run,
-    same,
-    serve,
 )
 
 

@@ -1,0 +1,85 @@
+"""What a case takes in memory and arithmetic, found without data."""
+
+import dataclasses
+from collections.abc import Iterable
+from pathlib import Path
+
+import torch
+
+from eaves.spec import SPECS
+from eaves.spec.calls import Case
+from eaves.spec.chunks import Chunks, flops_of, results_of
+from eaves.spec.directions import changed
+from eaves.spec.samples import shapes_of
+
+# A product of this many operations for each byte of the budget takes about as long as checking a
+# streaming operator does.
+_FLOPS_PER_BYTE = 400
+_SLACK_BYTES = 1 << 30
+
+
+@dataclasses.dataclass(frozen=True)
+class Cost:
+    largest: int
+    """The bytes of the largest tensor, results and what the arguments broadcast to included."""
+    flops: float = 0
+    inputs: int = 0
+    results: int = 0
+    reference: int = 0
+    """The bytes of the values that the reference takes at once, in float64."""
+    exact_reference: int = 0
+    period: int = 0
+
+    @property
+    def size(self) -> float:
+        """What is held against the budget."""
+        return max(self.largest, self.flops / _FLOPS_PER_BYTE)
+
+    def footprint(self, direction: str) -> int:
+        """About the most memory in use while the case is run and checked."""
+        if direction == "forward":
+            return self.inputs + self.results + self.exact_reference + _SLACK_BYTES
+        return 2 * (self.inputs + self.results) + 3 * self.reference + _SLACK_BYTES
+
+
+def _elements(tensors: Iterable[torch.Tensor]) -> int:
+    return sum(x.numel() for x in tensors)
+
+
+def cost_of(case: Case) -> Cost:
+    tensors = list(case.tensors())
+    largest = max((x.nbytes for x in tensors), default=0)
+    try:
+        spec, arguments = SPECS[case.name], shapes_of(case)
+        results, chunks = results_of(spec, arguments), Chunks(spec, arguments)
+    except (KeyError, TypeError, ValueError, IndexError, RuntimeError):
+        return Cost(largest)  # Too large to describe, or not eaves' to run.
+    given = {k: x for k, x in arguments.items() if isinstance(x, torch.Tensor)}
+    cut = [*(given[k] for k in chunks.batched), *results]
+    share = min(max(chunks.period() // 3, 1) / chunks.rows, 1)
+    at_once = int(_elements(cut) * share) + _elements(
+        x for k, x in given.items() if k not in chunks.batched
+    )
+    written = sum(y.nbytes for y in results)
+    # A reduction's frame is what its arguments broadcast to.
+    frame = chunks.frame.numel() * max(x.element_size() for x in given.values())
+    return Cost(
+        max(largest, frame if spec.batched is None else 0, *(y.nbytes for y in results)),
+        flops_of(spec, arguments),
+        sum(x.nbytes for x in tensors),
+        written,
+        8 * at_once,
+        int(written * share * 2) if spec.exact else (32 if changed(case.name) else 16) * at_once,
+        chunks.period(),
+    )
+
+
+def available_memory() -> int:
+    """What the system, and this process's control group, can still give."""
+    lines = Path("/proc/meminfo").read_text().splitlines()
+    free = next(int(line.split()[1]) << 10 for line in lines if line.startswith("MemAvailable"))
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        limit = Path("/sys/fs/cgroup", name)
+        if limit.exists() and (text := limit.read_text().strip()).isdigit():
+            free = min(free, int(text))
+    return free
