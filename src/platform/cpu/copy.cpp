@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "platform/cpu/box.h"
+#include "platform/cpu/forecast.h"
 #include "platform/cpu/parallel.h"
 #include "platform/cpu/register.h"
 #include "platform/cpu/shuffles.h"
@@ -14,6 +15,8 @@ namespace eaves::cpu {
 namespace {
 
 using Piece = CopyKernel::Piece;
+
+constexpr std::int64_t kTileBytes = 16384;
 
 struct Tile {
   std::int64_t start[kMaxAxes];
@@ -37,16 +40,20 @@ class Tiling {
       if (main.stride[a] != 0 && main.size[a] > 1) source_order.push_back(a);
     }
     std::ranges::sort(source_order, {}, [&](int a) { return std::abs(main.stride[a]); });
-    transposes_ = !source_order.empty() && source_order[0] != 0;
-    grow({target_order, target_order + plan.rank}, 512);
-    grow(source_order, transposes_ ? 256 : 1024);
+    source_axis_ = source_order.empty() ? 0 : source_order[0];
+    // Shorter runs waste DRAM pages. More rows a power of two apart would crowd the L2 cache's
+    // sets.
+    grow({target_order, target_order + plan.rank},
+         source_axis_ == 0 ? 512 : (std::abs(main.stride[0]) >= 8192 ? 128 : 256));
+    grow(source_order, 1024);
     for (std::int64_t run = 1024; run <= kTileBytes && bytes() < kTileBytes; run *= 2) {
       grow({target_order, target_order + plan.rank}, run);
     }
     for (int a = 0; a < plan.rank; ++a) count_ *= ceil_div(plan.shape[a], extent_[a]);
   }
 
-  bool transposes() const { return transposes_; }
+  /// The axis along which the largest piece is read.
+  int source_axis() const { return source_axis_; }
   std::int64_t count() const { return count_; }
   std::int64_t bytes() const {
     return std::accumulate(extent_, extent_ + plan_.rank, size_, std::multiplies());
@@ -64,8 +71,6 @@ class Tiling {
   }
 
  private:
-  static constexpr std::int64_t kTileBytes = 16384;
-
   // Extends tiles along `order` until they have runs of `bytes`.
   void grow(std::span<const int> order, std::int64_t bytes) {
     std::int64_t run = size_;
@@ -84,44 +89,22 @@ class Tiling {
   std::int64_t size_;
   std::int64_t extent_[kMaxAxes];
   std::int64_t count_ = 1;
-  bool transposes_;
+  int source_axis_;
 };
 
-// The cache lines that the next tile will read.
-class Forecast {
- public:
-  void clear() { lines_.clear(), next_ = 0; }
-
-  void add(const Box& box, std::int64_t size) {
-    Box::Axis axes[kMaxAxes];
-    Box::Axis* end =
-        std::copy_if(box.axes, box.axes + box.rank, axes, [](auto a) { return a.from != 0; });
-    std::partial_sort(axes, end, end,
-                      [](auto a, auto b) { return std::abs(a.from) < std::abs(b.from); });
-    Box source = {nullptr, box.from};
-    for (const Box::Axis* a = axes; a != end; ++a) source.add({a->size, 0, a->from});
-    // A lone column lies beside another piece's rows.
-    if (source.rank == 0 || source.axes[0].from < 0 || source.axes[0].from > 64) return;
-    const std::int64_t run = (source.axes[0].size - 1) * source.axes[0].from + size;
-    source.for_each(1, [&](char* /*to*/, const char* from) {
-      for (std::int64_t i = -(reinterpret_cast<std::intptr_t>(from) & 63); i < run; i += 64) {
-        lines_.push_back(from + i);
-      }
-    });
-  }
-
-  EAVES_FN void step() {
-    if (next_ < lines_.size()) __builtin_prefetch(lines_[next_++], 0, 2);
-  }
-
-  void finish() {
-    while (next_ < lines_.size()) step();
-  }
-
- private:
-  std::vector<const char*> lines_;
-  std::size_t next_ = 0;
-};
+void foresee(Forecast& forecast, const Box& box, std::int64_t size) {
+  Box::Axis axes[kMaxAxes];
+  Box::Axis* end =
+      std::copy_if(box.axes, box.axes + box.rank, axes, [](auto a) { return a.from != 0; });
+  std::partial_sort(axes, end, end,
+                    [](auto a, auto b) { return std::abs(a.from) < std::abs(b.from); });
+  Box source = {nullptr, box.from};
+  for (const Box::Axis* a = axes; a != end; ++a) source.add({a->size, 0, a->from});
+  // A lone column lies beside another piece's rows.
+  if (source.rank == 0 || source.axes[0].from < 0 || source.axes[0].from > 64) return;
+  const std::int64_t run = (source.axes[0].size - 1) * source.axes[0].from + size;
+  source.for_each(1, [&](char* /*to*/, const char* from) { forecast.add(from, run); });
+}
 
 class Copier {
  public:
@@ -137,7 +120,7 @@ class Copier {
                    return p.stride[0] == size_ && p.size[0] * size_ >= 4096;
                  });
     const bool large = tiling.count() > 8;
-    stages_ = dense && !long_runs_ && (streams_ || (large && tiling.transposes()));
+    stages_ = dense && !long_runs_ && (streams_ || (large && tiling.source_axis() != 0));
     if (stages_) stage_ = Scratch(tiling.bytes(), Scratch::uninitialised);
     for (int a = 0; a < plan.rank; ++a) {
       const auto crowds = [&](const Piece& p, const Piece& q) {
@@ -149,24 +132,25 @@ class Copier {
 
   void run(std::int64_t first, std::int64_t last) {
     for (std::int64_t number = first; number < last; ++number) {
-      const Tile tile = tiling_.tile(number);
-      Box whole = {target_of(tile), stage_.get()};
-      std::int64_t staged[kMaxAxes];
-      std::int64_t step = size_;
-      for (int a = 0; a < plan_.rank; step *= tile.size[a++]) {
-        whole.add({tile.size[a], out_.stride[a], staged[a] = step});
-      }
-      forecast_.clear();
       if ((streams_ || stages_) && number + 1 < last) {
         for_boxes(tiling_.tile(number + 1), out_.data, out_.stride,
-                  [&](const Box& box) { forecast_.add(box, size_); });
+                  [&](const Box& box) { foresee(forecast_, box, size_); });
       }
-      if (stages_) {
-        for_boxes(tile, stage_.get(), staged, [&](const Box& box) { move_box(box, size_); });
-        emit(whole);
-      } else {
-        for_boxes(tile, whole.to, out_.stride,
+      Tile tile = tiling_.tile(number);
+      if (!stages_) {
+        for_boxes(tile, target_of(tile), out_.stride,
                   [&](const Box& box) { streams_ ? emit(box) : move_box(box, size_); });
+      } else if (const int a = tiling_.source_axis(); a == 0 || tiling_.bytes() <= 2 * kTileBytes) {
+        stage(tile);
+      } else {
+        // A large tile goes a line of each source row at a time, so that the stage stays in L1.
+        const std::int64_t end = tile.start[a] + tile.size[a];
+        const std::int64_t strip =
+            round_up(ceil_div(tile.size[a] * kTileBytes / 2, tiling_.bytes()), 64 / size_);
+        for (; tile.start[a] < end; tile.start[a] += tile.size[a]) {
+          tile.size[a] = end - tile.start[a] < 2 * strip ? end - tile.start[a] : strip;
+          stage(tile);
+        }
       }
       forecast_.finish();
     }
@@ -174,6 +158,16 @@ class Copier {
   }
 
  private:
+  void stage(const Tile& tile) {
+    Box whole = {target_of(tile), stage_.get()};
+    std::int64_t strides[kMaxAxes];
+    std::int64_t step = size_;
+    for (int a = 0; a < plan_.rank; step *= tile.size[a++])
+      whole.add({tile.size[a], out_.stride[a], strides[a] = step});
+    for_boxes(tile, stage_.get(), strides, [&](const Box& box) { move_box(box, size_); });
+    emit(whole);
+  }
+
   char* target_of(const Tile& tile) const {
     return out_.data +
            std::inner_product(tile.start, tile.start + plan_.rank, out_.stride, std::int64_t{0});

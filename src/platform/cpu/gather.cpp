@@ -106,8 +106,9 @@ class Gatherer {
             if (from == to) continue;
             if (source.stride[0] == size_ && out_.stride[0] == size_) {
               courier.send(to, from, width * size_);
-            } else if (source.stride[0] == 0 && out_.stride[0] == size_) {
-              send_repeats(courier, to, from, width * size_);
+            } else if (source.stride[0] == 0 && out_.stride[0] == size_ &&
+                       std::count(from, from + size_, 0) == size_) {
+              courier.send_zeros(to, width * size_);
             } else {
               Box box = {to, from};
               box.add({width, out_.stride[0], source.stride[0]});
@@ -115,19 +116,6 @@ class Gatherer {
             }
           }
         });
-  }
-
-  // The courier reads later, so only a pattern that never changes can go with it.
-  void send_repeats(Courier& courier, char* to, const char* value, std::int64_t bytes) const {
-    alignas(64) static constexpr char kZeros[512] = {};
-    if (std::memcmp(value, kZeros, size_) == 0) {
-      for (std::int64_t i = 0; i < bytes; i += 512)
-        courier.send(to + i, kZeros, std::min<std::int64_t>(512, bytes - i));
-      return;
-    }
-    Box box = {to, value};
-    box.add({bytes / size_, size_, 0});
-    move_box(box, size_);
   }
 
   template <class T>

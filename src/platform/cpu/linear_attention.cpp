@@ -6,6 +6,7 @@
 // cheaper.
 #include <optional>
 
+#include "platform/cpu/box.h"
 #include "platform/cpu/cursor.h"
 #include "platform/cpu/outlet.h"
 #include "platform/cpu/products.h"
@@ -32,11 +33,14 @@ class Heads {
         step_(round_up(chunk_, 16)),
         tile_((std::max({channels_, values_, std::min(job.keys, kFewKeys)}) + 1) * step_ +
               kTileSlack),
-        state_size_((values_ + 1) * channels_),
+        state_size_((values_ + 1) * round_up(channels_, 16)),
         memory_((kTiles * tile_ + 2 * state_size_) * sizeof(T)) {
+    // What the inputs leave of the cache does not hold the result.
+    const bool streams =
+        4 * plan.count(0, plan.rank) * size_of(plan.in[0].dtype) > plan.cache_bytes;
     for (int k = 0; k < plan.outputs; ++k) {
       if (plan.out[k].data != nullptr)
-        outlets_[k].emplace(plan.out[k], 0, plan.compute, tile_, should_stream(plan));
+        outlets_[k].emplace(plan.out[k], 0, plan.compute, tile_, streams);
     }
   }
 
@@ -66,16 +70,18 @@ class Heads {
   using T = typename V::Element;
   using Tile = Matrix<T>;
 
-  static constexpr std::int64_t kChunk = 128;
+  static constexpr std::int64_t kChunk = 64;
   static constexpr std::int64_t kFewKeys = 32;
-  enum Slot { kU = kDv + 1, kOther, kResult, kShare, kTiles };
+  enum Slot { kU = kDv + 1, kOther, kResult, kShare, kTurned, kTiles };
 
   static EAVES_FN V at(Tile tile, std::int64_t row, std::int64_t i) {
     return load<V>(tile.row(row) + i);
   }
 
   Tile slot(int which) const { return {memory_.get<T>() + which * tile_, step_}; }
-  Tile state(int which) const { return {slot(kTiles).data + which * state_size_, channels_}; }
+  Tile state(int which) const {
+    return {slot(kTiles).data + which * state_size_, round_up(channels_, 16)};
+  }
   char* start(const Operand& x) const {
     return x.data + cursor_.offset(x.stride + 2) + first_ * x.stride[0];
   }
@@ -85,35 +91,48 @@ class Heads {
     for (first_ = 0; first_ < tokens; first_ += chunk_) {
       count_ = std::min(chunk_, tokens - first_);
       last_chunk_ = first_ + count_ == tokens;
+      forecast_.finish();
       f();
     }
   }
 
-  // The current chunk of an input, dense. What it will want next is asked for.
-  Tile load_tile(int input, std::int64_t rows) const {
-    const Operand& x = plan_.in[input];
-    const Gather gather = gather_for(x.dtype, plan_.compute);
-    const Tile tile = {slot(input).data, count_};
-    const std::int64_t bytes = x.stride[0] == size_of(x.dtype) ? count_ * x.stride[0] : 0;
-    const std::int64_t ahead = last_chunk_ ? x.stride[2] - first_ * x.stride[0] : bytes;
-    const std::int64_t group = x.stride[1] == bytes ? rows : 1;
-    for (std::int64_t c = 0; c < rows; c += group) {
-      const char* source = start(x) + c * x.stride[1];
-      gather(reinterpret_cast<char*>(tile.row(c)), source,
-             {group, count_, x.stride[1], x.stride[0], false});
-      prefetch_run(source, ahead, group * bytes);
-    }
-    return tile;
+  // Notes the lines of the operand's next chunk, which may be the next head's first.
+  void foresee(const Operand& x, std::int64_t rows) {
+    if (x.stride[0] != size_of(x.dtype)) return;
+    const std::int64_t bytes = (last_chunk_ && first_ == 0 ? count_ : chunk_) * x.stride[0];
+    const char* next = start(x) + (last_chunk_ ? x.stride[2] - first_ * x.stride[0] : bytes);
+    if (x.stride[1] == bytes) return forecast_.add(next, rows * bytes);
+    for (std::int64_t c = 0; c < rows; ++c) forecast_.add(next + c * x.stride[1], bytes);
   }
 
-  Tile load_values(int input, T last_row) const {
+  // The current chunk of an input, dense.
+  Tile load_tile(int input, std::int64_t rows) {
+    const Operand& x = plan_.in[input];
+    gather_for(x.dtype, plan_.compute)(reinterpret_cast<char*>(slot(input).data), start(x),
+                                       {rows, count_, x.stride[1], x.stride[0], false});
+    foresee(x, rows);
+    return {slot(input).data, count_};
+  }
+
+  // Adds a @ transposed(b) to a state. Turning `b` costs less than folding every sum's lanes.
+  void add_to_state(int which, Tile a, Tile b) {
+    constexpr std::int64_t kSize = sizeof(T);
+    Box box = {reinterpret_cast<char*>(slot(kTurned).data), reinterpret_cast<const char*>(b.data)};
+    box.add({channels_, kSize, b.row_step * kSize});
+    box.add({count_, channels_ * kSize, kSize});
+    move_box(box, kSize);
+    multiply<V>(state(which), a, Tile{slot(kTurned).data, channels_},
+                {values_ + 1, channels_, count_, false, 0, &forecast_});
+  }
+
+  Tile load_values(int input, T last_row) {
     const Tile v = load_tile(input, values_);
     std::fill_n(v.row(values_), count_, last_row);
     return v;
   }
 
-  Tile times(int into, Tile a, Tile b, std::int64_t rows, std::int64_t depth) const {
-    multiply<V>(slot(into), a, b, {rows, count_, depth, true});
+  Tile times(int into, Tile a, Tile b, std::int64_t rows, std::int64_t depth) {
+    multiply<V>(slot(into), a, b, {rows, count_, depth, true, 0, &forecast_});
     return slot(into);
   }
 
@@ -166,13 +185,12 @@ class Heads {
   void gather_state() {
     std::fill_n(state(0).data, 2 * state_size_, 0);
     for_chunks(job_.keys, [&] {
-      const ProductSize size = {values_ + 1, channels_, count_};
       const Tile k = load_tile(kK, channels_);
       const Tile v = load_values(kV, 1);
-      multiply_rows<V>(state(0), v, k, size);
+      add_to_state(0, v, k);
       if (job_.direction != Job::jvp) return;
-      multiply_rows<V>(state(1), load_values(kDv, 0), k, size);
-      multiply_rows<V>(state(1), v, load_tile(kDk, channels_), size);
+      add_to_state(1, load_values(kDv, 0), k);
+      add_to_state(1, v, load_tile(kDk, channels_));
     });
   }
 
@@ -195,7 +213,7 @@ class Heads {
       }
       if (outlets_[kQ])
         emit_tile(kQ, channels_, times(kResult, state(0).transposed(), du, channels_, values_ + 1));
-      multiply_rows<V>(state(1), du, q, {values_ + 1, channels_, count_});
+      add_to_state(1, du, q);
     });
     for_chunks(job_.keys, [&] {
       if (outlets_[kK]) {
@@ -221,6 +239,7 @@ class Heads {
   std::int64_t tile_;
   std::int64_t state_size_;
   Scratch memory_;
+  Forecast forecast_;
   std::int64_t first_ = 0;  // The current chunk's tokens.
   std::int64_t count_ = 0;
   bool last_chunk_ = false;

@@ -14,7 +14,7 @@ namespace eaves::cpu {
 /// For bytes.
 class Outlet {
  public:
-  static constexpr std::int64_t kLongestRun = 4096;
+  static constexpr std::int64_t kLongestRun = 512;
 
   explicit Outlet(bool streams) : streams_(streams) {}
   ~Outlet();
@@ -23,7 +23,7 @@ class Outlet {
 
   /// Where to put the `bytes` that belong at `target`, before the next call.
   EAVES_FN char* claim(char* target, std::int64_t bytes) {
-    if (!streams_) return target;
+    if (!streams_) return prefetch_run(target, kPrefetchBytes, bytes), target;
     if (target != line_ + used_) {
       restart(target);
     } else if (used_ >= kBurst) {
@@ -65,8 +65,14 @@ class Courier {
     }
   }
 
+  void send_zeros(char* to, std::int64_t bytes) {
+    alignas(64) static constexpr char kZeros[kParcel] = {};
+    for (std::int64_t i = 0; i < bytes; i += kParcel)
+      exchange({to + i, kZeros, std::min(kParcel, bytes - i)});
+  }
+
  private:
-  static constexpr std::int64_t kParcel = 512;
+  static constexpr std::int64_t kParcel = Outlet::kLongestRun;
   static constexpr unsigned kWaiting = 16;
 
   struct Parcel {
@@ -89,13 +95,18 @@ class Courier {
 class ValueOutlet {
  public:
   ValueOutlet(const Operand& out, int axis, DType compute, std::int64_t longest_run, bool streams);
-  ~ValueOutlet() { flush(); }
+  ~ValueOutlet();
   ValueOutlet(const ValueOutlet&) = delete;
   ValueOutlet& operator=(const ValueOutlet&) = delete;
 
   /// Room for the `count` values that belong at `target`. A vector may be written past them.
   EAVES_FN char* claim_bytes(char* target, std::int64_t count) {
-    if (target != target_ + count_ * step_ || count_ >= kBatch) flush(), target_ = target;
+    if (target != target_ + count_ * step_) {
+      flush(true);
+      target_ = target;
+    } else if (count_ >= kBatch) {
+      flush(false);
+    }
     count_ += count;
     return values_.get() + (count_ - count) * value_size_;
   }
@@ -108,14 +119,19 @@ class ValueOutlet {
  private:
   static constexpr std::int64_t kBatch = 256;
 
-  void flush();
+  /// Unless it is `final`, it may keep back the start of a cache line.
+  void flush(bool final);
 
-  Outlet outlet_;
+  template <class S>
+  std::int64_t write_lines();
+
   Scratch values_;
   Scatter scatter_;
   std::int64_t step_;
-  std::int64_t size_;
   std::int64_t value_size_;
+  DType dtype_;
+  bool by_lines_;
+  bool streams_;
   char* target_ = nullptr;
   std::int64_t count_ = 0;
 };

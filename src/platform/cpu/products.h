@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "math/pack.h"
+#include "platform/cpu/forecast.h"
 #include "platform/cpu/vector.h"
 
 namespace eaves::cpu {
@@ -26,6 +27,7 @@ struct ProductSize {
   std::int64_t depth;
   bool fresh = false;
   std::int64_t ahead = 0;  ///< If not zero, `b` is asked for this many bytes ahead.
+  Forecast* forecast = nullptr;
 };
 
 namespace products {
@@ -99,9 +101,9 @@ EAVES_FN void mix_tile(Matrix<T> c, Matrix<T> a, Matrix<S> b, const ProductSize&
       math::unrolled<Vectors>([&](auto j) EAVES_INLINE { f(i, j); });
     });
   };
-  each([&](int i, int j)
-           EAVES_INLINE { sums[i][j] = size.fresh ? V(0) : load<V>(c.row(i) + j * V::kWidth); });
+  each([&](int i, int j) EAVES_INLINE { sums[i][j] = 0; });
   for (std::int64_t k = 0; k < size.depth; ++k) {
+    if (size.forecast != nullptr && k % (Vectors > 2 ? 2 : 4) == 0) size.forecast->step();
     V right[Vectors];
     math::unrolled<Vectors>([&](auto j)
                                 EAVES_INLINE { right[j] = load<V>(b.row(k) + j * V::kWidth); });
@@ -109,7 +111,10 @@ EAVES_FN void mix_tile(Matrix<T> c, Matrix<T> a, Matrix<S> b, const ProductSize&
     each([&](int i, int j)
              EAVES_INLINE { sums[i][j] = sums[i][j] + V(a.row(i)[k * a.column_step]) * right[j]; });
   }
-  each([&](int i, int j) EAVES_INLINE { store(c.row(i) + j * V::kWidth, sums[i][j]); });
+  each([&](int i, int j) EAVES_INLINE {
+    T* to = c.row(i) + j * V::kWidth;
+    store(to, size.fresh ? sums[i][j] : load<V>(to) + sums[i][j]);
+  });
 }
 
 }  // namespace products

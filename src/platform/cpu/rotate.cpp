@@ -1,4 +1,6 @@
 // The rotate kernel: one row at a time, read where it lies if its dtype has vectors.
+#include <numeric>
+
 #include "platform/cpu/cursor.h"
 #include "platform/cpu/outlet.h"
 #include "platform/cpu/register.h"
@@ -14,9 +16,9 @@ EAVES_FN void cover(std::int64_t begin, std::int64_t end, F f) {
 
 template <class V, class S, class T = typename V::Element>
 EAVES_FN void rotate_row(T* y, const S* x, const T* cos, const T* sin, std::int64_t length,
-                         RotateKernel job) {
+                         RotateKernel job, std::int64_t ahead) {
   const auto read = [&](std::int64_t i) EAVES_INLINE {
-    prefetch<1>(x + i);
+    prefetch<1>(x + i, ahead);
     return load<V>(x + i);
   };
   // The rest goes first, since it may step back into the pairs.
@@ -75,28 +77,38 @@ class Rows {
   Scratch staged_;
 };
 
+std::int64_t batch_of(const Plan& plan) { return ceil_div(2048, plan.shape[0]); }
+
+// A task is a batch of rows along axis 1.
 template <class V, class S>
 void rotate_rows(const Plan& plan, const RotateKernel job, std::int64_t first, std::int64_t last) {
   using T = typename V::Element;
   const Operand& out = plan.out[0];
   const std::int64_t length = plan.shape[0];
-  const std::int64_t batch = ceil_div(2048, length);
+  const std::int64_t batch = batch_of(plan);
   Rows x(plan.in[0], std::is_same_v<S, T> ? plan.compute : DType::bfloat16, length, batch);
   Rows cos(plan.in[1], plan.compute, job.width, batch);
   Rows sin(plan.in[2], plan.compute, job.width, batch);
   ValueOutlet outlet(out, 0, plan.compute, length, should_stream(plan));
   Cursor cursor(plan.shape + 1, plan.rank - 1);
-  cursor.seek(first);
-  while (first < last) {
-    const std::int64_t rows = std::min({batch, last - first, plan.shape[1] - cursor.index(0)});
+  const std::int64_t batches = ceil_div(plan.shape[1], batch);
+  // Where heads on axis 2 share the tables, a group of them takes each batch while it is in L1.
+  const bool shared = plan.in[1].stride[1] != 0 && plan.in[1].stride[2] == 0 && batches > 1;
+  const std::int64_t group = shared ? std::gcd<std::int64_t>(plan.shape[2], 8) : 1;
+  for (std::int64_t task = first; task < last; ++task) {
+    const std::int64_t head = task / group / batches * group + task % group;
+    cursor.seek(head * plan.shape[1] + task / group % batches * batch);
+    const std::int64_t rows = std::min(batch, plan.shape[1] - cursor.index(0));
+    const std::int64_t* stride = plan.in[0].stride;
+    std::int64_t ahead =
+        (task + 1) % group != 0 ? stride[2] : batch * stride[1] - (group - 1) * stride[2];
+    if (plan.shape[1] < batch) ahead = kPrefetchBytes;
     for (Rows* input : {&x, &cos, &sin}) input->seek(cursor, rows);
     char* target = out.data + cursor.offset(out.stride + 1);
     for (std::int64_t i = 0; i < rows; ++i, target += out.stride[1]) {
       rotate_row<V>(outlet.claim<T>(target, length), x.row<S>(i), cos.row<T>(i), sin.row<T>(i),
-                    length, job);
+                    length, job, ahead);
     }
-    cursor.advance(rows);
-    first += rows;
   }
 }
 
@@ -106,7 +118,8 @@ void rotate(const Plan& plan, const RotateKernel& job) {
   if (job.width < (job.interleaved ? kLanes : 2 * kLanes))
     run = rotate_rows<math::Single<float>, float>;
   if (plan.compute == DType::float64) run = rotate_rows<Real, double>;
-  parallel(plan, plan.count(1, plan.rank), plan.count(0, plan.rank),
+  parallel(plan, ceil_div(plan.shape[1], batch_of(plan)) * plan.count(2, plan.rank),
+           plan.count(0, plan.rank),
            [&](std::int64_t first, std::int64_t last) { run(plan, job, first, last); });
 }
 

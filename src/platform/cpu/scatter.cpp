@@ -118,6 +118,11 @@ class Scatterer {
     IndexReader reader(index_);
     Mixer mixer(plan_.compute, Fold::sum, kRun);
     ValueOutlet outlet(out_, 1, plan_.compute, kRun, large && !in_place);
+    // A row with one source and nothing to add it to is a copy.
+    const std::int64_t size = size_of(out_.dtype);
+    const bool copies = from_zero && source_.dtype == out_.dtype && source_.stride[1] == size &&
+                        out_.stride[1] == size;
+    Courier courier(large);
     std::vector<std::int64_t> begin;
     std::vector<std::int64_t> sources;
     std::vector<Term> terms;
@@ -136,6 +141,12 @@ class Scatterer {
       for (std::int64_t position = low; position < high; ++position) {
         const std::int64_t* range = &begin[position - low];
         if (in_place && range[0] == range[1]) continue;
+        if (copies && range[1] - range[0] <= 1) {
+          char* to = target + position * out_.stride[0];
+          range[0] == range[1] ? courier.send_zeros(to, width * size)
+                               : courier.send(to, source_row(range[0]), width * size);
+          continue;
+        }
         for (std::int64_t j = 0; j < width; j += kRun) {
           terms.clear();
           if (!from_zero) {

@@ -45,7 +45,9 @@ class VectorTaps {
     FineLanes total = nothing;
     for (const Step& step : steps_) {
       FineLanes x;
-      if (step.reach <= 2 * kLanes) {
+      if (step.shifts) {
+        x = FineLanes::load(row + step.base);
+      } else if (step.reach <= 2 * kLanes) {
         x = look_up(row + step.base, step.lanes, step.reach > kLanes);
       } else {
         float items[kLanes];
@@ -55,7 +57,7 @@ class VectorTaps {
       const FineLanes weights = FineLanes::load(step.weights);
       total = select(weights == 0, total, Max ? maximum(total, x) : mul_add(x, weights, total));
       if (step.last) {
-        (Max ? total : total + FineLanes::load(step.zeros)).store(out);
+        (step.has_gaps ? total + FineLanes::load(step.zeros) : total).store(out);
         out += kLanes;
         total = nothing;
       }
@@ -63,12 +65,14 @@ class VectorTaps {
   }
 
  private:
-  struct Step {
+  struct alignas(kVectorBytes) Step {
     std::int32_t lanes[kLanes];  // Positions, from `base`.
     float weights[kLanes];       // Zero where an output has no such tap.
     float zeros[kLanes];  // +0 where it has none at all; -0, which changes nothing, elsewhere.
     std::int64_t base;
     std::int32_t reach;
+    bool shifts;  // Lane i reads position i.
+    bool has_gaps;
     bool last;
   };
 
@@ -77,15 +81,18 @@ class VectorTaps {
     const std::int64_t* begin = taps.begin + first;
     const auto has_tap = [&](int j) { return begin[j] + k < begin[j + 1]; };
     step.base = taps.input_size;
+    step.shifts = true;
     for (int j = 0; j < lanes; ++j) {
       if (has_tap(j)) step.base = std::min(step.base, taps.position[begin[j] + k]);
-      if (begin[j] < begin[j + 1]) step.zeros[j] = -0.0F;
+      step.zeros[j] = begin[j] < begin[j + 1] ? -0.0F : 0.0F;
+      step.has_gaps = step.has_gaps || begin[j] == begin[j + 1];
     }
     for (int j = 0; j < lanes; ++j) {
       if (!has_tap(j)) continue;
       step.lanes[j] = static_cast<std::int32_t>(taps.position[begin[j] + k] - step.base);
       step.weights[j] = static_cast<float>(taps.weight[begin[j] + k]);
       step.reach = std::max(step.reach, step.lanes[j] + 1);
+      step.shifts = step.shifts && step.lanes[j] == j;
     }
     return step;
   }
