@@ -16,7 +16,7 @@ if(NOT EAVES_HIGHWAY_INCLUDE)
   set(EAVES_HIGHWAY_INCLUDE ${highway_SOURCE_DIR})
 endif()
 
-# Without oneDNN, large matrix products run on the slower kernels that are meant for thin ones.
+# Without oneDNN, large float32 products run on the kernel that is meant for 16-bit operands.
 find_path(EAVES_DNNL_INCLUDE dnnl.h)
 find_library(EAVES_DNNL_LIBRARY dnnl)
 add_library(eaves_dnnl INTERFACE)
@@ -26,7 +26,7 @@ if(EAVES_DNNL_INCLUDE AND EAVES_DNNL_LIBRARY)
   set_source_files_properties(src/platform/cpu/library.cpp PROPERTIES
     COMPILE_DEFINITIONS EAVES_HAS_DNNL)
 else()
-  message(WARNING "oneDNN was not found: large matrix products will be slow")
+  message(STATUS "oneDNN was not found: large float32 products will do without it")
 endif()
 
 function(eaves_add_module name header)

@@ -9,15 +9,21 @@ struct Spread {
   double share;  // 1 / (count - correction)
   bool root;
 
+  // Rounding would leave a constant row a trace of variance, and its deviation a random slope.
+  EAVES_FN auto scaled(Row auto x, auto biased) const {
+    const auto is_constant = peak(x) == -peak(0 - x) && !isnan(biased);
+    return select(is_constant, 0, biased) * (count * share);
+  }
+
   // A constant row's deviation has no slope, rather than an infinite one.
   EAVES_FN auto operator()(Row auto x) const {
-    const auto variance = moments(x).template get<2>() * (count * share);
+    const auto variance = scaled(x, moments(x).template get<2>());
     return root ? select(variance == 0, 0, sqrt(variance)) : variance;
   }
 
   EAVES_FN auto backward(Row auto g, Row auto x) const {
     const auto [centered, center, biased] = moments(x);
-    const auto variance = biased * (count * share);
+    const auto variance = scaled(x, biased);
     const auto slope = root ? select(variance == 0, 0, rsqrt(variance)) : decltype(variance)(2);
     return g * centered * (slope * share);
   }

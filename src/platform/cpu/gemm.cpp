@@ -1,7 +1,9 @@
 // The gemm kernel. A task is a tile of the result, which stays in the compute type until its whole
-// depth is added. The library gets panels widened to float32. Products of few rows are bound by
-// reading `b`, so they read it where it lies.
+// depth is added. Large float32 products go to the library, and others are widened and packed here.
+// Products of few rows are bound by reading `b`, so they read it where it lies.
+#include "platform/cpu/box.h"
 #include "platform/cpu/library.h"
+#include "platform/cpu/packed.h"
 #include "platform/cpu/parallel.h"
 #include "platform/cpu/register.h"
 #include "platform/cpu/transfer.h"
@@ -15,7 +17,7 @@ enum PlanAxis { kColumns, kRows, kDepth };
 constexpr std::int64_t kMostThinRows = 48;
 
 struct Tiling {
-  enum Method { library, dots, mixes };
+  enum Method { library, packs, dots, mixes };
 
   explicit Tiling(const Plan& plan) {
     const Operand& b = plan.in[1];
@@ -23,19 +25,29 @@ struct Tiling {
     method = std::abs(b.stride[kDepth]) < std::abs(b.stride[kColumns]) || plan.shape[kColumns] == 1
                  ? dots
                  : mixes;
-    if (m > kMostThinRows && plan.compute == DType::float32 && has_library()) method = library;
+    if (m > kMostThinRows && plan.compute == DType::float32) {
+      const auto is_ready = [&](const Operand& x) {
+        return x.dtype == DType::float32 &&
+               std::find(x.stride, x.stride + 3, sizeof(float)) != x.stride + 3;
+      };
+      method = has_library() && is_ready(plan.in[0]) && is_ready(b) ? library : packs;
+    }
     const auto even = [&](PlanAxis axis, std::int64_t most, std::int64_t unit) {
       const std::int64_t size = plan.shape[axis];
       return std::min(size, round_up(ceil_div(size, ceil_div(size, most)), unit));
     };
-    rows = even(kRows, method == library ? 1024 : kMostThinRows, 4);
-    if (method == library) {
-      // Smaller tiles pack their operands more often, but there must be enough for the threads.
-      columns = even(kColumns, 512, 16);
-      while (tasks(plan) < team_size(plan) && std::max(rows, columns) > 128) {
-        rows > columns ? rows = round_up(rows / 2, 16) : columns = round_up(columns / 2, 16);
+    const bool large = method == library || method == packs;
+    rows = large ? even(kRows, 1056, packed::kRows) : even(kRows, kMostThinRows, 4);
+    if (large) {
+      // Smaller tiles pack their operands more often, but the threads need equal shares of them.
+      columns = even(kColumns, method == packs ? packed::kMostColumns : 2048, 32);
+      depth = even(kDepth, method == packs ? packed::kDepth : 2048, 16);
+      const std::int64_t team = team_size(plan);
+      const auto is_uneven = [&] { return tasks(plan) % team != 0 && tasks(plan) < 8 * team; };
+      for (std::int64_t count = across(plan) + 1; is_uneven() && columns > 96; ++count) {
+        columns = round_up(ceil_div(plan.shape[kColumns], count), 32);
       }
-      depth = even(kDepth, 512, 16);
+      while (tasks(plan) < team && rows > 96) rows = round_up(rows / 2, packed::kRows);
     } else if (method == dots) {
       columns = even(kColumns, 256, 16);
       depth = even(kDepth, std::clamp<std::int64_t>(8192 / rows, 256, 4096), 16);
@@ -73,7 +85,8 @@ class Multiplier {
                         (!adds || plan_.in[2].data == out_.data);
     Matrix<T> c = in_place<T>(out_, kRows, kColumns);
     if (!direct) {
-      c = room(sums_, tiling_.rows, tiling_.columns);
+      c = room(sums_, round_up(tiling_.rows, packed::kRows),
+               round_up(tiling_.columns, packed::kColumns));
       if (adds) widen(c, plan_.in[2], kRows, kColumns);
     }
     for (; start_[kDepth] < plan_.shape[kDepth]; start_[kDepth] += tiling_.depth) {
@@ -93,6 +106,8 @@ class Multiplier {
 
  private:
   using T = typename V::Element;
+
+  static constexpr std::int64_t kStrip = 48;  // Rows of `a` that are packed at once.
 
   char* corner(const Operand& x) const {
     return x.data + start_[0] * x.stride[0] + start_[1] * x.stride[1] + start_[2] * x.stride[2];
@@ -148,6 +163,68 @@ class Multiplier {
     return turned ? staged(scratch, x, along, down).transposed() : staged(scratch, x, down, along);
   }
 
+  // Moves `count` indices of `x`'s `axis` from `first` on, over this step's depth, to `to`, in
+  // which an index is `index_step` values from the next and a depth `depth_step`.
+  void pack(float* to, const Operand& x, PlanAxis axis, std::int64_t first, std::int64_t count,
+            std::int64_t index_step, std::int64_t depth_step) {
+    const char* from = corner(x) + first * x.stride[axis];
+    const std::int64_t depth = size_[kDepth];
+    const Gather gather = gather_for(x.dtype, DType::float32);
+    const bool by_index = std::abs(x.stride[kDepth]) <= std::abs(x.stride[axis]);
+    const Block block = by_index ? Block{count, depth, x.stride[axis], x.stride[kDepth], false}
+                                 : Block{depth, count, x.stride[kDepth], x.stride[axis], false};
+    const std::int64_t row_step = by_index ? index_step : depth_step;
+    const bool turns = (by_index ? depth_step : index_step) != 1;
+    if (turns && turned_.get() == nullptr)
+      turned_ = Scratch(kStrip * packed::kStep * sizeof(float));
+    for (std::int64_t i = 0; i < block.rows; ++i) {
+      float* row = turns ? turned_.get<float>() + i * block.columns : to + i * row_step;
+      const char* source = from + i * block.row_step;
+      if (block.column_step == size_of(x.dtype)) {
+        prefetch_run(source, (by_index ? 4 : 24) * block.row_step,
+                     block.columns * block.column_step);
+      }
+      gather(reinterpret_cast<char*>(row), source, {1, block.columns, 0, block.column_step, false});
+    }
+    if (!turns) return;
+    Box box = {reinterpret_cast<char*>(to), turned_.get()};
+    box.add({block.rows, 4, 4 * block.columns});
+    box.add({block.columns, 4 * (by_index ? depth_step : index_step), 4});
+    move_box(box, 4);
+  }
+
+  void pack_and_multiply(Matrix<float> c, ProductSize size) {
+    if (left_.get() == nullptr) {
+      left_ = Scratch(kStrip * packed::kStep * sizeof(float));
+      right_ = Scratch(round_up(tiling_.columns, packed::kColumns) * tiling_.depth * sizeof(float));
+    }
+    for (std::int64_t j = 0; j < size.columns; j += packed::kColumns) {
+      const std::int64_t count = std::min<std::int64_t>(packed::kColumns, size.columns - j);
+      pack(right_.get<float>() + j * size.depth, b_, kColumns, j, count, 1, packed::kColumns);
+    }
+    size.forecast = &forecast_;
+    for (std::int64_t first = 0; first < size.rows; first += kStrip) {
+      const std::int64_t rows = std::min(kStrip, size.rows - first);
+      pack(left_.get<float>(), a_, kRows, first, rows, packed::kStep, 1);
+      foresee_rows(first + rows, std::min(kStrip, size.rows - first - rows));
+      for (std::int64_t i = 0; i < rows; i += packed::kRows) {
+        packed::multiply({c.row(first + i), c.row_step}, left_.get<float>() + i * packed::kStep,
+                         right_.get<float>(), size);
+      }
+    }
+  }
+
+  void foresee_rows(std::int64_t first, std::int64_t rows) {
+    forecast_.finish();
+    const bool by_rows = a_.stride[kDepth] == size_of(a_.dtype);
+    if (!by_rows && a_.stride[kRows] != size_of(a_.dtype)) return;
+    const char* start = corner(a_) + first * a_.stride[kRows];
+    for (std::int64_t i = 0; i < (by_rows ? rows : size_[kDepth]); ++i) {
+      forecast_.add(start + i * a_.stride[by_rows ? kRows : kDepth],
+                    (by_rows ? size_[kDepth] : rows) * size_of(a_.dtype));
+    }
+  }
+
   void add_product(Matrix<T> c, ProductSize size) {
     if (tiling_.method == Tiling::library) {
       if constexpr (V::kWidth > 1) {
@@ -155,6 +232,9 @@ class Multiplier {
                          size);
       }
       return;
+    }
+    if constexpr (V::kWidth > 1) {
+      if (tiling_.method == Tiling::packs) return pack_and_multiply(c, size);
     }
     const bool dots = tiling_.method == Tiling::dots;
     const PlanAxis down = dots ? kColumns : kDepth;
@@ -194,6 +274,8 @@ class Multiplier {
   Scratch left_;
   Scratch right_;
   Scratch sums_;
+  Scratch turned_;
+  Forecast forecast_;
 };
 
 void gemm(const Plan& plan, const GemmKernel& /*job*/) {
