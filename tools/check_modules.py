@@ -5,6 +5,11 @@ A kernel that one platform lacks, or names differently, would otherwise show onl
 
 import subprocess
 import sys
+from pathlib import Path
+
+# The skeletons that have no CUDA kernel. docs/architecture.md lists them too.
+_JOBS = "CheckIndex Gather Scatter Scan Sort Window Gemm Rotate LinearAttention Random"
+CPU_ONLY = {f"{job}Kernel" for job in _JOBS.split()}
 
 
 def kernels(module: str) -> set[str]:
@@ -20,9 +25,13 @@ def main(first: str, *others: str) -> None:
     if not expected:
         sys.exit(f"{first} has no kernels")
     for module in others:
-        if difference := kernels(module) ^ expected:
+        if difference := kernels(module) ^ (
+            expected - CPU_ONLY if "cuda" in Path(module).name else expected
+        ):
             sys.exit(f"{module} and {first} differ in {sorted(difference)}")
-    print(f"{len(others) + 1} modules have the same {len(expected)} kernels")
+    print(
+        f"The CPU modules have the same {len(expected)} kernels, and CUDA all but {len(CPU_ONLY)}"
+    )
 
 
 if __name__ == "__main__":

@@ -29,12 +29,12 @@ Tensor random_tensor(std::mt19937& random, const Dims& shape, DType dtype) {
   return x;
 }
 
+Tensor as_image(const Tensor& x) { return x.view({1, x.size(0), x.size(1), x.size(2)}); }
+
 Tensors everything(const Function& f, const Tensors& inputs, const Tensor& grad) {
   Tensors results = jvp(f, inputs, inputs).tangents;
   results.push_back(f(inputs)[0]);
-  const Tensor seed = results[0].shape() == grad.shape() ? grad : cast(sum(grad, 0), grad.dtype());
-  if (results[0].shape() != seed.shape()) return results;
-  for (const Tensor& gradient : vjp(f, inputs, {seed})) results.push_back(gradient);
+  for (const Tensor& gradient : vjp(f, inputs, {grad})) results.push_back(gradient);
   return results;
 }
 
@@ -57,21 +57,58 @@ TEST(Sweep, SimdAgreesWithScalar) {
       [](const Tensors& in) { return Tensors{softmax(in[0], -1)}; },
       [](const Tensors& in) { return Tensors{mean(in[0], 0)}; },
       [](const Tensors& in) { return Tensors{sum(in[0], -1)}; },
+      [](const Tensors& in) {
+        return Tensors{permute(in[0], {2, 1, 0})};
+      },
+      [](const Tensors& in) {
+        return Tensors{cat({in[0], in[0].narrow(2, 0, 1), in[0]}, 2)};
+      },
+      [](const Tensors& in) { return Tensors{repeat_interleave(in[0], 2, -1)}; },
+      [](const Tensors& in) {
+        return Tensors{pad(in[0], {2, 1, 0, 3}, "replicate")};
+      },
+      [](const Tensors& in) { return Tensors{index_select(in[0], 0, argsort(in[1]), 1, 2)}; },
+      [](const Tensors& in) { return Tensors{index_select(in[0], 2, argsort(in[1]))}; },
+      [](const Tensors& in) {
+        return Tensors{masked_scatter(in[0], cast(relu(in[1]), DType::boolean), in[0])};
+      },
+      [](const Tensors& in) { return Tensors{sort(in[0], 0).values}; },
+      [](const Tensors& in) { return Tensors{cumsum(in[0], 1)}; },
+      [](const Tensors& in) { return Tensors{std(in[0], -1, false)}; },
+      [](const Tensors& in) { return Tensors{interpolate(in[0], 37, {}, "linear")}; },
+      [](const Tensors& in) { return Tensors{max_pool(as_image(in[0]), 3, 2, "same")}; },
+      [](const Tensors& in) {
+        return Tensors{max_pool(as_image(in[0]), 2, 1, "same", {}, "NHWC")};
+      },
+      [](const Tensors& in) {
+        const Tensor table = in[1].narrow(0, 0, in[1].size(0) & -2);
+        return Tensors{rope(in[0], table, table, in[0].size(1) == 2)};
+      },
+      [](const Tensors& in) {
+        const Tensor heads =
+            in[0].narrow(0, 0, std::min<std::int64_t>(in[0].size(0), 33)).permute({1, 0, 2});
+        return Tensors{linear_attention(exp(heads), sigmoid(heads), heads)};
+      },
+      [](const Tensors& in) {
+        const Tensor w =
+            in[0].narrow(0, 0, std::min<std::int64_t>(in[0].size(0), 72)).narrow(1, 0, 1);
+        return Tensors{linear(in[0], w.view({w.size(0), w.size(2)}))};
+      },
       [](const Tensors& in) { return Tensors{max(in[0], 0).values}; },
       [](const Tensors& in) { return Tensors{min(in[0], -1).values}; }};
   constexpr std::int64_t kSizes[] = {1, 2, 3, 5, 8, 15, 16, 17, 31, 33, 64, 72, 257, 1030, 4100};
   std::mt19937 random(1);
   const ContextScope scope({.threads = 3});
-  for (int round = 0; round < 300; ++round) {
+  for (int round = 0; round < 600; ++round) {
     const auto size = [&] { return kSizes[random() % std::size(kSizes)]; };
     const Dims shape = {size(), static_cast<std::int64_t>(1 + random() % 3), size()};
     if (shape[0] * shape[1] * shape[2] > 150000) continue;
     const DType dtype = std::array{DType::float32, DType::bfloat16, DType::float16}[round % 3];
     const Tensors inputs = {random_tensor(random, shape, dtype),
                             random_tensor(random, shape[2], dtype)};
-    const Tensor grad = random_tensor(random, shape, dtype);
     const auto exact = [](const Tensor& x) { return make(values(x), x.shape(), DType::float64); };
     const Function& f = functions[random() % functions.size()];
+    const Tensor grad = random_tensor(random, f(inputs)[0].shape(), dtype);
     SCOPED_TRACE("round " + std::to_string(round));
     const Tensors got = everything(f, inputs, grad);
     const Tensors expected = everything(f, {exact(inputs[0]), exact(inputs[1])}, exact(grad));

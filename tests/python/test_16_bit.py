@@ -9,6 +9,8 @@ from eaves.spec import SPECS
 from eaves.spec.accuracy import compare, ulp
 from eaves.spec.directions import Problem
 
+pytestmark = pytest.mark.kernels
+
 
 def is_unary(op):
     tensors = [p for p in op.parameters if p.type == "tensor"]

@@ -12,6 +12,8 @@ from eaves.spec.directions import DIRECTIONS
 from eaves.spec.samples import Sampler
 from support import assert_right
 
+pytestmark = pytest.mark.kernels
+
 
 @pytest.mark.parametrize(
     "text",

@@ -16,6 +16,8 @@ import pytest
 import torch
 from torch import tensor
 
+pytestmark = pytest.mark.kernels
+
 NAN, INF = math.nan, math.inf
 BF16, F32 = torch.bfloat16, torch.float32
 floats = pytest.mark.parametrize("dtype", [BF16, torch.float16, F32, torch.float64], ids=str)

@@ -11,6 +11,8 @@ import torch.nn.functional as F
 from eaves.spec.random import philox
 from torch import tensor
 
+pytestmark = pytest.mark.kernels
+
 NAN, INF = math.nan, math.inf
 INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.uint16, torch.int32, torch.uint32]
 INTEGERS += [torch.int64, torch.uint64]

@@ -54,6 +54,7 @@ def test_directions(call, dtype, rounds):
             assert_right(case, arguments, direction)
 
 
+@pytest.mark.kernels
 @every_call
 def test_layouts(call, rounds):
     for dtype in (torch.bfloat16, torch.float32):
@@ -77,6 +78,7 @@ def test_integers(call):
             assert_right(case, arguments, "forward")
 
 
+@pytest.mark.kernels
 @every_call
 def test_threads_do_not_change_the_bits(call, rounds, threads):
     for dtype in (torch.bfloat16, torch.float32):

@@ -29,6 +29,7 @@ class Cost:
     """The bytes of the values that the reference takes at once, in float64."""
     exact_reference: int = 0
     period: int = 0
+    rows: int = 1
 
     @property
     def size(self) -> float:
@@ -71,6 +72,7 @@ def cost_of(case: Case) -> Cost:
         8 * at_once,
         int(written * share * 2) if spec.exact else (32 if changed(case.name) else 16) * at_once,
         chunks.period(),
+        chunks.rows,
     )
 
 

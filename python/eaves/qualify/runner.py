@@ -156,11 +156,11 @@ class Runner:
         if self._options.dry_run or len(ran) == len(results):
             return results
         spec = SPECS[case.name]
-        period = cost.period if task.pick.kind == "limit" else 0
-        sampler = Sampler(zlib.crc32(str(case).encode()), period)
+        large = task.pick.kind in ("typical", "limit")
+        period = cost.period if large else 0
+        sampler = Sampler(zlib.crc32(str(case).encode()), period, cost.rows)
         arguments = sampler.arguments(spec, case)
         for result in [result for result in results if not result.detail]:
-            large = result.kind in ("typical", "limit")
             varied = as_in_a_model(spec, arguments, result.direction) if large else None
             if problem := pose(spec, arguments, result.direction, sampler, varied):
                 self._solve(spec, problem, result, period)

@@ -74,9 +74,8 @@ def interleave(runs: Sequence[Callable[[], Any]], effort: float = 1) -> list[flo
     warm_up = [_seconds(run) for run in runs]
     repeats = [max(1, int(_SHORTEST_SAMPLE / seconds)) for seconds in warm_up]
     round_seconds = sum(max(seconds, _SHORTEST_SAMPLE) for seconds in warm_up)
-    rounds = min(max(_SECONDS / round_seconds, _FEWEST_ROUNDS), _MOST_ROUNDS) * effort
-    if round_seconds > _SLOW_ROUND and effort <= 1:
-        return warm_up
+    fewest = _FEWEST_ROUNDS if round_seconds < _SLOW_ROUND else 1
+    rounds = min(max(_SECONDS / round_seconds, fewest), _MOST_ROUNDS) * effort
     samples = [list(map(_seconds, runs, repeats)) for _ in range(math.ceil(rounds))]
     return [statistics.median(column) for column in zip(*samples, strict=True)]
 

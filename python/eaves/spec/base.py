@@ -69,7 +69,8 @@ class Spec:
     unit_rows: Sequence[str] = ()
     """Weights, which are scaled so that a product's results are as large as its inputs."""
     dense: bool = False
-    """Whether results are sums of products, whose terms are as large as a typical result."""
+    """Whether results are sums of products. Their terms may be as large as the largest result,
+    however small their own: a weight's gradient is a sum that cancels, times two activations."""
     exact: bool = False
     """Whether the forward reference takes the arguments in their own dtypes: it only moves them."""
     coupled: Callable[[Arguments], Sequence[int]] = lambda _: ()

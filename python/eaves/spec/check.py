@@ -141,8 +141,8 @@ class _Checker:
                 gain = 1.0
         count = self.frame.numel() / max(self.got[k].numel(), 1)
         size: Tensor | float = sum(map(_typical, sources)) * math.sqrt(max(count, 1))
-        if self.spec.dense:
-            size = size + 4 * _typical(reference)
+        if self.spec.dense and reference.numel():
+            size = size + float(torch.linalg.vector_norm(reference, math.inf).nan_to_num(0, 0))
         if self.period and k in self.summed:
             # Every period brings the same rounding error, so they do not cancel.
             size = size * math.sqrt(self.chunks.rows / self.period)

@@ -41,17 +41,17 @@ def shapes_of(case: Case) -> dict[str, Any]:
 
 
 class Sampler:
-    """With a `period`, tensors repeat after that many slices along axis 0."""
+    """With a `period`, tensors of `rows` slices along axis 0 repeat after that many."""
 
-    def __init__(self, seed: int = 0, period: int = 0) -> None:
+    def __init__(self, seed: int = 0, period: int = 0, rows: int = 0) -> None:
         self._generator = torch.Generator().manual_seed(seed)
-        self._period = period
+        self._period, self._rows = period, rows
 
     def tensor(
         self, shape: tuple[int, ...], dtype: torch.dtype, domain: Domain | None = None
     ) -> torch.Tensor:
         count = distinct = math.prod(shape)
-        if shape and 0 < self._period < shape[0]:
+        if shape and 0 < self._period < self._rows == shape[0]:
             distinct = count // shape[0] * self._period
         pool = torch.randn(min(distinct, _POOL), dtype=torch.float64, generator=self._generator)
         pool = domain(pool) if domain else pool

@@ -50,7 +50,7 @@ struct Tiling {
       while (tasks(plan) < team && rows > 96) rows = round_up(rows / 2, packed::kRows);
     } else if (method == dots) {
       columns = even(kColumns, 256, 16);
-      depth = even(kDepth, std::clamp<std::int64_t>(8192 / rows, 256, 4096), 16);
+      depth = even(kDepth, std::clamp<std::int64_t>(8192 / rows, 256, 1280), 16);
     } else {
       columns = even(kColumns, 512, 64);
       depth = even(kDepth, 256, 16);
@@ -175,10 +175,9 @@ class Multiplier {
                                  : Block{depth, count, x.stride[kDepth], x.stride[axis], false};
     const std::int64_t row_step = by_index ? index_step : depth_step;
     const bool turns = (by_index ? depth_step : index_step) != 1;
-    if (turns && turned_.get() == nullptr)
-      turned_ = Scratch(kStrip * packed::kStep * sizeof(float));
+    if (turns && spare_.get() == nullptr) spare_ = Scratch(kStrip * packed::kStep * sizeof(float));
     for (std::int64_t i = 0; i < block.rows; ++i) {
-      float* row = turns ? turned_.get<float>() + i * block.columns : to + i * row_step;
+      float* row = turns ? spare_.get<float>() + i * block.columns : to + i * row_step;
       const char* source = from + i * block.row_step;
       if (block.column_step == size_of(x.dtype)) {
         prefetch_run(source, (by_index ? 4 : 24) * block.row_step,
@@ -187,7 +186,7 @@ class Multiplier {
       gather(reinterpret_cast<char*>(row), source, {1, block.columns, 0, block.column_step, false});
     }
     if (!turns) return;
-    Box box = {reinterpret_cast<char*>(to), turned_.get()};
+    Box box = {reinterpret_cast<char*>(to), spare_.get()};
     box.add({block.rows, 4, 4 * block.columns});
     box.add({block.columns, 4 * (by_index ? depth_step : index_step), 4});
     move_box(box, 4);
@@ -247,10 +246,15 @@ class Multiplier {
       }
       // A few rows of `b` at a time, which the prefetchers can follow.
       constexpr std::int64_t kBand = 16;
+      // The bands meet in a sum of their own, so that rounding errors grow slowly with the depth.
+      const Matrix<T> sum = size.fresh ? c : room(spare_, tiling_.rows, tiling_.columns);
       for (std::int64_t k = 0; k < size.depth; k += kBand) {
-        multiply<V>(c, Matrix<T>{a.data + k, a.row_step}, Matrix<S>{b.row(k), b.row_step},
-                    {size.rows, size.columns, std::min(kBand, size.depth - k), size.fresh && k == 0,
-                     kBand * row_bytes});
+        multiply<V>(
+            sum, Matrix<T>{a.data + k, a.row_step}, Matrix<S>{b.row(k), b.row_step},
+            {size.rows, size.columns, std::min(kBand, size.depth - k), k == 0, kBand * row_bytes});
+      }
+      for (std::int64_t i = 0; !size.fresh && i < size.rows; ++i) {
+        std::transform(c.row(i), c.row(i) + size.columns, sum.row(i), c.row(i), std::plus());
       }
     };
     const bool whole = dots ? size.depth >= V::kWidth : size.columns % V::kWidth == 0;
@@ -274,7 +278,7 @@ class Multiplier {
   Scratch left_;
   Scratch right_;
   Scratch sums_;
-  Scratch turned_;
+  Scratch spare_;
   Forecast forecast_;
 };
 
