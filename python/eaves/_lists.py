@@ -51,7 +51,7 @@ def list_name(name: str) -> str:
 def spread(op: Operator, values: Mapping[str, Any]) -> dict[str, Any]:
     """`values` with each item of a list argument under its own name."""
     names = {name for name, _ in _lists(op).values()}
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in values.items():
         if name in names and isinstance(value, list | tuple) and value:
             flat |= {f"{name}[{i}]": item for i, item in enumerate(value)}

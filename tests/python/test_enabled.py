@@ -243,5 +243,7 @@ def test_copies_of_every_kind():
         assert torch._neg_view(x).clone()[1, 0] == -3
         assert z.conj().clone()[0] == -1j
         assert x.long().T.contiguous().tolist() == [[0, 3], [1, 4], [2, 5]]
+        x[:] = x[0]
+        assert x.tolist() == [[0, 1, 2]] * 2
         # This one copies on PyTorch's worker threads.
         torch.testing.assert_close(F.conv2d(image, kernel, kernel[0, :, 0, 0]), expected)

@@ -104,7 +104,8 @@ def _shortfall(cost: Cost, direction: str, options: Options) -> str:
         over = f"a tensor of {cost.largest:,} bytes is over the budget; raise --memory"
         return over if cost.largest > options.budget else ""
     if (needed := cost.footprint(direction)) > options.memory:
-        return f"needs about {needed / 2**30:,.1f} GiB of memory; {options.memory / 2**30:.1f} GiB is free"
+        free = options.memory / 2**30
+        return f"needs about {needed / 2**30:,.1f} GiB of memory; {free:.1f} GiB is free"
     if (flops := cost.flops * (1 if direction == "forward" else 3)) > _MOST_FLOPS:
         return f"needs {flops:.1e} operations; a case may take {_MOST_FLOPS:.1e}"
     return ""

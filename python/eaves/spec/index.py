@@ -30,7 +30,7 @@ def _index_select(x: Tensor, dim: int, index: Tensor, boundary: Any, other: Any)
 
 
 def _coordinates(tile: Tensor, whole: Tensor, dim: int, offset: Any) -> tuple[list[Tensor], Tensor]:
-    """Where each element of a tile lies on the axes other than `dim`, and whether that is inside."""
+    """Where each element of a tile lies on the axes but `dim`, and whether that is inside."""
     places = list(torch.meshgrid([torch.arange(n) for n in tile.shape], indexing="ij"))
     inside = torch.ones(tile.shape, dtype=torch.bool)
     for axis in set(range(tile.ndim)) - {dim % tile.ndim}:

@@ -77,7 +77,7 @@ SPECS = [
         _adamw,
         (
             "[T[A]], [T[A]], [float64[A]], [float64[A]], 1",
-            "[T[A,B], T[C]], [T[A,B], T[C]], [wide[A,B], wide[C]], [wide[A,B], wide[C]], 7, 0.1, 0.8, 0.9",
+            "[T[A,B], T[C]], " * 2 + "[wide[A,B], wide[C]], " * 2 + "7, 0.1, 0.8, 0.9",
             "[T[A]], [wide[A]], [wide[A]], [wide[A]], 3, grad_scale=0.5, masters=[wide[A]]",
             "[T[A]], [T[A]], [wide[A]], [wide[A]], 3, 0.1, max_exp_avg_sqs=[wide[A]]",
         ),

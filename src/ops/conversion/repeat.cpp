@@ -60,6 +60,14 @@ Tensor owners(const Tensor& repeats, std::optional<std::int64_t> output_size) {
 Tensor repeat(const Tensor& x, const Dims& repeats) {
   require_array(x, "x");
   require(repeats.size() >= x.rank(), "repeats", "a count for each axis", repeats);
+  // Each count takes an axis of its own. If there are too many, the first goes separately.
+  const auto counts = [](std::int64_t count) { return count != 1; };
+  const std::int64_t repeated = std::ranges::count_if(repeats, counts);
+  if (repeated > 1 && x.rank() + repeated > kMaxRank) {
+    const int first = static_cast<int>(std::ranges::find_if(repeats, counts) - repeats.begin());
+    return repeat(repeat(x, with_item(repeats, first, 1)),
+                  with_item(Dims::filled(repeats.size(), 1), first, repeats[first]));
+  }
   Dims spaced;
   Dims wide;
   Dims result;

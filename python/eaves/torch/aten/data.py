@@ -32,7 +32,10 @@ for _name in ("cat", "stack", "repeat", "pixel_shuffle", "pixel_unshuffle"):
 def _copy(dst: Tensor, src: Tensor, non_blocking: bool = False) -> Tensor:
     need(_is_plain(dst) and _is_plain(src))
     need(dst.dtype == src.dtype or (is_floating(dst) and is_floating(src)))
-    run("copy", dst, src)
+    try:
+        run("copy", dst, src)
+    except ValueError:  # Some overlaps are harmless, as in `x[:] = x[0]`, and PyTorch takes them.
+        raise NotImplementedError from None
     return dst
 
 

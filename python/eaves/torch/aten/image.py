@@ -31,7 +31,7 @@ def _serve_pad(name: str, mode: str, axes: int) -> None:
 
 def _serve_resize(name: str, mode: str) -> None:
     def arguments(x: Tensor, size: list[int], *options: Any) -> tuple[Any, ...]:
-        align_corners, *scales = (None, *options) if "nearest" in mode else options
+        align_corners, scales = (None, options) if "nearest" in mode else (options[0], options[1:])
         need(x.ndim == len(size) + 2 and x.numel() > 0)
         if not any(scales):
             return x, size, None, mode, align_corners
