@@ -65,8 +65,10 @@ Tensor repeat(const Tensor& x, const Dims& repeats) {
   const std::int64_t repeated = std::ranges::count_if(repeats, counts);
   if (repeated > 1 && x.rank() + repeated > kMaxRank) {
     const int first = static_cast<int>(std::ranges::find_if(repeats, counts) - repeats.begin());
-    return repeat(repeat(x, with_item(repeats, first, 1)),
-                  with_item(Dims::filled(repeats.size(), 1), first, repeats[first]));
+    // A gradient stays wide between the two sums.
+    const Tensor start = is_variable(x) ? as_dtype(x, compute_type(x.dtype())) : x;
+    const Dims alone = with_item(Dims::filled(repeats.size(), 1), first, repeats[first]);
+    return as_dtype(repeat(repeat(start, with_item(repeats, first, 1)), alone), x.dtype());
   }
   Dims spaced;
   Dims wide;
