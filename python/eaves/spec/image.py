@@ -74,7 +74,8 @@ SPECS = [
             "T[1,A,B,C], [7,33], mode='nearest-exact'",
             "T[2,A,B+1,C+1], scale_factor=0.5, mode='bilinear'",
             "T[2,B,C,A].permute(0,3,1,2), [5,C+3], mode='bilinear', align_corners=True",
-            "T[1,A,B,C+1], scale_factor=[1.5,0.7], mode='bicubic'",
+            # Exact coordinates: PyTorch's rounding of others exceeds float64's tolerance here.
+            "T[1,A,B,C+1], scale_factor=[1.6,0.8], mode='bicubic'",
             "T[1,2,B,C], [B+1,3], mode='bicubic', align_corners=True",
             "T[2,A,B], C, mode='linear'",
             "T[1,2,A,B,C], [3,B,C+2], mode='trilinear'",
