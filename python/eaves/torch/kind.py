@@ -114,8 +114,8 @@ class TorchKind(Kind):
     def constant(self, array: Any) -> Any:
         return array.detach()
 
-    def seed(self) -> int:
-        return int(torch.randint(2**63 - 1, (), device="cpu"))
+    def seed(self, generator: torch.Generator | None = None) -> int:
+        return int(torch.randint(2**63 - 1, (), generator=generator, device="cpu"))
 
 
 TORCH = TorchKind()

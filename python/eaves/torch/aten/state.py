@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from eaves._ops import OPERATORS
@@ -35,8 +34,7 @@ def _adamw(
 
 def _fill(name: str, x: Tensor, generator: Any) -> Tensor:
     need(is_floating(x))
-    seed = int(torch.randint(2**63 - 1, (), generator=generator, device="cpu"))
-    OPERATORS[name].call_into(TORCH, (x, None, seed), (x,))
+    OPERATORS[name].call_into(TORCH, (x, None, TORCH.seed(generator)), (x,))
     return x
 
 
