@@ -30,8 +30,11 @@ target_include_directories(eaves_internal INTERFACE include src)
 target_compile_options(eaves_internal INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-Wno-psabi>")
 if(EAVES_SANITIZE)
+  set(CMAKE_CXX_FLAGS_RELEASE -O1)
   add_compile_options(-fsanitize=${EAVES_SANITIZE} -fno-sanitize-recover=all)
   add_link_options(-fsanitize=${EAVES_SANITIZE})
+else()
+  set(moderate_optimization $<$<CONFIG:Release>:-O2>)
 endif()
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
@@ -42,7 +45,6 @@ list(APPEND EAVES_OPERATOR_SOURCES
   ${PROJECT_SOURCE_DIR}/src/skeleton/basic.cpp
   ${PROJECT_SOURCE_DIR}/src/skeleton/reduce_derivatives.cpp
   ${PROJECT_SOURCE_DIR}/src/skeleton/rotate.cpp)
-
 
 file(GLOB operator_headers CONFIGURE_DEPENDS include/eaves/ops/*.h)
 add_custom_command(
@@ -59,13 +61,14 @@ target_include_directories(eaves PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(eaves PUBLIC cxx_std_20)
-target_compile_options(eaves PRIVATE -fno-semantic-interposition $<$<CONFIG:Release>:-O2>)
+target_compile_options(eaves PRIVATE -fno-semantic-interposition ${moderate_optimization})
 set_source_files_properties(src/platform/loader.cpp PROPERTIES
   COMPILE_DEFINITIONS EAVES_VERSION="${PROJECT_VERSION}")
 target_link_libraries(eaves PRIVATE $<BUILD_INTERFACE:eaves_internal> ${CMAKE_DL_LIBS})
 target_link_options(eaves PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/eaves.map)
 
 include(cmake/Platforms.cmake)
+include(cmake/Cuda.cmake)
 if(EAVES_PYTHON)
   include(cmake/Python.cmake)
 endif()
@@ -83,4 +86,5 @@ endif()
 if(EAVES_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)
+  add_subdirectory(tests/emulation)
 endif()

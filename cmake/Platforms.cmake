@@ -1,6 +1,56 @@
 # One kernel module for each platform. They are separate libraries that export one symbol, because
 # in a single library the linker could pick a template's AVX copy for a baseline caller.
 
+function(eaves_add_module name header)
+  add_library(eaves_${name} MODULE ${ARGN})
+  target_compile_definitions(eaves_${name} PRIVATE EAVES_PLATFORM_HEADER="${header}")
+  target_link_libraries(eaves_${name} PRIVATE eaves_internal)
+  # Dropping unused sections removes the operator functions, and their calls into libeaves.
+  target_link_options(eaves_${name} PRIVATE LINKER:--gc-sections
+    LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/platform/module.map)
+  add_dependencies(eaves eaves_${name})
+  install(TARGETS eaves_${name} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endfunction()
+
+# The flags for each CPU platform. src/platform/loader.cpp checks for the same features.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(all_platforms avx512 avx2 baseline)
+  set(avx512_flags -march=skylake-avx512 -maes -mtune=icelake-server -mprefer-vector-width=512)
+  set(avx512_target HWY_AVX3)
+  set(avx2_flags -march=haswell -maes)
+  set(avx2_target HWY_AVX2)
+  set(baseline_flags -march=x86-64 -mssse3)
+  set(baseline_target HWY_SSSE3)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  set(all_platforms neon)
+  # Highway 1.0.3 inlines only into code that may use AES. No kernel does, so any ARMv8 runs it.
+  set(neon_flags -march=armv8-a+crypto)
+  set(neon_target HWY_STATIC_TARGET)
+else()
+  message(FATAL_ERROR "eaves has no CPU platform for ${CMAKE_SYSTEM_PROCESSOR}")
+endif()
+set(EAVES_CPU_PLATFORMS ${all_platforms} CACHE STRING "The CPU platforms to build, or none")
+if(EAVES_CPU_PLATFORMS STREQUAL none)
+  set(EAVES_CPU_PLATFORMS "")
+endif()
+
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT EAVES_SANITIZE)
+  set(early_scheduling -fschedule-insns -fsched-pressure)
+endif()
+
+foreach(source IN LISTS EAVES_OPERATOR_SOURCES)
+  file(RELATIVE_PATH unit ${PROJECT_SOURCE_DIR} ${source})
+  # Kernels are vectorised by hand; -O3 would only clone their loops for each branch. Early
+  # scheduling interleaves the two vectors of a step, whose long chains would otherwise stall.
+  set_source_files_properties(${source} PROPERTIES
+    COMPILE_DEFINITIONS EAVES_UNIT="${unit}"
+    COMPILE_OPTIONS "${moderate_optimization};${early_scheduling}")
+endforeach()
+
+if(NOT EAVES_CPU_PLATFORMS)
+  return()
+endif()
+
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 # Only Highway's headers are used: each module has one target, and the loader checks the CPU.
@@ -29,39 +79,6 @@ else()
   message(STATUS "oneDNN was not found: large float32 products will do without it")
 endif()
 
-function(eaves_add_module name header)
-  add_library(eaves_${name} MODULE ${ARGN})
-  target_compile_definitions(eaves_${name} PRIVATE EAVES_PLATFORM_HEADER="${header}")
-  target_link_libraries(eaves_${name} PRIVATE eaves_internal)
-  # Dropping unused sections removes the operator functions, and their calls into libeaves.
-  target_link_options(eaves_${name} PRIVATE LINKER:--gc-sections
-    LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/platform/module.map)
-  add_dependencies(eaves eaves_${name})
-  install(TARGETS eaves_${name} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
-endfunction()
-
-# The flags for each CPU platform. src/platform/loader.cpp checks for the same features.
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set(all_platforms avx512 avx2 baseline)
-  set(avx512_flags -march=skylake-avx512 -maes -mtune=icelake-server -mprefer-vector-width=512)
-  set(avx512_target HWY_AVX3)
-  set(avx2_flags -march=haswell -maes)
-  set(avx2_target HWY_AVX2)
-  set(baseline_flags -march=x86-64 -mssse3)
-  set(baseline_target HWY_SSSE3)
-elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
-  set(all_platforms neon)
-  set(neon_flags -march=armv8-a)
-  set(neon_target HWY_STATIC_TARGET)
-else()
-  message(FATAL_ERROR "eaves has no CPU platform for ${CMAKE_SYSTEM_PROCESSOR}")
-endif()
-set(EAVES_CPU_PLATFORMS ${all_platforms} CACHE STRING "The CPU platforms to build")
-
-if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT EAVES_SANITIZE)
-  set(early_scheduling -fschedule-insns -fsched-pressure)
-endif()
-
 file(GLOB cpu_sources CONFIGURE_DEPENDS src/platform/cpu/*.cpp)
 foreach(name IN LISTS EAVES_CPU_PLATFORMS)
   if(NOT name IN_LIST all_platforms)
@@ -82,34 +99,3 @@ foreach(name IN LISTS EAVES_CPU_PLATFORMS)
   target_link_libraries(eaves_${name} PRIVATE eaves_${name}_flags eaves_dnnl OpenMP::OpenMP_CXX)
   set_target_properties(eaves_${name} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 endforeach()
-foreach(source IN LISTS EAVES_OPERATOR_SOURCES)
-  file(RELATIVE_PATH unit ${PROJECT_SOURCE_DIR} ${source})
-  # Kernels are vectorised by hand; -O3 would only clone their loops for each branch. Early
-  # scheduling interleaves the two vectors of a step, whose long chains would otherwise stall.
-  set_source_files_properties(${source} PROPERTIES
-    COMPILE_DEFINITIONS EAVES_UNIT="${unit}"
-    COMPILE_OPTIONS "$<$<CONFIG:Release>:-O2>;${early_scheduling}")
-endforeach()
-
-if(EAVES_CUDA)
-  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
-    set(CMAKE_CUDA_ARCHITECTURES 80 90)
-  endif()
-  enable_language(CUDA)
-  set(CMAKE_CUDA_STANDARD 20)
-  # CMake knows this flag only from 3.25.2 on, and Debian 12 has 3.25.1.
-  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
-  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
-  # A source has one language, so nvcc gets each operator file by way of a file that includes it.
-  file(GLOB cuda_sources CONFIGURE_DEPENDS src/platform/cuda/*.cu)
-  foreach(source IN LISTS EAVES_OPERATOR_SOURCES)
-    file(RELATIVE_PATH unit ${PROJECT_SOURCE_DIR} ${source})
-    set(wrapper ${PROJECT_BINARY_DIR}/cuda/${unit}.cu)
-    file(CONFIGURE OUTPUT ${wrapper} CONTENT "#define EAVES_UNIT \"${unit}\"\n#include <${unit}>\n")
-    list(APPEND cuda_sources ${wrapper})
-  endforeach()
-  eaves_add_module(cuda platform/cuda/kernels.h ${cuda_sources})
-  target_include_directories(eaves_cuda PRIVATE ${PROJECT_SOURCE_DIR})
-  target_compile_options(eaves_cuda PRIVATE --expt-relaxed-constexpr -Werror=all-warnings
-    -Xcompiler=-ffunction-sections,-fdata-sections,-fvisibility=hidden)
-endif()

@@ -7,9 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-# The skeletons that have no CUDA kernel. docs/architecture.md lists them too.
-_JOBS = "CheckIndex Gather Scatter Scan Sort Window Gemm Rotate LinearAttention Random"
-CPU_ONLY = {f"{job}Kernel" for job in _JOBS.split()}
+# For devices with memory of their own.
+DEVICE_ONLY = {"TransferKernel"}
 
 
 def kernels(module: str) -> set[str]:
@@ -26,12 +25,10 @@ def main(first: str, *others: str) -> None:
         sys.exit(f"{first} has no kernels")
     for module in others:
         if difference := kernels(module) ^ (
-            expected - CPU_ONLY if "cuda" in Path(module).name else expected
+            expected | DEVICE_ONLY if "cuda" in Path(module).name else expected
         ):
             sys.exit(f"{module} and {first} differ in {sorted(difference)}")
-    print(
-        f"The CPU modules have the same {len(expected)} kernels, and CUDA all but {len(CPU_ONLY)}"
-    )
+    print(f"All modules have the same {len(expected)} kernels")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 Files that are compiled several times are checked as libeaves has them, or else as the last CPU
 module does. One operator file of each skeleton is also checked as a module, for the kernel headers.
+CUDA sources are checked as the emulation compiles them.
 """
 
 import json
@@ -23,7 +24,11 @@ def jobs(build: Path) -> list[Job]:
     found: dict[tuple[str, bool], list[str]] = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         path = Path(entry["file"])
-        if path.is_relative_to(ROOT) and path.suffix == ".cpp":
+        if (
+            path.is_relative_to(ROOT)
+            and path.suffix in (".cpp", ".cu")
+            and "nvcc" not in entry["command"]
+        ):
             words = shlex.split(entry["command"])[1:]
             flags = [word for word in words if word.startswith(KEPT) and word != entry["file"]]
             found[str(path.relative_to(ROOT)), "EAVES_PLATFORM_HEADER" in entry["command"]] = flags
@@ -32,12 +37,14 @@ def jobs(build: Path) -> list[Job]:
         for (name, in_module), flags in found.items()
         if not in_module or name in AS_MODULE or (name, False) not in found
     ]
+    on_cuda = found["src/platform/cuda/row.cu", True]
+    chosen.append(("src/ops/activation/softmax.cpp", on_cuda))
     examples = ROOT.glob("examples/**/*.cpp")
     return chosen + [(str(path), ["-std=c++20", "-Iinclude", "-Isrc"]) for path in examples]
 
 
 def tidy(job: Job) -> bool:
-    command = ["clang-tidy", "--quiet", job[0], "--", *job[1]]
+    command = ["clang-tidy", "--quiet", job[0], "--", "-xc++", *job[1]]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)

@@ -12,6 +12,10 @@ class Allocator {
 
   /// An uninitialised tensor with exactly this layout. The strides leave no gaps.
   virtual Tensor allocate(const Dims& shape, const Dims& strides, DType dtype, Device device) = 0;
+
+  /// Memory on a GPU for an operator's own use, aligned to 256 bytes. It is released before the
+  /// context's stream has finished with it. Null, the default, takes it from CUDA's pool.
+  virtual std::shared_ptr<void> scratch(std::size_t /*bytes*/, Device /*device*/) { return {}; }
 };
 
 /// How the operators that a thread calls are run.
@@ -28,6 +32,9 @@ struct Context {
 
 /// The calling thread's context.
 const Context& context();
+
+/// Waits for the context's stream on a GPU, and throws if anything on it failed.
+void synchronize(Device device);
 
 /// Sets the calling thread's context until the end of the scope.
 class ContextScope {

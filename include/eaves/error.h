@@ -16,6 +16,7 @@ class Error : public std::runtime_error {
     index,        ///< An axis or index out of range.
     memory,       ///< An allocation failed.
     unsupported,  ///< Valid, but not implemented here.
+    device,       ///< The GPU failed, perhaps in an earlier call. Outputs are then unspecified.
   };
 
   Error(Kind kind, const std::string& message) : std::runtime_error(message), kind_(kind) {}

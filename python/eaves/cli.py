@@ -56,11 +56,17 @@ def _ops(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _platform() -> str:
+    """A build for a GPU alone has none."""
+    names = _core.platforms()
+    return f"{eaves.platform()} (available: {', '.join(names)})" if names else "none"
+
+
 def _info(_: argparse.Namespace) -> int:
     folder = Path(_core.__file__).parent
     has_cuda = (folder / "libeaves_cuda.so").exists()
     print(f"version    {eaves.__version__}")
-    print(f"platform   {eaves.platform()} (available: {', '.join(_core.platforms())})")
+    print(f"platform   {_platform()}")
     print(f"cuda       {'built' if has_cuda else 'not built'}")
     print(f"cache      {_core.cache_bytes() / 2**20:g} MiB")
     print(f"operators  {len(OPERATORS)}")
@@ -91,6 +97,8 @@ def _parser() -> argparse.ArgumentParser:
     option = qualify.add_argument
     option("workload", nargs="?", type=Path, help="a TOML file (default: the built-in workload)")
     option("--rows", metavar="IDS", help="only these rows, as in O13,O18")
+    option("--device", default="cpu", metavar="D", help="cpu, cuda or cuda:N (default: cpu)")
+    option("--compile", action="store_true", help="also time torch.compile, on forward cases")
     option("--json", type=Path, metavar="FILE", help="write the report here")
     option(
         "--full",
@@ -102,7 +110,7 @@ def _parser() -> argparse.ArgumentParser:
         "--memory",
         type=_between(1, 1 << 20),
         metavar="MIB",
-        help="the size of the largest tensor (default: twice the last-level cache)",
+        help="the size of the largest tensor (default: twice the last-level cache; 256 on a GPU)",
     )
     option(
         "--effort",
@@ -126,7 +134,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # `eaves ops | head` ends quietly.
     arguments = _parser().parse_args(argv)
     try:
-        eaves.platform(), _core.cache_bytes()
+        _platform(), _core.cache_bytes()
     except (ValueError, NotImplementedError) as error:
         return _fail(arguments.command, error)
     try:

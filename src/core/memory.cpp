@@ -13,6 +13,16 @@ constexpr std::size_t kAlignment = 64;
 
 thread_local Context current_context;
 
+Tensor from_scratch(const Tensor& like) {
+  const auto bytes = static_cast<std::size_t>(like.numel()) * size_of(like.dtype());
+  const std::shared_ptr<void> memory = scratch_memory(bytes, like.device());
+  if (memory == nullptr) {
+    throw Error(Error::Kind::memory, "out of memory for a " + text(like.dtype()) +
+                                         " tensor of shape " + text(like.shape()));
+  }
+  return {memory.get(), like.dtype(), like.shape(), like.strides(), like.device(), memory};
+}
+
 }  // namespace
 
 const Context& context() { return current_context; }
@@ -35,17 +45,26 @@ Tensor allocate(const Dims& shape, const Dims& strides, DType dtype, Device devi
     require(as_asked, "result", "memory with the layout asked for", "another tensor", "Allocator");
     return x;
   }
-  const auto bytes = static_cast<std::size_t>(description.numel()) * size_of(dtype);
-  std::shared_ptr<void> memory;
-  if (device.kind != Device::cpu) {
-    memory = allocate_on_device(bytes, device, now.stream);
-  } else if (void* p = std::aligned_alloc(kAlignment, (bytes / kAlignment + 1) * kAlignment)) {
-    memory.reset(p, std::free);
-  } else {
-    throw Error(Error::Kind::memory,
-                "out of memory for a " + text(dtype) + " tensor of shape " + text(shape));
+  return from_scratch(description);
+}
+
+std::shared_ptr<void> scratch_memory(std::size_t bytes, Device device) {
+  const Context& now = current_context;
+  if (device.kind == Device::cpu) {
+    return {std::aligned_alloc(kAlignment, (bytes / kAlignment + 1) * kAlignment), std::free};
   }
-  return {memory.get(), dtype, shape, strides, device, memory};
+  std::shared_ptr<void> memory;
+  if (now.allocator != nullptr) memory = now.allocator->scratch(bytes, device);
+  return memory != nullptr ? memory : allocate_on_device(bytes, device, now.stream);
+}
+
+Tensor ScratchAllocator::allocate(const Dims& shape, const Dims& strides, DType dtype,
+                                  Device device) {
+  return from_scratch({nullptr, dtype, shape, strides, device});
+}
+
+std::shared_ptr<void> ScratchAllocator::scratch(std::size_t bytes, Device device) {
+  return parent_ != nullptr ? parent_->scratch(bytes, device) : nullptr;
 }
 
 }  // namespace eaves

@@ -127,4 +127,12 @@ EAVES_FN auto visit_storage(DType dtype, F f) {
   // clang-format on
 }
 
+/// Calls `f` with an unsigned integer of `size` bytes.
+template <class F>
+inline __attribute__((always_inline)) auto visit_size(std::int64_t size, F f) {
+  if (size == 1) return f(std::uint8_t{});
+  if (size == 2) return f(std::uint16_t{});
+  return size == 4 ? f(std::uint32_t{}) : f(std::uint64_t{});
+}
+
 }  // namespace eaves::math

@@ -19,6 +19,9 @@
 #ifdef __CUDACC__
 #define EAVES_FN __host__ __device__ __forceinline__
 #define EAVES_INLINE
+#elif defined(__SANITIZE_ADDRESS__)  // Checks on every inlined copy take too long to compile.
+#define EAVES_FN inline
+#define EAVES_INLINE
 #else
 #define EAVES_FN inline __attribute__((always_inline))
 #define EAVES_INLINE __attribute__((always_inline))

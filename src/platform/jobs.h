@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "platform/plan.h"
@@ -21,10 +22,17 @@ struct CopyKernel {
   std::span<const Piece> pieces;
 };
 
+/// Copies input 0 to output 0, and waits for it. One of them is on the host. Axis 0 is contiguous
+/// in both, axis 1 steps over it, and there is no other. Only devices with memory of their own have
+/// it.
+struct TransferKernel {};
+
 /// What index values mean.
 struct Indexing {
   std::int64_t bound;  ///< Those from 0 to `bound - 1` are in range,
   bool wraps = false;  ///< and, with this, those from `-bound` on, which count from the end.
+
+  constexpr std::int64_t lowest() const { return wraps ? -bound : 0; }
 
   /// The position, or -1 if it is out of range.
   constexpr std::int64_t resolve(std::int64_t index) const {
@@ -33,11 +41,15 @@ struct Indexing {
   }
 };
 
-/// Sets `*found` and `*value` if input 0 holds an index that is out of range: the first such.
-struct CheckIndexKernel {
-  Indexing indexing;
-  bool* found;
-  std::int64_t* value;
+// A GPU cannot tell the host about a bad index without waiting. It leaves `*found` and `*failed`
+// alone, and fails its stream with a message that names the `argument`.
+
+/// Sets `*found` to the first value of input 0 that is not from `low` to `high`, if there is one.
+struct CheckRangeKernel {
+  std::int64_t low;
+  std::int64_t high;
+  const char* argument;
+  std::optional<std::int64_t>* found;
 };
 
 /// Output 0 = input 0, moved `step` bytes for each unit of the index, input 1. Where that is out of
@@ -45,6 +57,7 @@ struct CheckIndexKernel {
 struct GatherKernel {
   Indexing indexing;
   std::int64_t step;
+  const char* argument;
   bool* failed;
 };
 

@@ -62,8 +62,9 @@ std::string_view choose_platform() {
   return *found;
 }
 
-const Module& load(std::string_view name) {
-  void* library = dlopen(module_path(name).c_str(), RTLD_NOW | RTLD_LOCAL);
+const Module& load(std::string_view name, const char* elsewhere = nullptr) {
+  void* library =
+      dlopen(elsewhere != nullptr ? elsewhere : module_path(name).c_str(), RTLD_NOW | RTLD_LOCAL);
   void* entry = library != nullptr ? dlsym(library, "eaves_module") : nullptr;
   if (entry == nullptr) {
     throw Error(Error::Kind::unsupported,
@@ -77,7 +78,7 @@ const Module& module_for(Device::Kind kind) {
     static const Module& cpu = load(platform());
     return cpu;
   }
-  static const Module& cuda = load("cuda");
+  static const Module& cuda = load("cuda", secure_getenv("EAVES_CUDA_MODULE"));
   return cuda;
 }
 
@@ -135,6 +136,11 @@ std::int64_t cache_bytes() {
     return std::int64_t{32} << 20;
   }();
   return bytes;
+}
+
+void synchronize(Device device) {
+  if (device.kind != Device::cpu)
+    module_for(device.kind).synchronize(device.index, context().stream);
 }
 
 std::shared_ptr<void> allocate_on_device(std::size_t bytes, Device device, void* stream) {

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <typeinfo>
 
 #include "eaves/dims.h"
@@ -43,8 +44,8 @@ struct Plan {
   Fold fold;
   double divisor;  ///< Of sums.
 
-  // For rows. Each run of `chunk_rows` along the folded axes has partial sums of its own,
-  // `chunk_stride` bytes apart.
+  // For rows. The folded axes are cut into chunks of at most `chunk_rows`, as few as possible. Each
+  // has partial sums of its own, `chunk_stride` bytes apart.
   std::int64_t chunk_rows;
   std::int64_t chunk_stride;
 
@@ -52,8 +53,11 @@ struct Plan {
   std::int64_t cache_bytes;
   int device;
   void* stream;
+  const char* site;  ///< The operator, for errors that are found later.
+  /// Memory on the device, for the work that the stream is given before it is released.
+  std::shared_ptr<void> (*scratch)(std::size_t bytes, int device);
 
-  /// For a map over lists: more work for the same kernel.
+  /// For a MapListKernel: the next tensors. Only their axes, operands and compute type are set.
   const Plan* next = nullptr;
 
   /// The product of the sizes of axes `first` to `last - 1`.
@@ -70,6 +74,10 @@ struct Plan {
 /// Applies F, which takes N numbers and gives one or a pack, at each point of the space.
 template <class F, int N>
 struct MapKernel {};
+
+/// The same for a chain of plans.
+template <class F, int N>
+struct MapListKernel {};
 
 /// Applies F, which takes N rows along axis 0 and gives rows or numbers, to each row. See
 /// platform/traits.h for the roles of the inputs and outputs.
@@ -102,6 +110,7 @@ struct Module {
   // For devices with memory of their own.
   void* (*allocate)(std::size_t bytes, int device, void* stream);
   void (*release)(void* memory, int device, void* stream);
+  void (*synchronize)(int device, void* stream);
 };
 
 }  // namespace eaves

@@ -193,6 +193,9 @@ Tensor Arrays::read(nb::handle array, const Place& place, bool writable) {
     };
     tensor = writable ? import(nb::ndarray<>()) : import(nb::ndarray<nb::ro>());
   }
+  if (!allocates() && std::ranges::find(devices_, tensor.device()) == devices_.end()) {
+    devices_.push_back(tensor.device());
+  }
   known_.push_back({nb::borrow(array), tensor});
   return tensor;
 }
@@ -204,6 +207,22 @@ Tensor Arrays::allocate(const Dims& shape, const Dims& strides, DType dtype, Dev
   // Libraries report their own strides for axes of size 0 and 1.
   const Tensor made = read(array, {"allocate", "result"}, true);
   return known_.back().tensor = Tensor(made.data(), dtype, shape, strides, device, made.owner());
+}
+
+std::shared_ptr<void> Arrays::scratch(std::size_t bytes, Device device) {
+  const nb::gil_scoped_acquire gil;
+  const Dims shape = static_cast<std::int64_t>(std::max<std::size_t>(bytes, 1));
+  nb::object array = empty_(to_tuple(shape), to_tuple(1), dtype_name(DType::uint8), device.index);
+  void* data = read(array, {"allocate", "scratch"}, true).data();
+  known_.pop_back();
+  return {data, [owner = array.release()](void* /*data*/) {
+            const nb::gil_scoped_acquire again;
+            owner.dec_ref();
+          }};
+}
+
+void Arrays::wait() const {
+  for (const Device device : devices_) synchronize(device);
 }
 
 nb::object Arrays::to_python(const Tensor& x) const {
@@ -218,7 +237,11 @@ nb::object Arrays::to_python(const Tensor& x) const {
   const auto offset = static_cast<char*>(x.data()) - static_cast<char*>(whole.data());
   if (offset == 0 && x.shape() == whole.shape() && x.strides() == whole.strides())
     return base->array;
-  if (!allocates()) return kind_.attr("adopt")(export_dlpack(cast(x, x.dtype())));
+  if (!allocates()) {
+    const Tensor own = cast(x, x.dtype());
+    wait();
+    return kind_.attr("adopt")(export_dlpack(own));
+  }
   return kind_.attr("view")(base->array, to_tuple(x.shape()), to_tuple(x.strides()),
                             offset / size_of(x.dtype()));
 }

@@ -37,6 +37,11 @@ class Arrays : public Allocator {
 
   /// Takes the GIL.
   Tensor allocate(const Dims& shape, const Dims& strides, DType dtype, Device device) override;
+  std::shared_ptr<void> scratch(std::size_t bytes, Device device) override;
+
+  /// Waits for the GPUs of a kind that leaves allocation to eaves. Its library knows nothing of the
+  /// stream, and might free or read an array too soon.
+  void wait() const;
 
  private:
   struct Known {
@@ -47,6 +52,7 @@ class Arrays : public Allocator {
   nb::handle kind_;
   nb::object empty_;
   std::vector<Known> known_;
+  std::vector<Device> devices_;
   std::vector<std::shared_ptr<void>> imports_;  // DLPack hand-overs that must stay open.
 };
 

@@ -163,7 +163,9 @@ class Call {
     std::optional<nb::gil_scoped_release> release;
     if (work_ >= 16384) release.emplace();
     try {
-      return f();
+      auto results = f();
+      arrays_.wait();
+      return results;
     } catch (const Error& error) {
       // Python users called the operator, not the transform around it.
       const std::string_view message = error.what();
@@ -210,8 +212,8 @@ void translate(const std::exception_ptr& thrown, void* /*unused*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    PyObject* const types[] = {PyExc_ValueError, PyExc_TypeError, PyExc_IndexError,
-                               PyExc_MemoryError, PyExc_NotImplementedError};
+    PyObject* const types[] = {PyExc_ValueError,  PyExc_TypeError,           PyExc_IndexError,
+                               PyExc_MemoryError, PyExc_NotImplementedError, PyExc_RuntimeError};
     PyErr_SetString(types[static_cast<int>(error.kind())], error.what());
   }
 }

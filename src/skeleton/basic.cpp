@@ -61,6 +61,10 @@ Tensor filled(const Tensor& value, const Dims& shape, DType dtype, Device device
   return one.expand(shape);
 }
 
+Tensor filled_like(const Tensor& value, const Tensor& x) {
+  return filled(value, x.shape(), x.dtype(), x.device());
+}
+
 Tensor fill_value(const Tensor& value, const Tensor& x, std::string_view argument, Site site) {
   if (!value.is_number())
     fail(Error::Kind::type, site, argument, "a number", value.defined() ? "a tensor" : "none");
@@ -86,11 +90,12 @@ Tensor transposed(const Tensor& x, int a, int b) {
 }
 
 std::int64_t read_integer(const Tensor& x, Site site) {
-  if (x.device().kind != Device::cpu) {
-    fail(Error::Kind::unsupported, site, "device", "cpu", text(x.device()));
-  }
   return math::visit_storage(x.dtype(), [&]<class T>(T value) {
-    std::memcpy(&value, x.data(), sizeof value);
+    if (x.device().kind == Device::cpu) {
+      std::memcpy(&value, x.data(), sizeof value);
+    } else {
+      copy_into(Tensor(&value, x.dtype(), x.shape()), x, site);
+    }
     return math::convert<std::int64_t>(value);
   });
 }

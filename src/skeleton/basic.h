@@ -23,6 +23,7 @@ Tensor zeros_like(const Tensor& x);
 
 /// One value, expanded to `shape`.
 Tensor filled(const Tensor& value, const Dims& shape, DType dtype, Device device);
+Tensor filled_like(const Tensor& value, const Tensor& x);
 
 /// An argument that must be a number, as a tensor like `x` without axes.
 Tensor fill_value(const Tensor& value, const Tensor& x, std::string_view argument,
@@ -37,8 +38,14 @@ Tensor unsqueezed(const Tensor& x, int axis);
 /// `x` with two axes swapped; by default the last two.
 Tensor transposed(const Tensor& x, int a = -2, int b = -1);
 
-/// The one element of an integer tensor, for a shape or a check that depends on data.
+/// The one element of an integer tensor, for a shape that depends on data. It waits for a GPU.
 std::int64_t read_integer(const Tensor& x, Site site = EAVES_CALLER);
+
+/// How many values an operator may hold at once between launches: what a CPU's cache holds, or what
+/// it takes to fill a GPU.
+inline std::int64_t working_set(Device device) {
+  return device.kind == Device::cpu ? 1 << 20 : 1 << 25;
+}
 
 Tensor plus(const Tensor& a, const Tensor& b);
 

@@ -7,6 +7,7 @@
 #include "skeleton/basic.h"
 #include "skeleton/launch.h"
 #include "skeleton/planning.h"
+#include "skeleton/transfer.h"
 
 namespace eaves {
 namespace {
@@ -117,6 +118,11 @@ Tensor box_of(Tensor whole, const Dims& start, const Dims& shape) {
 }
 
 void copy_into(const Tensor& target, const Tensor& source, Site site) {
+  const bool crosses =
+      (target.device().kind == Device::cpu) != (source.device().kind == Device::cpu);
+  if (crosses && (target.device().kind == Device::cpu || source.rank() > 0)) {
+    return transfer(target, source, site);
+  }
   const Input inputs[] = {target, source};
   const Launch launch(site, inputs);
   launch.require_constants();

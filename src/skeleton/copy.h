@@ -27,7 +27,8 @@ Tensor overlaid(const Tensor& base, const Tensor& part, const Dims& start, const
 /// A view of the box of `shape` that begins at `start`.
 Tensor box_of(Tensor whole, const Dims& start, const Dims& shape);
 
-/// Writes `source`, broadcast and converted, to `target`, which it must not overlap.
+/// Writes `source`, broadcast and converted, to `target`, which it must not overlap. Between the
+/// host and a GPU, it waits for the copy.
 void copy_into(const Tensor& target, const Tensor& source, Site site = EAVES_CALLER);
 
 /// A view of `x` that runs backward along `axis`. Derivatives do not follow it.

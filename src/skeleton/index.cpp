@@ -14,24 +14,19 @@ Indexing indexing_of(const Tensor& x, const Indexed& how) {
   return {how.bound.value_or(x.size(how.axis)), how.wraps};
 }
 
-void check_index(const Launch& launch, const Tensor& given, Indexing indexing,
+void check_index(const Launch& launch, const Tensor& index, Indexing indexing,
                  const char* argument) {
-  if (!Launch::computes() || given.numel() == 0) return;
-  const Tensor index = compact(given);
-  const Input inputs[] = {index};
-  Plan plan;
-  lay_out(plan, index.shape(), inputs, {}, memory_order(index), {}, {});
-  bool found = false;
-  std::int64_t value = 0;
-  launch.run(plan, CheckIndexKernel{indexing, &found, &value});
+  if (indexing.bound == 0 && index.numel() > 0 && Launch::computes()) {
+    fail(Error::Kind::index, launch.site(), argument, "no values, as the axis is empty",
+         text(index.numel()));
+  }
+  const std::optional<std::int64_t> found =
+      first_outside(index, indexing.lowest(), indexing.bound - 1, argument, launch.site());
   if (!found) return;
   fail(Error::Kind::index, launch.site(), argument,
-       "values from " + text(indexing.wraps ? -indexing.bound : 0) + " to " +
-           text(indexing.bound - 1),
-       index.dtype() == DType::uint64 ? "one outside that range" : text(value));
+       "values from " + text(indexing.lowest()) + " to " + text(indexing.bound - 1),
+       index.dtype() == DType::uint64 ? "one outside that range" : text(*found));
 }
-
-Tensor zeros_for(const Tensor& x) { return filled(0, x.shape(), x.dtype(), x.device()); }
 
 void scatter(const Launch& launch, const Tensor& target, Inputs inputs, const Indexed& how) {
   if (!Launch::computes() || target.numel() == 0) return;
@@ -44,6 +39,23 @@ void scatter(const Launch& launch, const Tensor& target, Inputs inputs, const In
 }
 
 }  // namespace
+
+std::optional<std::int64_t> first_outside(const Tensor& x, std::int64_t low, std::int64_t high,
+                                          const char* argument, Site site) {
+  std::optional<std::int64_t> found;
+  if (!Launch::computes() || x.numel() == 0) return found;
+  if (x.numel() == 1 && x.device().kind == Device::cpu && x.dtype() != DType::uint64) {
+    const std::int64_t value = read_integer(x, site);
+    return value < low || value > high ? value : found;
+  }
+  const Aside aside;
+  const Tensor distinct = compact(x);
+  const Input inputs[] = {{distinct, argument}};
+  Plan plan;
+  lay_out(plan, distinct.shape(), inputs, {}, memory_order(distinct), {}, {});
+  Launch(site, inputs).run(plan, CheckRangeKernel{low, high, argument, &found});
+  return found;
+}
 
 Tensor gather_along(const Tensor& x, const Tensor& index, const Indexed& how, const Tensor& other,
                     Site site) {
@@ -58,7 +70,7 @@ Tensor gather_along(const Tensor& x, const Tensor& index, const Indexed& how, co
     return launch.trace_linear(
         forward, [=](const Tensors& in, const Tensor& grad, unsigned wanted) {
           Tensors gradients(in.size());
-          const Tensor zeros = zeros_for(in[0]);
+          const Tensor zeros = filled_like(0, in[0]);
           if (has(wanted, 0))
             gradients[0] = scatter_sum(zeros, in[1], grad, how, in.size() > 2, site);
           if (has(wanted, 0) && how.frozen)
@@ -73,7 +85,7 @@ Tensor gather_along(const Tensor& x, const Tensor& index, const Indexed& how, co
   const Indexing indexing = indexing_of(x, how);
   Tensor result = launch.exact_output(0, shape, contiguous_order(shape.size()), x.dtype(), 2);
   // The kernel notices a bad index too, but only after it has written to the result.
-  if (!other.defined() && (launch.delivers() || result.numel() == 0)) {
+  if (!other.defined() && (launch.delivers() || result.numel() == 0 || indexing.bound == 0)) {
     check_index(launch, index, indexing, how.argument);
   }
   if (!Launch::computes() || result.numel() == 0) return result;
@@ -86,7 +98,7 @@ Tensor gather_along(const Tensor& x, const Tensor& index, const Indexed& how, co
   lay_out(plan, shape, {operands, inputs.size()}, outputs, memory_order(result), {}, {});
   bool failed = false;
   const std::int64_t step = x.rank() == 0 ? 0 : x.strides()[how.axis] * size_of(x.dtype());
-  launch.run(plan, GatherKernel{indexing, step, &failed});
+  launch.run(plan, GatherKernel{indexing, step, how.argument, &failed});
   if (failed) check_index(launch, index, indexing, how.argument);
   return result;
 }

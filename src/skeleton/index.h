@@ -18,6 +18,11 @@ struct Indexed {
   std::optional<std::int64_t> frozen = {};  ///< A position of a gather that gets no gradient.
 };
 
+/// The first of the integers `x` that is not from `low` to `high`, for the caller's error. A GPU
+/// gives none without waiting, and fails its stream if it finds one.
+std::optional<std::int64_t> first_outside(const Tensor& x, std::int64_t low, std::int64_t high,
+                                          const char* argument, Site site = EAVES_CALLER);
+
 /// Reads `x` at `index` along the axis. On the others, `index` broadcasts to `x`. An index out of
 /// range gives `other`, which has `x`'s dtype and broadcasts to the result, or else is an error.
 Tensor gather_along(const Tensor& x, const Tensor& index, const Indexed& how,
@@ -25,8 +30,9 @@ Tensor gather_along(const Tensor& x, const Tensor& index, const Indexed& how,
 
 /// `base`, plus `source` at `index` along the axis, added in order and rounded once. `index`
 /// broadcasts to `source`. One that is out of range is an error, unless it `skips`.
-/// Scratch: 8 bytes for each index and for each position along the axis; or where the index varies
-/// along every axis, up to 128 bytes for each position.
+/// On a GPU, scratch is 32 bytes for each index and 8 for each position that a line of them can
+/// name. On the CPU: 8 bytes for each index and for each position along the axis; or where the
+/// index varies along every axis, up to 128 bytes for each position.
 Tensor scatter_sum(const Tensor& base, const Tensor& index, const Tensor& source,
                    const Indexed& how, bool skips = false, Site site = EAVES_CALLER);
 

@@ -30,7 +30,9 @@ Transform* exchange_transform(Transform* next) {
 
 Aside::Aside(bool computes)
     : hidden_(exchange_transform(nullptr)),
-      scope_({nullptr, context().stream, context().threads, context().shape_only && !computes}) {}
+      allocator_(context().allocator),
+      scope_(
+          {&allocator_, context().stream, context().threads, context().shape_only && !computes}) {}
 
 Aside::~Aside() { exchange_transform(hidden_); }
 
@@ -105,7 +107,7 @@ Tensor Launch::trace_linear(const std::function<Tensor(const Tensors&)>& forward
     for (std::size_t i = 0; i < moved.size(); ++i) {
       const Tensor& x = inputs[i];
       if (!is_floating(x.dtype())) continue;
-      moved[i] = tangents[i].defined() ? tangents[i] : filled(0, x.shape(), x.dtype(), x.device());
+      moved[i] = tangents[i].defined() ? tangents[i] : filled_like(0, x);
     }
     return Jvp{{values ? forward(inputs) : Tensor()}, {forward(moved)}};
   };
@@ -122,25 +124,26 @@ void Launch::require_constants() const {
 bool Launch::delivers() const { return last_ && !transform_->outs.empty(); }
 
 // Undefined if the caller gave none, or none that can be written while the inputs are read.
-Tensor Launch::callers_output(int index, const Dims& shape,
-                              const std::function<bool(int)>& may_alias) const {
+// `aliases` is the set of inputs that it may replace.
+Tensor Launch::callers_output(int index, const Dims& shape, unsigned aliases) const {
   if (traced_) fail_derivative(site_, "it has no rule");
   if (!last_ || index >= std::ssize(transform_->outs)) return {};
   const Tensor out = viewed_as(transform_->outs[index], shape);
   bool usable = true;
   for (int i = 0; i < std::ssize(inputs_); ++i) {
     if (!overlaps(out, *inputs_[i])) continue;
-    if (may_alias(i) && !same_view(out, *inputs_[i])) {
+    const bool may_alias = i < kMaxInputs && has(aliases, i);
+    if (may_alias && !same_view(out, *inputs_[i])) {
       fail(Error::Kind::value, site_, "out", name_of(i) + " itself, or memory apart from it",
            "a partial overlap");
     }
-    usable = usable && may_alias(i);
+    usable = usable && may_alias;
   }
   return usable ? out : Tensor();
 }
 
 Tensor Launch::output(int index, const Dims& shape, const Dims& order, DType dtype, bool in_place) {
-  Tensor out = callers_output(index, shape, [&](int) { return in_place; });
+  Tensor out = callers_output(index, shape, in_place ? ~0U : 0);
   if (out.defined() && (out.dtype() == dtype || (is_floating(dtype) && is_floating(out.dtype())))) {
     return out;
   }
@@ -149,7 +152,7 @@ Tensor Launch::output(int index, const Dims& shape, const Dims& order, DType dty
 
 Tensor Launch::exact_output(int index, const Dims& shape, const Dims& order, DType dtype,
                             int alias) {
-  Tensor out = callers_output(index, shape, [&](int input) { return input == alias; });
+  Tensor out = callers_output(index, shape, alias < 0 ? 0 : 1U << alias);
   if (out.defined() && out.dtype() == dtype) return out;
   return allocate(shape, dense_strides(shape, order), dtype, device_);
 }
@@ -160,13 +163,17 @@ void Launch::run(KernelSlot* kernel, Plan& plan, const void* functor) const {
   plan.cache_bytes = cache_bytes();
   plan.device = device_.index;
   plan.stream = now.stream;
+  plan.site = site_;
+  plan.scratch = [](std::size_t bytes, int gpu) {
+    return scratch_memory(bytes, {Device::cuda, gpu});
+  };
   const Kernel found = find_kernel(*kernel, device_.kind);
   try {
     found(plan, functor);
   } catch (const std::bad_alloc&) {
     throw Error(Error::Kind::memory, text(site_) + ": out of memory for scratch");
-  } catch (const std::runtime_error& error) {
-    throw Error(Error::Kind::unsupported, text(site_) + ": " + error.what());
+  } catch (const Error& error) {
+    throw Error(error.kind(), text(site_) + ": " + error.what());
   }
 }
 

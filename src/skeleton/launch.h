@@ -5,6 +5,7 @@
 #include <span>
 
 #include "core/check.h"
+#include "core/memory.h"
 #include "eaves/context.h"
 #include "eaves/transform.h"
 #include "skeleton/kernel.h"
@@ -41,7 +42,7 @@ struct Rules {
 struct Transform;
 
 /// Work that an operator does for itself, until the end of the scope: into(), jvp() and vjp() do
-/// not see it, and its tensors are not from the caller's allocator.
+/// not see it, and its tensors are scratch.
 class Aside {
  public:
   /// With `computes`, it runs even in shape-only mode, for a shape that depends on data.
@@ -52,6 +53,7 @@ class Aside {
 
  private:
   Transform* hidden_;
+  ScratchAllocator allocator_;
   ContextScope scope_;
 };
 
@@ -114,8 +116,7 @@ class Launch {
   }
 
  private:
-  Tensor callers_output(int index, const Dims& shape,
-                        const std::function<bool(int)>& may_alias) const;
+  Tensor callers_output(int index, const Dims& shape, unsigned aliases) const;
 
   Site site_;
   Inputs inputs_;

@@ -61,7 +61,7 @@ Tensor attend_linearly(const Tensor& q, const Tensor& k, const Tensor& v, double
   const auto jvp = [=](const Tensors& in, const Tensors& tangents, bool values) {
     Tensors all = in;
     for (int i = 0; i < 3; ++i) {
-      all.push_back(value_or(tangents[i], filled(0, in[i].shape(), in[i].dtype(), in[i].device())));
+      all.push_back(tangents[i].defined() ? tangents[i] : filled_like(0, in[i]));
     }
     const Tensors out = {values ? fresh(shape, in[0]) : Tensor(), fresh(shape, in[0])};
     execute(Launch(site, as_inputs(all)), Job::jvp, eps, all, out);

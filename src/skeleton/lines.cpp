@@ -26,7 +26,7 @@ Sorted run_sort(const Tensor& x, int axis, const SortKernel& ranks, bool values,
       return Jvp{both, {gather_along(tangents[0], both[1], {axis}), {}}};
     };
     const auto vjp = [=](const Tensors& in, const Tensors& grads, unsigned /*wanted*/) {
-      const Tensor zeros = filled(0, in[0].shape(), in[0].dtype(), in[0].device());
+      const Tensor zeros = filled_like(0, in[0]);
       return Tensors{scatter_sum(zeros, sort_indices(in[0], axis, ranks), grads[0], {axis})};
     };
     const Tensors both = launch.trace(forward, {jvp, vjp});

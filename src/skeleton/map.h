@@ -150,7 +150,7 @@ template <class F, int N, int M>
 void map_lists(const F& f, const Tensors* const (&inputs)[N], const Tensors* const (&outputs)[M],
                Site site = EAVES_CALLER) {
   static_assert(decltype(probe_map<F, N>(f))::kSize == M);
-  run_map_lists(kernel<MapKernel<F, N>>(), &f, inputs, outputs, site);
+  run_map_lists(kernel<MapListKernel<F, N>>(), &f, inputs, outputs, site);
 }
 
 }  // namespace eaves

@@ -22,6 +22,9 @@ void run_map_lists(KernelSlot* kernel, const void* functor, std::span<const Tens
   }
   const Launch launch(site, all);
   launch.require_constants();
+  for (const Tensor* y : written) {
+    require(y->device() == launch.device(), "tensors", "all on one device", y->device(), site);
+  }
   require_apart(written, read, "tensors", site);
   if (!Launch::computes()) return;
 

@@ -32,10 +32,6 @@ Tensor turn(const Tensors& in, const RotateKernel& job, DType dtype, Site site) 
 
 Tensor turned_part(const Tensor& x, const RotateKernel& job) { return x.narrow(-1, 0, job.width); }
 
-Tensor constant_like(double value, const Tensor& table) {
-  return filled(value, table.shape(), table.dtype(), table.device());
-}
-
 Tensor tangent_of(const Tensors& in, const Tensors& tangents, const RotateKernel& job, Site site) {
   const Tensor& x = in[0];
   if (!tangents[1].defined() && !tangents[2].defined()) {
@@ -43,8 +39,8 @@ Tensor tangent_of(const Tensors& in, const Tensors& tangents, const RotateKernel
   }
   const DType wide = compute_type(x.dtype());
   const Tensor total =
-      turn({value_or(tangents[0], constant_like(0, x)), in[1], in[2]}, job, wide, site);
-  const Tensor zeros = constant_like(0, in[1]);
+      turn({value_or(tangents[0], filled_like(0, x)), in[1], in[2]}, job, wide, site);
+  const Tensor zeros = filled_like(0, in[1]);
   const Tensor more =
       turn({turned_part(x, job), value_or(tangents[1], zeros), value_or(tangents[2], zeros)}, job,
            wide, site);
@@ -59,8 +55,8 @@ Tensors gradients_of(const Tensors& in, const Tensor& grad, unsigned wanted, Rot
     if (!has(wanted, i)) continue;
     Tensor factor = turned_part(in[0], job);
     if (i == 2) {
-      factor = turn({factor, constant_like(0, in[1]), constant_like(1, in[1])}, job, factor.dtype(),
-                    site);
+      factor =
+          turn({factor, filled_like(0, in[1]), filled_like(1, in[1])}, job, factor.dtype(), site);
     }
     gradients[i] =
         map(Product{}, {turned_part(grad, job), factor},

@@ -45,9 +45,14 @@ std::int64_t shared_rows(const Resolved& resolved) {
 }
 
 // How many rows have one partial sum. It depends on the shape alone, so that the bits do not depend
-// on the threads. There are at most 512 chunks, and each has enough rows to keep the sums small.
-std::int64_t chunk_rows(const Resolved& resolved) {
+// on the threads. A GPU needs about 2^20 sums to be busy, and adds each in float32. The CPU has at
+// most 512 chunks, each with enough rows to keep the sums small.
+std::int64_t chunk_rows(const Resolved& resolved, Device device) {
   const std::int64_t rows = shared_rows(resolved);
+  if (device.kind != Device::cpu) {
+    const std::int64_t elements = Tensor(nullptr, DType::boolean, resolved.shape).numel();
+    return std::clamp<std::int64_t>(elements >> 20, 8, 128);
+  }
   const std::int64_t length = resolved.shape.empty() ? 1 : resolved.shape[resolved.axis];
   const std::int64_t fewest = std::max<std::int64_t>(32, 32768 / std::max<std::int64_t>(length, 1));
   const std::int64_t chunks = std::max(std::min<std::int64_t>(rows / fewest, 16),
@@ -73,7 +78,7 @@ void execute(const Launch& launch, KernelSlot* kernel, const void* functor,
   lay_out(plan, shape, inputs, outputs, shape.empty() ? Dims() : Dims(resolved.axis), folded, outer,
           true);
   if (partials != 0) {
-    plan.chunk_rows = chunk_rows(resolved);
+    plan.chunk_rows = chunk_rows(resolved, launch.device());
     const Tensor& first_chunk = outputs[std::countr_zero(partials)];
     plan.chunk_stride = first_chunk.numel() * size_of(first_chunk.dtype());
   }
@@ -94,10 +99,9 @@ class Partials {
  public:
   Partials(const Resolved& resolved, Device device)
       : shape_(reduced_shape(resolved.shape, resolved.shared)) {
-    const std::int64_t rows = chunk_rows(resolved);
+    const std::int64_t rows = chunk_rows(resolved, device);
     const Tensor one(nullptr, DType::boolean, shape_);
-    // The CPU adds up a chunk in float64 scratch; a GPU adds straight into the partial sums.
-    const DType dtype = device.kind == Device::cpu ? compute_type(resolved.dtype) : DType::float64;
+    const DType dtype = compute_type(resolved.dtype);
     all_ = Tensor::empty({(shared_rows(resolved) + rows - 1) / rows, one.numel()}, dtype, device);
   }
 

@@ -1,5 +1,8 @@
 #include <algorithm>
+#include <cmath>
+#include <cstdlib>
 #include <filesystem>
+#include <numbers>
 #include <thread>
 
 #include "core/registry.h"
@@ -124,6 +127,24 @@ TEST(Context, OnlyLargeTensorsWakeThreads) {
     run(10000);
     EXPECT_EQ(threads(), before + 2);
   }).join();
+}
+
+TEST(Platform, IsTheBestThatTheCpuHas) {
+  const char* expected = std::getenv("EAVES_EXPECTED_PLATFORM");
+  if (expected == nullptr) GTEST_SKIP() << "tools/other_cpus.sh says which CPU it is";
+  EXPECT_EQ(platform(), expected);
+}
+
+TEST(Random, EveryPlatformHasTheSameStream) {
+  // Philox's published words for a counter and a key of zero.
+  const Values words = {0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8};
+  const Values uniform = values(rand_like(Tensor::empty(64), {.seed = 0}));
+  const Values normal = values(randn_like(Tensor::empty(64), {.seed = 0}));
+  for (int k = 0; k < 4; ++k) EXPECT_EQ(uniform[16 * k], std::floor(words[k] / 256) * 0x1p-24);
+  for (int i = 0; i < 16; ++i) {
+    const double radius = std::sqrt(-2 * std::log(uniform[i]));
+    EXPECT_NEAR(normal[i], radius * std::cos(2 * std::numbers::pi * uniform[16 + i]), 1e-4);
+  }
 }
 
 TEST(Registry, EveryOperatorIsDescribedAndCallable) {

@@ -49,6 +49,11 @@ const std::map<std::string, Function>& functions() {
 // As a share of the value.
 constexpr double kCoarseError = 0x1p-15;
 
+// The largest power of two that is at most x, a positive normal number.
+double power_below(double x) {
+  return std::bit_cast<double>(std::bit_cast<std::uint64_t>(x) & 0x7FFULL << 52);
+}
+
 double ulp_error(float got, double exact) {
   const auto rounded = static_cast<float>(exact);
   if (std::isnan(exact) || std::isnan(got))
@@ -56,8 +61,8 @@ double ulp_error(float got, double exact) {
   if (std::signbit(got) != std::signbit(exact)) return HUGE_VAL;
   if (got == rounded && std::isinf(got)) return 0;
   const double value = std::isinf(got) ? std::copysign(0x1p128, got) : got;
-  const int exponent = std::clamp(std::ilogb(exact), -126, 127);
-  return std::ldexp(std::abs(value - std::clamp(exact, -0x1p129, 0x1p129)), 23 - exponent);
+  const double power = power_below(std::clamp(std::abs(exact), 0x1p-126, 0x1p127));
+  return std::abs(value - std::clamp(exact, -0x1p129, 0x1p129)) / power * 0x1p23;
 }
 
 std::vector<float> on_lanes(const std::string& name, Precision precision,
@@ -81,8 +86,8 @@ struct Worst {
     const double error = ulp_error(got, exact);
     const double size = std::clamp(std::abs(exact), 0x1p-126, 0x1p128);
     if (error > 0)
-      share = std::max(
-          share, std::isnan(size) ? error : error * 0x1p-23 / std::scalbn(size, -std::ilogb(size)));
+      share =
+          std::max(share, std::isnan(size) ? error : error * 0x1p-23 * power_below(size) / size);
     if (error > ulps) *this = {error, share, at_x, at_y};
   }
 };

@@ -1,5 +1,7 @@
 import os
+import zlib
 
+import devices
 import pytest
 import torch
 
@@ -11,6 +13,42 @@ def pytest_addoption(parser):
     parser.addoption(
         "--rounds", type=int, default=1, help="multiplies the number of random samples"
     )
+    parser.addoption(
+        "--device",
+        help="run the portable tests on the CUDA module: cuda, or emulated (see tools/emulate.sh)",
+    )
+    parser.addoption("--workload", action="store_true", help="emulate the whole workload too")
+    parser.addoption("--share", default="1/1", metavar="I/N", help="run every Nth case of a spec")
+
+
+DEVICE = pytest.StashKey()
+
+
+def pytest_configure(config):
+    name = config.getoption("--device")
+    config.stash[DEVICE] = name and devices.install(name)
+
+
+def pytest_collection_modifyitems(config, items):
+    name = config.getoption("--device")
+    part, parts = map(int, config.getoption("--share").split("/"))
+
+    def is_wanted(item):
+        marks = {mark.name for mark in item.iter_markers()}
+        of_spec = "call" in getattr(item, "fixturenames", ())
+        if of_spec and zlib.crc32(item.nodeid.encode()) % parts != part - 1:
+            return False
+        if marks & {"emulated", "cuda"}:
+            return name in marks
+        return not name or ("portable" in marks and "cpu_only" not in marks)
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
+
+
+@pytest.fixture
+def emulator(request):
+    return request.config.stash[DEVICE]
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from eaves.spec import SPECS
 from eaves.spec.accuracy import compare, ulp
 from eaves.spec.directions import Problem
 
-pytestmark = pytest.mark.kernels
+pytestmark = [pytest.mark.kernels, pytest.mark.portable]
 
 
 def is_unary(op):

@@ -133,6 +133,27 @@ def test_the_operator_reference_is_current():
     )
 
 
+PLATFORM_WORDS = re.compile(
+    r"cuda|cublas|\bcub\b|nvcc|gpu|\bcpu\b|avx|\bs?sse\d|neon|hwy|highway|\bomp\b|openmp|dnnl"
+    r"|__(device|host|global|x86_64|aarch64)__|platform/(?!traits|elements)",
+    re.IGNORECASE,
+)
+
+
+def test_no_operator_names_a_platform():
+    files = [path for path in (ROOT / "src/ops").rglob("*") if path.is_file()]
+    assert len(files) > 20
+    assert {
+        path.name: m[0] for path in files if (m := PLATFORM_WORDS.search(path.read_text()))
+    } == {}
+    for line in (
+        "x.device().kind == Device::cpu",
+        "#ifdef __CUDACC__",
+        '#include "platform/plan.h"',
+    ):
+        assert PLATFORM_WORDS.search(line)
+
+
 def test_every_declared_operator_is_registered():
     headers = "".join(path.read_text() for path in (ROOT / "include/eaves/ops").iterdir())
     assert set(re.findall(r"^\w+ (\w+)\(", headers, re.MULTILINE)) == set(OPERATORS)

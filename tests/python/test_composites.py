@@ -12,7 +12,7 @@ from eaves.spec.directions import DIRECTIONS
 from eaves.spec.samples import Sampler
 from support import assert_right
 
-pytestmark = pytest.mark.kernels
+pytestmark = [pytest.mark.kernels, pytest.mark.portable]
 
 
 @pytest.mark.parametrize(

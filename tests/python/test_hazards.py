@@ -16,7 +16,7 @@ import pytest
 import torch
 from torch import tensor
 
-pytestmark = pytest.mark.kernels
+pytestmark = [pytest.mark.kernels, pytest.mark.portable]
 
 NAN, INF = math.nan, math.inf
 BF16, F32 = torch.bfloat16, torch.float32
@@ -63,6 +63,7 @@ def untouched_zeros(count, dtype):
 
 
 class TestAddressing:
+    @pytest.mark.cpu_only
     def test_index_past_32_bits(self):
         x = untouched_zeros(2**31 + 1, BF16)
         x[-1] = 1
@@ -77,6 +78,7 @@ class TestAddressing:
         same(eaves.mean(x, 1), [1, 2, 4])
         same(eaves.rms_norm(x, out=x), 1)
 
+    @pytest.mark.cpu_only
     def test_more_than_2_to_the_32_elements(self):
         assert (
             eaves.sum(torch.ones(1024, dtype=BF16).expand(2**22 + 1, 1024), dtype=torch.float32)
@@ -376,6 +378,7 @@ class TestDerivativesAndRuntime:
         same(eaves.vjp(eaves.normalize, x, ["x"], torch.zeros(2), dim=0)[0], 2e12, 1e-6)
 
     @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+    @pytest.mark.cpu_only
     def test_threads_work_after_fork(self, threads):
         threads(2)
         x = torch.ones(2**20)

@@ -3,7 +3,6 @@
 import math
 
 import eaves
-import ml_dtypes
 import numpy as np
 import pytest
 import torch
@@ -11,7 +10,7 @@ import torch.nn.functional as F
 from eaves.spec.random import philox
 from torch import tensor
 
-pytestmark = pytest.mark.kernels
+pytestmark = [pytest.mark.kernels, pytest.mark.portable]
 
 NAN, INF = math.nan, math.inf
 INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.uint16, torch.int32, torch.uint32]
@@ -37,7 +36,10 @@ def test_moves_keep_every_bit(dtype):
         assert torch.equal(ours[..., None].view(torch.uint8), theirs)
 
 
+@pytest.mark.cpu_only
 def test_negative_strides():
+    import ml_dtypes
+
     x = np.arange(40 * 70 * 3).reshape(40, 70, 3).astype(ml_dtypes.bfloat16)[::-1, ::-1]
     assert np.array_equal(eaves.permute(x, [1, 0, 2]), x.transpose(1, 0, 2))
     assert np.array_equal(eaves.index_select(x, 1, np.arange(9)[::-2]), x[:, 8::-2])
@@ -67,6 +69,7 @@ def test_offsets_past_32_bits():
     assert (base[-1], x[1, 2]) == (7, 9)
 
 
+@pytest.mark.cpu_only
 def test_results_of_more_than_2_to_the_31_elements():
     row = torch.arange(251, dtype=torch.uint8)
     count = 2**31 // 251 + 2
@@ -82,6 +85,7 @@ def test_results_of_more_than_2_to_the_31_elements():
 
 
 @pytest.mark.parametrize("bad", [3, -1, 2**32, 2**32 + 1, -(2**63)])
+@pytest.mark.cpu_only
 def test_a_bad_index_raises_and_writes_nothing(bad):
     weight, index = torch.ones(3, 40), torch.zeros(5000, dtype=torch.int64)
     index[-1] = bad
@@ -103,6 +107,7 @@ def test_a_bad_index_raises_and_writes_nothing(bad):
 
 
 @pytest.mark.parametrize("index_dtype", INTEGERS, ids=str)
+@pytest.mark.cpu_only
 def test_index_put_tile(index_dtype):
     def put(index, value, dim=0, offset=None):
         return eaves.index_put_tile(
@@ -140,6 +145,7 @@ def test_a_boundary_gives_other():
     same(eaves.index_select(src, 0, index[:, 0], 3, INF), [[1, 2], [INF, INF], [INF, INF]])
 
 
+@pytest.mark.cpu_only
 def test_masked_scatter_counts_in_logical_order():
     target, everywhere = torch.zeros(2, 2).T, torch.ones(2, 2, dtype=torch.bool)
     eaves.masked_scatter(target, everywhere, tensor([1.0, 2, 3, 4]), out=target)
@@ -274,8 +280,12 @@ def test_random_bounds_streams_and_moments():
     first, second = eaves.rand_like(like), eaves.rand_like(like)
     torch.manual_seed(1)
     assert torch.equal(eaves.rand_like(like), first) and not torch.equal(first, second)
-    assert not np.array_equal(eaves.rand_like(np.empty(9)), eaves.rand_like(np.empty(9)))
     assert not eaves.randn_like(torch.ones(3, requires_grad=True)).requires_grad
+
+
+@pytest.mark.cpu_only
+def test_numpy_gets_a_new_seed_each_time():
+    assert not np.array_equal(eaves.rand_like(np.empty(9)), eaves.rand_like(np.empty(9)))
 
 
 X, INDEX = torch.ones(2, 3), tensor([0, 1])
@@ -331,6 +341,7 @@ BAD_CALLS = {
 
 
 @pytest.mark.parametrize("message", BAD_CALLS)
+@pytest.mark.cpu_only
 def test_bad_input_is_explained(message):
     with pytest.raises((ValueError, TypeError, IndexError)) as raised:
         BAD_CALLS[message]()

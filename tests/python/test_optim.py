@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 import torch
 
+pytestmark = pytest.mark.portable
+
 
 def parameters(dtype=torch.float32):
     torch.manual_seed(0)
@@ -30,12 +32,14 @@ def through_a_file(state):
     return torch.load(io.BytesIO(file.getvalue()))
 
 
+@pytest.mark.cpu_only
 def test_one_step_by_hand():
     p, m, v = np.ones(40, np.float32), *np.zeros((2, 40), np.float32)
     assert eaves.adamw_step([p], [p.copy()], [m], [v], 1, 0.1, weight_decay=0.1) is None
     assert p == pytest.approx(0.89)
 
 
+@pytest.mark.cpu_only
 def test_elements_pair_by_index_not_by_address():
     grad = torch.tensor([[1.0, 1], [-1, -1]]).T
     for step in (

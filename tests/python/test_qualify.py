@@ -44,6 +44,28 @@ def qualify(tmp_path, capsys, monkeypatch):
     return run
 
 
+def test_another_device_gets_copies_and_the_transfer_rows(qualify):
+    """cpu:0 counts as a device apart from the host, so it takes the path of a GPU."""
+    for device, transfers in (("cpu", 0), ("cpu:0", 8)):
+        status, report, _ = qualify(None, "--rows=O13,O45,O57", f"--device={device}", "--effort=1")
+        timed = [case["call"] for row in report["rows"] for case in row["cases"] if case["timing"]]
+        assert status == 0 and sum(".cpu()" in call for call in timed) == transfers
+
+
+@pytest.mark.parametrize("device", ["cuda:99", "meta", "cpu:x", ""])
+def test_a_device_that_is_not_there(qualify, device):
+    status, report, printed = qualify(SMALL, f"--device={device}")
+    assert (status, report) == (2, None) and "--device" in printed
+
+
+def test_torch_compile_is_timed_forward_in_the_first_dtype(qualify):
+    status, report, printed = qualify(SMALL, "--compile", "--effort=1")
+    timed = [case for case in report["rows"][0]["cases"] if case["timing"]]
+    (compiled,) = [case for case in timed if case["timing"]["compiled_speedup"]]
+    assert status == 0 and "Compiled" in printed
+    assert compiled["direction"] == "forward" and "bfloat16" in compiled["call"]
+
+
 def test_the_built_in_workload(qualify):
     status, report, printed = qualify(None)
     verdicts = {row["id"]: row["verdict"] for row in report["rows"]}

@@ -15,6 +15,13 @@ from eaves.spec.chunks import results_of
 from eaves.spec.directions import DIRECTIONS, Problem, changed
 from eaves.spec.samples import Sampler
 from support import LAYOUTS, SIZES, assert_right, relaid
+from torch._subclasses.fake_tensor import (
+    DataDependentOutputException,
+    DynamicOutputShapeException,
+    FakeTensorMode,
+)
+
+pytestmark = pytest.mark.portable
 
 FLOATING = [torch.bfloat16, torch.float16, torch.float32, torch.float64]
 CALLS = [Call(f"{name}({text})") for name, spec in SPECS.items() for text in spec.calls]
@@ -138,3 +145,23 @@ def test_out_meta_and_layout(call):
             ours = problem.call(function, turned)[0]
             theirs = problem.call(spec.peer or spec.reference, turned)[0]
             assert ours.is_contiguous() == theirs.is_contiguous()
+
+
+@pytest.mark.cpu_only
+@every_call
+def test_what_is_timed_beside_eaves_stays_on_its_device(call):
+    """On tensors that only say that they are on a GPU."""
+    spec, case = SPECS[call.name], call.case(torch.float32, dict.fromkeys(call.symbols, 3))
+    real = Sampler().arguments(spec, case)
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        arguments = {
+            k: torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="cuda")
+            if torch.is_tensor(x)
+            else x
+            for k, x in real.items()
+        }
+        try:
+            results = Problem(call.name, "forward", arguments).call(spec.peer or spec.reference)
+        except (DataDependentOutputException, DynamicOutputShapeException):
+            return
+    assert all(y.is_cuda for y in results)

@@ -5,18 +5,34 @@ import os
 import warnings
 from pathlib import Path
 
+import torch
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from eaves import _core
+from eaves._ops import FUNCTIONS
 from eaves.qualify import costs, report, runner, timing, workload
 from eaves.qualify.workload import WorkloadError
 
 _MIB = 1 << 20
 
 
-def _default_budget() -> int:
-    """Twice the last-level cache, so that the timed cases stream from memory."""
+def _device(name: str) -> torch.device:
+    """Finds out before the run whether eaves and PyTorch can use it."""
+    if name.partition(":")[0] not in ("cpu", "cuda"):
+        raise WorkloadError(f"--device: expected cpu, cuda or cuda:N, got {name}")
+    try:
+        device = torch.device(name)
+        FUNCTIONS["relu"](torch.ones(1, device=device))
+    except (RuntimeError, AssertionError) as error:
+        raise WorkloadError(f"--device {name}: {str(error).splitlines()[0]}") from None
+    return device
+
+
+def _default_budget(device: torch.device) -> int:
+    """At least twice the last-level cache, so that the timed cases stream from memory."""
+    if device.type == "cuda":
+        return 256 * _MIB
     return min(max(2 * _core.cache_bytes(), 64 * _MIB), 512 * _MIB)
 
 
@@ -41,9 +57,14 @@ def _qualify(arguments: argparse.Namespace, console: Console) -> int:
         chosen = chosen.only([name.strip() for name in arguments.rows.split(",")])
     if arguments.json:
         _check_target(arguments.json, source)
-    budget = arguments.memory * _MIB if arguments.memory else _default_budget()
+    device = _device(arguments.device)
+    budget = arguments.memory * _MIB if arguments.memory else _default_budget(device)
     memory = int(0.9 * costs.available_memory()) if arguments.full else 0
-    options = runner.Options(budget, arguments.dry_run, _effort(arguments), memory)
+    if device.type == "cuda":
+        memory = min(memory, int(0.9 * torch.cuda.mem_get_info(device)[0]))
+    options = runner.Options(
+        budget, arguments.dry_run, _effort(arguments), memory, device, arguments.compile
+    )
     plans = [(row, runner.plan(row, options)) for row in chosen.rows]
     run = runner.Runner(options).run
     status = Console(stderr=True)
@@ -69,7 +90,7 @@ def _qualify(arguments: argparse.Namespace, console: Console) -> int:
                 line = f"[{number}/{len(plans)}] {label}: {runner.verdict_of(results)}"
                 status.print(report.plain(line), soft_wrap=True)
 
-    made = report.build(chosen.name, budget, finished)
+    made = report.build(chosen.name, budget, finished, device)
     report.show(made, console)
     if arguments.json:
         report.write(made, arguments.json)

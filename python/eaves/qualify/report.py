@@ -43,17 +43,21 @@ def _case(result: Result) -> Json:
             "gb_per_s": timed.bytes / timed.seconds / 1e9,
             "roofline": timed.copy_seconds / timed.seconds,
             "speedup": timed.torch_seconds / timed.seconds,
+            "compiled_speedup": timed.compiled_seconds and timed.compiled_seconds / timed.seconds,
         }
     return case
 
 
-def build(name: str, budget: int, rows: Sequence[tuple[Row, list[Result]]]) -> Json:
+def build(
+    name: str, budget: int, rows: Sequence[tuple[Row, list[Result]]], device: torch.device
+) -> Json:
+    on_gpu = device.type == "cuda"
     return {
         "format": FORMAT,
         "workload": name,
-        "platform": eaves.platform(),
+        "platform": "cuda" if on_gpu else eaves.platform(),
         "machine": {
-            "processor": _processor(),
+            "processor": torch.cuda.get_device_name(device) if on_gpu else _processor(),
             "threads": torch.get_num_threads(),
             "cache_bytes": _core.cache_bytes(),
             "eaves": eaves.__version__,
@@ -106,11 +110,13 @@ def _figures(cases: list[Json]) -> list[str]:
     rate, share, speedup = (
         [t[key] for t in timings] for key in ("gb_per_s", "roofline", "speedup")
     )
+    compiled = [t["compiled_speedup"] for t in timings if t.get("compiled_speedup")]
     return [
         worst,
         f"{statistics.median(rate):.0f}",
         f"{statistics.median(share):.0%} ({min(share):.0%})",
         f"{statistics.median(speedup):.1f}x ({min(speedup):.1f}x)",
+        *([f"{min(compiled):.2f}x"] if compiled else []),
     ]
 
 
@@ -131,9 +137,13 @@ def _problems(row: Json) -> list[str]:
 def show(report: Json, console: Console) -> None:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     table.add_column("Row", no_wrap=True)
-    table.add_column("Operator", no_wrap=True, max_width=max(console.width - 62, 8))
+    timings = (case["timing"] or {} for row in report["rows"] for case in row["cases"])
+    more = ["Compiled"] if any(t.get("compiled_speedup") for t in timings) else []
+    table.add_column(
+        "Operator", no_wrap=True, max_width=max(console.width - 62 - 10 * len(more), 8)
+    )
     table.add_column("Verdict", no_wrap=True)
-    for heading in ("Error", "GB/s", "Roofline", "Speed-up"):
+    for heading in ("Error", "GB/s", "Roofline", "Speed-up", *more):
         table.add_column(heading, justify="right", no_wrap=True)
     for row in report["rows"]:
         verdict = Text(row["verdict"], _STYLES[row["verdict"]])
@@ -142,7 +152,8 @@ def show(report: Json, console: Console) -> None:
     console.print(
         "Error: the worst element's, as a share of its tolerance. Roofline: speed as a share of a "
         "copy of as many bytes. Speed-up: over PyTorch. Both give the median case and, in "
-        "brackets, the slowest.\n",
+        "brackets, the slowest."
+        + (" Compiled: the least speed-up over torch.compile.\n" if more else "\n"),
         style="dim",
     )
     for row in report["rows"]:
@@ -150,7 +161,10 @@ def show(report: Json, console: Console) -> None:
             console.print(plain(f"{row['id']}  {'; '.join(problems)}"), soft_wrap=True)
     counts = Counter(row["verdict"] for row in report["rows"])
     machine = report["machine"]
+    where = (
+        machine["processor"] if report["platform"] == "cuda" else f"{machine['threads']} threads"
+    )
     console.print(
         f"\n{', '.join(f'{counts[v]} {v}' for v in _STYLES if counts[v])} on {report['platform']}, "
-        f"{machine['threads']} threads, beside PyTorch {machine['torch']}"
+        f"{where}, beside PyTorch {machine['torch']}"
     )

@@ -8,17 +8,19 @@ import math
 import zlib
 from collections.abc import Iterator
 
+import torch
+
 from eaves._lists import gathered
 from eaves._ops import FUNCTIONS
 from eaves.qualify import shapes, timing
 from eaves.qualify.costs import Cost, cost_of
 from eaves.qualify.workload import Row, WorkloadError
 from eaves.spec import SPECS
-from eaves.spec.base import Spec
 from eaves.spec.calls import Call, CallError, Case
 from eaves.spec.check import as_in_a_model, check, pose
+from eaves.spec.devices import HOST, Mover, wait_for
 from eaves.spec.directions import Problem
-from eaves.spec.samples import Sampler, shapes_of
+from eaves.spec.samples import Sampler, on_host, shapes_of
 
 PASS, WRONG, UNSUPPORTED, NOT_RUN = "pass", "wrong", "unsupported", "not run"
 
@@ -37,6 +39,9 @@ class Options:
     memory: int = 0
     """For a full run, the memory that one case may take in all. It then replaces `budget` as the
     bound on cases that are listed, or at a row's limits."""
+    device: torch.device = HOST
+    compiles: bool = False
+    """Whether torch.compile is timed too: forward, in each row's first dtype."""
 
 
 @dataclasses.dataclass
@@ -67,6 +72,7 @@ class Task:
     pick: shapes.Pick
     directions: list[str]
     refusal: str = ""
+    compiles: bool = False
 
 
 def _refusal(case: Case) -> str:
@@ -91,11 +97,12 @@ def _refusal(case: Case) -> str:
     return ""
 
 
-def _tasks(row: Row, call: Call, timed: bool, budget: int) -> Iterator[Task]:
+def _tasks(row: Row, call: Call, timed: bool, options: Options) -> Iterator[Task]:
     for dtype in row.dtypes if call.has_dtype else row.dtypes[:1]:
-        picks = shapes.pick(call, row.symbols, dtype, budget, timed)
+        picks = shapes.pick(call, row.symbols, dtype, options.budget, timed)
+        compiles = options.compiles and dtype == row.dtypes[0]
         for pick in picks if call.name in SPECS else picks[-1:]:
-            yield Task(pick, row.directions, _refusal(pick.case))
+            yield Task(pick, row.directions, _refusal(pick.case), compiles)
 
 
 def _shortfall(cost: Cost, direction: str, options: Options) -> str:
@@ -129,10 +136,11 @@ def _limit_tasks(row: Row, call: Call, options: Options) -> Iterator[Task]:
 
 def plan(row: Row, options: Options) -> list[Task]:
     calls = [*((call, True) for call in row.calls), *((call, False) for call in row.checks)]
+    calls = [(call, timed) for call, timed in calls if options.device != HOST or not call.uses_host]
     try:
-        tasks = [task for call, timed in calls for task in _tasks(row, call, timed, options.budget)]
-        for call in row.calls if options.memory else ():
-            tasks += _limit_tasks(row, call, options) if call.name in SPECS else ()
+        tasks = [task for call, timed in calls for task in _tasks(row, call, timed, options)]
+        for call, timed in calls if options.memory else ():
+            tasks += _limit_tasks(row, call, options) if timed and call.name in SPECS else ()
     except CallError as error:
         raise WorkloadError(f"row {row.id}: {error}") from None
     return tasks
@@ -141,7 +149,7 @@ def plan(row: Row, options: Options) -> list[Task]:
 class Runner:
     def __init__(self, options: Options) -> None:
         self._options = options
-        self._timer = timing.Timer(options.effort)
+        self._timer = timing.Timer(options.effort, options.device)
 
     def run(self, task: Task) -> list[Result]:
         case = task.pick.case
@@ -164,16 +172,19 @@ class Runner:
         for result in [result for result in results if not result.detail]:
             varied = as_in_a_model(spec, arguments, result.direction) if large else None
             if problem := pose(spec, arguments, result.direction, sampler, varied):
-                self._solve(spec, problem, result, period)
+                self._solve(task, problem, result, period)
                 ran.append(result)
             del problem
         return ran
 
-    def _solve(self, spec: Spec, problem: Problem, result: Result, period: int) -> None:
+    def _solve(self, task: Task, problem: Problem, result: Result, period: int) -> None:
+        spec, device = SPECS[problem.name], self._options.device
         try:
-            ours = problem.prepare(FUNCTIONS[spec.name])
-            got = ours()
-        except MemoryError as error:
+            placed = problem.to(device, on_host(task.pick.case))
+            ours = placed.prepare(FUNCTIONS[spec.name])
+            got = ours() if device == HOST else Mover(HOST)(ours())
+            wait_for(device)
+        except (MemoryError, torch.OutOfMemoryError) as error:
             result.detail = str(error)
             return
         except Exception as error:
@@ -186,4 +197,4 @@ class Runner:
         result.detail = miss.detail
         del got
         if result.kind == "typical" and result.verdict == PASS and self._options.effort > 0:
-            result.timing = self._timer.measure(spec, problem, ours)
+            result.timing = self._timer.measure(spec, placed, ours, task.compiles)

@@ -13,12 +13,14 @@ from torch import Tensor
 
 from eaves.spec.base import Spec
 from eaves.spec.chunks import flops_of
+from eaves.spec.devices import HOST, wait_for
 from eaves.spec.directions import Problem, Run
 
 _FEWEST_ROUNDS = 3
 _MOST_ROUNDS = 15
 _SECONDS = 0.12
 _SHORTEST_SAMPLE = 0.001
+_SHORTEST_ON_DEVICE = 0.005  # So that starting and waiting are a small part of it.
 _SLOW_ROUND = 1.0  # Long enough to even out noise by itself.
 
 
@@ -31,6 +33,7 @@ class Timing:
     seconds: float
     torch_seconds: float
     copy_seconds: float
+    compiled_seconds: float | None = None
 
 
 def keep_freed_memory() -> None:
@@ -62,46 +65,75 @@ def traffic(spec: Spec, problem: Problem, results: Iterable[Tensor]) -> int:
     return written + values + sum(_bytes(x) for x in given if not x.is_floating_point())
 
 
-def _seconds(run: Callable[[], Any], repeats: int = 1) -> float:
+def _seconds(run: Callable[[], Any], repeats: int, device: torch.device) -> float:
     start = time.perf_counter()
     for _ in range(repeats):
         run()
+    wait_for(device)
     return (time.perf_counter() - start) / repeats
 
 
-def interleave(runs: Sequence[Callable[[], Any]], effort: float = 1) -> list[float]:
+def interleave(
+    runs: Sequence[Callable[[], Any]], effort: float = 1, device: torch.device = HOST
+) -> list[float]:
     """The median time of each, taking turns so that all see the same noise."""
-    warm_up = [_seconds(run) for run in runs]
-    repeats = [max(1, int(_SHORTEST_SAMPLE / seconds)) for seconds in warm_up]
-    round_seconds = sum(max(seconds, _SHORTEST_SAMPLE) for seconds in warm_up)
+    shortest = _SHORTEST_SAMPLE if device == HOST else _SHORTEST_ON_DEVICE
+    for run in runs if device != HOST else ():  # A first call loads kernels and grows pools.
+        _seconds(run, 1, device)
+    warm_up = [_seconds(run, 1, device) for run in runs]
+    repeats = [max(1, int(shortest / seconds)) for seconds in warm_up]
+    round_seconds = sum(max(seconds, shortest) for seconds in warm_up)
     fewest = _FEWEST_ROUNDS if round_seconds < _SLOW_ROUND else 1
     rounds = min(max(_SECONDS / round_seconds, fewest), _MOST_ROUNDS) * effort
-    samples = [list(map(_seconds, runs, repeats)) for _ in range(math.ceil(rounds))]
+    samples = [
+        [_seconds(run, count, device) for run, count in zip(runs, repeats, strict=True)]
+        for _ in range(math.ceil(rounds))
+    ]
     return [statistics.median(column) for column in zip(*samples, strict=True)]
 
 
+def _compiled(spec: Spec, problem: Problem) -> list[Run]:
+    """Nothing if torch.compile cannot do the case."""
+    peer = spec.peer or spec.reference
+    torch.compiler.reset()
+    run = problem.prepare(torch.compile(lambda *a, **k: peer(*a, **k), dynamic=False))
+    try:
+        run()
+    except torch._dynamo.exc.TorchDynamoException:
+        return []
+    return [run]
+
+
 class Timer:
-    def __init__(self, effort: float = 1) -> None:
-        self._effort = effort
+    def __init__(self, effort: float = 1, device: torch.device = HOST) -> None:
+        self._effort, self._device = effort, device
         self._buffer = torch.empty(0)  # For the copies; all cases share it.
 
-    def _copy(self, total_bytes: int, dtype: torch.dtype) -> Callable[[], Any]:
+    def _copy(self, total_bytes: int, dtype: torch.dtype, problem: Problem) -> Callable[[], Any]:
+        """Between the host and the device, if the problem has a tensor on the host."""
         half = (total_bytes // 2 + 63) // 64 * 64
         if self._buffer.numel() < 2 * half:
             self._buffer = torch.empty(0)
-            self._buffer = torch.ones(2 * half, dtype=torch.uint8)
+            self._buffer = torch.ones(2 * half, dtype=torch.uint8, device=self._device)
         source, target = (self._buffer[i * half : (i + 1) * half].view(dtype) for i in (0, 1))
+        for name, x in problem.arguments.items():
+            if isinstance(x, Tensor) and x.is_cpu and not source.is_cpu:
+                pinned = source.cpu().pin_memory()
+                source, target = (source, pinned) if name in problem.targets() else (pinned, target)
         return lambda: target.copy_(source)
 
-    def measure(self, spec: Spec, problem: Problem, ours: Run) -> Timing | None:
+    def measure(
+        self, spec: Spec, problem: Problem, ours: Run, compiles: bool = False
+    ) -> Timing | None:
         """None if there is no pass over the data to time, as in the backward of a sum."""
         results = ours()
         moved = traffic(spec, problem, results)
         seed = _memory(problem.seeds[0]) if problem.seeds else None
         if all(_memory(y) == seed or _bytes(y) < y.nbytes for y in results):
             return None
-        copy = self._copy(moved, results[0].dtype)
+        copy = self._copy(moved, results[0].dtype, problem)
         del results
-        theirs = problem.prepare(spec.peer or spec.reference)
+        runs = [ours, problem.prepare(spec.peer or spec.reference), copy]
+        runs += _compiled(spec, problem) if compiles and problem.direction == "forward" else []
         flops = flops_of(spec, problem.arguments)
-        return Timing(moved, flops, *interleave([ours, theirs, copy], self._effort))
+        return Timing(moved, flops, *interleave(runs, self._effort, self._device))

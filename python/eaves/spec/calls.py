@@ -5,7 +5,8 @@
 `T` is the dtype under test. Any dtype name may stand in its place, and so may `wide`, which is the
 wider of `T` and float32. Sizes are integers and
 symbols, with + - * and //. A tensor may go on with `.permute(...)`, `.expand(...)` and
-`.narrow(dim, start, length)`. Other values are Python literals, `inf`, dtype names, sizes, and
+`.narrow(dim, start, length)`, and with `.cpu()`, which keeps it on the host when the rest are on a
+GPU. Other values are Python literals, `inf`, dtype names, sizes, and
 lists of all these.
 """
 
@@ -46,6 +47,7 @@ class TensorArgument:
     dtype: torch.dtype
     shape: tuple[int, ...]
     views: tuple[tuple[str, tuple[int, ...]], ...] = ()
+    on_host: bool = False
 
     @property
     def nbytes(self) -> int:
@@ -58,6 +60,7 @@ class TensorArgument:
 
     def __repr__(self) -> str:
         views = "".join(f".{m}({','.join(map(str, a))})" for m, a in self.views)
+        views += ".cpu()" if self.on_host else ""
         return f"{dtype_name(self.dtype)}[{','.join(map(str, self.shape))}]{views}"
 
 
@@ -101,6 +104,7 @@ class Call:
         self.name = tree.func.id
         names = [n.id for n in ast.walk(tree) if isinstance(n, ast.Name) and n is not tree.func]
         self.symbols = sorted(set(names) - RESERVED)
+        self.uses_host = any(getattr(n, "attr", "") == "cpu" for n in ast.walk(tree))
         self.has_dtype = "T" in names or "wide" in names
 
     def case(self, dtype: torch.dtype, sizes: Mapping[str, int]) -> Case:
@@ -155,4 +159,8 @@ class Call:
                 if isinstance(base, TensorArgument):
                     view = (method, self._integers(node.args, names))
                     return dataclasses.replace(base, views=(*base.views, view))
+            case ast.Call(func=ast.Attribute(value=of, attr="cpu"), args=[], keywords=[]):
+                base = self._value(of, names)
+                if isinstance(base, TensorArgument):
+                    return dataclasses.replace(base, on_host=True)
         raise self._fail("a tensor, a literal or a known symbol", node)

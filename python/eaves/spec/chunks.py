@@ -17,10 +17,17 @@ CHUNK = 1 << 18
 
 
 def described(arguments: Arguments) -> dict[str, Any]:
-    """The tensors as shapes without data, but for counts, on which a result's shape depends."""
-    return {
-        k: x.to("meta") for k, x in arguments.items() if isinstance(x, Tensor) and k != "repeats"
+    """The tensors as shapes without data. A result's shape may depend on counts: one becomes a
+    number, and several their sum."""
+    shapes: dict[str, Any] = {
+        k: x.to("meta") for k, x in arguments.items() if isinstance(x, Tensor)
     }
+    counts = arguments.get("repeats")
+    if isinstance(counts, Tensor) and not counts.is_meta:
+        shapes |= (
+            {"repeats": int(counts)} if counts.numel() == 1 else {"output_size": int(counts.sum())}
+        )
+    return shapes
 
 
 def results_of(spec: Spec, arguments: Arguments) -> list[Tensor]:

@@ -12,6 +12,7 @@ import eaves
 from eaves._lists import gathered, list_name
 from eaves._ops import FUNCTIONS, OPERATORS
 from eaves.spec.base import Arguments, Spec
+from eaves.spec.devices import HOST, Mover
 
 DIRECTIONS = ("forward", "backward", "jvp")
 
@@ -31,7 +32,8 @@ def changed(name: str) -> frozenset[str]:
 
 
 def _own(x: Tensor) -> Tensor:
-    return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device).copy_(x)
+    like = {"dtype": x.dtype, "device": x.device, "pin_memory": x.is_cpu and x.is_pinned()}
+    return torch.empty_strided(x.shape, x.stride(), **like).copy_(x)  # type: ignore[arg-type]
 
 
 def _as_list(results: Any) -> list[Tensor]:
@@ -50,6 +52,14 @@ class Problem:
 
     seeds: Sequence[Tensor] = ()
     """The first result's grad, or a tangent for each varied argument."""
+
+    def to(self, device: torch.device, on_host: Sequence[str] = ()) -> "Problem":
+        """The same on a device. The tensors that stay `on_host` are pinned, where that exists."""
+        if device == HOST:
+            return self
+        move, keep = Mover(device), Mover(HOST, pinned=device.type == "cuda")
+        arguments = {k: keep(x) if k in on_host else move(x) for k, x in self.arguments.items()}
+        return dataclasses.replace(self, arguments=arguments, seeds=move(list(self.seeds)))
 
     def targets(self) -> list[str]:
         """The tensors that are changed in place. They count as the results."""

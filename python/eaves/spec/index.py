@@ -31,8 +31,10 @@ def _index_select(x: Tensor, dim: int, index: Tensor, boundary: Any, other: Any)
 
 def _coordinates(tile: Tensor, whole: Tensor, dim: int, offset: Any) -> tuple[list[Tensor], Tensor]:
     """Where each element of a tile lies on the axes but `dim`, and whether that is inside."""
-    places = list(torch.meshgrid([torch.arange(n) for n in tile.shape], indexing="ij"))
-    inside = torch.ones(tile.shape, dtype=torch.bool)
+    places = list(
+        torch.meshgrid([torch.arange(n, device=tile.device) for n in tile.shape], indexing="ij")
+    )
+    inside = tile.new_ones(tile.shape, dtype=torch.bool)
     for axis in set(range(tile.ndim)) - {dim % tile.ndim}:
         places[axis] = places[axis] + (offset[axis] if offset else 0)
         inside &= (places[axis] >= 0) & (places[axis] < whole.shape[axis])
@@ -47,7 +49,7 @@ def _gather_tile(
     if boundary is not None:
         inside &= (index >= 0) & (index < boundary)
     picked = src[tuple(place[inside] for place in places)]
-    return torch.full(index.shape, other, dtype=src.dtype).index_put((inside,), picked)
+    return src.new_full(index.shape, other).index_put((inside,), picked)
 
 
 def _index_put_tile(dst: Tensor, index: Tensor, value: Tensor, dim: int, offset: Any) -> Tensor:

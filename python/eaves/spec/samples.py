@@ -40,6 +40,11 @@ def shapes_of(case: Case) -> dict[str, Any]:
     }
 
 
+def on_host(case: Case) -> list[str]:
+    """The parameters whose tensors stay on the host."""
+    return [k for k, x in _bound(case).items() if isinstance(x, TensorArgument) and x.on_host]
+
+
 class Sampler:
     """With a `period`, tensors of `rows` slices along axis 0 repeat after that many."""
 

@@ -33,7 +33,7 @@ def _adamw(
     if options["grad_scale"] != 1:
         grads = [g * options["grad_scale"] for g in grads]
     peaks = options["max_exp_avg_sqs"] or []
-    steps = [torch.tensor(step - 1.0) for _ in params]
+    steps = [torch.full((), step - 1.0, device=p.device) for p in params]
     named: dict[str, Any] = dict(
         zip(("lr", "beta1", "beta2", "eps", "weight_decay"), rates, strict=True)
     )

@@ -66,7 +66,7 @@ class TorchKind(Kind):
             if isinstance(x, torch.Tensor):
                 ready[i] = _in_memory(op, x)
                 if x.is_cuda:
-                    kind = TorchKind(torch.cuda.current_stream(x.device).cuda_stream)
+                    kind = TorchKind(torch._C._cuda_getCurrentRawStream(x.get_device()))
         return kind, tuple(ready)
 
     def compute(self, op: Operator, arguments: tuple[Any, ...]) -> list[Any]:

@@ -23,15 +23,27 @@ struct Owner {
   }
 };
 
-std::int64_t read_count(const Tensor& count) {
-  const std::int64_t value = read_integer(count, kInterleave);
-  require(value >= 0, "repeats", "counts of zero or more", value, kInterleave);
-  return value;
+void require_counts(const Tensor& counts, std::int64_t most) {
+  const std::optional<std::int64_t> found = first_outside(counts, 0, most, "repeats", kInterleave);
+  if (!found) return;
+  fail(Error::Kind::value, kInterleave, "repeats",
+       *found < 0 ? "counts of zero or more" : "counts of at most " + text(most), text(*found));
 }
 
-void require_total(std::optional<std::int64_t> given, std::int64_t total) {
+// `times` the one element of `count`. Where the caller has said what that is, it is only checked,
+// which spares a wait for the device.
+std::int64_t total_of(const Tensor& count, std::int64_t times, std::optional<std::int64_t> given) {
+  const Aside aside(true);
+  if (given && *given >= 0 && times > 0 && *given % times == 0 &&
+      !first_outside(count, *given / times, *given / times, "repeats' sum", kInterleave)) {
+    return *given;
+  }
+  const std::int64_t value = read_integer(count, kInterleave);
+  require(value >= 0, "repeats", "counts of zero or more", value, kInterleave);
+  const std::int64_t total = checked_product(value, times, "repeats", kInterleave);
   require(given.value_or(total) == total, "output_size", "the sum of the repeats, " + text(total),
           given.value_or(0), kInterleave);
+  return total;
 }
 
 Tensor owners(const Tensor& repeats, std::optional<std::int64_t> output_size) {
@@ -43,15 +55,10 @@ Tensor owners(const Tensor& repeats, std::optional<std::int64_t> output_size) {
   }
   const Aside aside(true);
   const Tensor counts = as_dtype(repeats.view(slices), DType::int64).expand(slices);
+  require_counts(counts, INT64_MAX / std::max<std::int64_t>(slices, 1));
   const Tensor ends = scan(counts, 0, DType::int64);
-  std::int64_t total = 0;
-  if (slices > 0) {
-    read_count(reduce(counts, {Fold::min, 1, false, DType::int64}).values);
-    checked_product(read_count(reduce(counts, {Fold::max, 1, false, DType::int64}).values), slices,
-                    "repeats", kInterleave);
-    total = read_count(ends.narrow(0, slices - 1, 1));
-  }
-  require_total(output_size, total);
+  const Tensor last = slices > 0 ? ends.narrow(0, slices - 1, 1) : Tensor(0);
+  const std::int64_t total = total_of(last, 1, output_size);
   return for_each_index(Owner{slices}, total, DType::int64, {ends}, kInterleave);
 }
 
@@ -95,9 +102,8 @@ Tensor repeat_interleave(const Tensor& x, const Tensor& repeats, std::optional<s
   require(repeats.rank() <= 1 && (repeats.numel() == 1 || repeats.numel() == size), "repeats",
           "one count, or " + text(size), repeats.shape());
   if (repeats.numel() == 1 && repeats.data() != nullptr) {
-    const std::int64_t count = read_count(repeats);
-    const std::int64_t total = checked_product(size, count, "repeats");
-    require_total(options.output_size, total);
+    const std::int64_t total = total_of(repeats, size, options.output_size);
+    const std::int64_t count = size > 0 ? total / size : 0;
     const Tensor wide =
         unsqueezed(slices, along + 1).expand(inserted(slices.shape(), along + 1, count));
     return arranged(wide).view(with_item(slices.shape(), along, total));

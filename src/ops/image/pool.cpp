@@ -99,7 +99,7 @@ Rules rules_of(const Pooling& pooling) {
                        {gather_along(flat(tangents[0]), flat(index), {first}).view(index.shape())}};
           },
           [=](const Tensors& in, const Tensors& grads, unsigned /*wanted*/) {
-            const Tensor zeros = filled(0, in[0].shape(), in[0].dtype(), in[0].device());
+            const Tensor zeros = filled_like(0, in[0]);
             return Tensors{scatter_sum(flat(zeros), flat(winners(in[0])), flat(grads[0]), {first})
                                .view(zeros.shape())};
           }};

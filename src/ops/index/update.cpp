@@ -25,10 +25,12 @@ Tensor source_rows(const Tensor& mask, std::int64_t width, std::int64_t availabl
   const std::int64_t rows = mask.numel();
   const Tensor flat = reshape(mask, {rows, 1});
   const Tensor counts = scan(flat, 0, rows <= INT32_MAX ? DType::int32 : DType::int64);
-  if (Launch::computes() && rows > 0) {
-    const std::int64_t needed = read_integer(counts.narrow(0, rows - 1, 1), site) * width;
-    require(needed <= available, "source",
-            "an element for each of the " + text(needed) + " in the mask", available, site);
+  if (rows * width > available) {
+    const Tensor total = counts.narrow(0, rows - 1, 1);
+    if (const auto taken = first_outside(total, 0, available / width, "mask count", site)) {
+      fail(Error::Kind::value, site, "source",
+           "an element for each of the " + text(*taken * width) + " in the mask", text(available));
+    }
   }
   return map(SourceRow{}, {flat, counts}, {.out = &counts}, site);
 }

@@ -1,5 +1,7 @@
 // Feed-forward blocks take the hidden units a block at a time, so that the activations stay small
 // and every weight is read once for many rows.
+#include <cmath>
+
 #include "eaves/ops/activation.h"
 #include "eaves/ops/matmul.h"
 #include "ops/operator.h"
@@ -11,10 +13,6 @@ namespace {
 // A block's inputs, tangents or gradients are x and then a weight and a bias for each layer: the
 // output layer first, then one hidden layer, or a gate and an up layer. An absent bias is a number.
 enum Slot { kX, kDown, kDownBias, kHidden };
-
-constexpr std::int64_t kMostRows = 1024;
-constexpr std::int64_t kActivations = 1 << 20;
-constexpr std::int64_t kFewestUnits = 512;
 
 struct Range {
   std::int64_t start;
@@ -37,9 +35,15 @@ std::vector<Range> blocks(std::int64_t total, std::int64_t most) {
   return ranges;
 }
 
+// Of a square block of activations that fills the working set.
+std::int64_t block_side(const Tensors& in) {
+  return std::llround(std::sqrt(working_set(in[kX].device())));
+}
+
 std::vector<Range> unit_blocks(const Tensors& in, std::int64_t rows) {
+  const std::int64_t side = block_side(in);
   return blocks(in[kDown].size(1),
-                std::max(kFewestUnits, kActivations / std::max<std::int64_t>(rows, 1)));
+                std::max(side / 2, side * side / std::max<std::int64_t>(rows, 1)));
 }
 
 // A sum of products that stays wide until its last term is added.
@@ -93,7 +97,7 @@ Tensors preactivation_tangents(const Tensors& in, const Tensors& moves, Range ro
 // Writes the result to `y` and its tangent to `dy`, where those are defined.
 void forward(const Tensors& in, const Tensors& moves, const Tensor& y, const Tensor& dy) {
   const Aside aside;
-  for (const Range rows : blocks(in[kX].size(0), kMostRows)) {
+  for (const Range rows : blocks(in[kX].size(0), block_side(in))) {
     Total value(rows.of(y), in[kDownBias]);
     Total change(rows.of(dy), dy.defined() ? moves[kDownBias] : Tensor());
     for (const Range units : unit_blocks(in, rows.size)) {

@@ -9,13 +9,6 @@ namespace {
 
 using Axis = Box::Axis;
 
-// Calls f(i) for steps of `Step` that cover `count` >= Step. The last steps back.
-template <int Step, class F>
-EAVES_FN void cover(std::int64_t count, F f) {
-  for (std::int64_t i = 0; i < count - Step; i += Step) f(i);
-  f(count - Step);
-}
-
 // `down` is contiguous in the target and `along` in the source. False if the box is too small.
 template <class T, int Bytes>
 bool transpose(const Box& box) {
@@ -26,20 +19,20 @@ bool transpose(const Box& box) {
   const Axis along = box.axes[1];
   if (down.size == 2 && along.to == 2 * kSize && along.size >= kWidth) {
     box.for_each(2, [=](char* to, const char* from) {
-      cover<kWidth>(along.size, [=](std::int64_t i) EAVES_INLINE {
+      cover<kWidth>(0, along.size, [=](std::int64_t i) EAVES_INLINE {
         zip<T, Bytes>(to + 2 * i * kSize, from + i * kSize, from + down.from + i * kSize);
       });
     });
   } else if (along.size == 2 && down.from == 2 * kSize && down.size >= kWidth) {
     box.for_each(2, [=](char* to, const char* from) {
-      cover<kWidth>(down.size, [=](std::int64_t i) EAVES_INLINE {
+      cover<kWidth>(0, down.size, [=](std::int64_t i) EAVES_INLINE {
         unzip<T, Bytes>(to + i * kSize, to + along.to + i * kSize, from + 2 * i * kSize);
       });
     });
   } else if (down.size >= kRows && along.size >= kWidth) {
     box.for_each(2, [=](char* to, const char* from) {
-      cover<kWidth>(along.size, [=](std::int64_t j) EAVES_INLINE {
-        cover<kRows>(down.size, [=](std::int64_t i) EAVES_INLINE {
+      cover<kWidth>(0, along.size, [=](std::int64_t j) EAVES_INLINE {
+        cover<kRows>(0, down.size, [=](std::int64_t i) EAVES_INLINE {
           transpose_rows<T, Bytes>(to + j * along.to + i * kSize, along.to,
                                    from + i * down.from + j * kSize, down.from);
         });

@@ -7,9 +7,9 @@
 #include "platform/cpu/box.h"
 #include "platform/cpu/forecast.h"
 #include "platform/cpu/parallel.h"
-#include "platform/cpu/register.h"
 #include "platform/cpu/shuffles.h"
 #include "platform/cpu/transfer.h"
+#include "platform/register.h"
 
 namespace eaves::cpu {
 namespace {

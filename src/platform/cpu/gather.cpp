@@ -6,7 +6,7 @@
 #include "platform/cpu/cursor.h"
 #include "platform/cpu/indices.h"
 #include "platform/cpu/outlet.h"
-#include "platform/cpu/register.h"
+#include "platform/register.h"
 
 namespace eaves::cpu {
 namespace {
@@ -26,10 +26,12 @@ void for_runs(const std::int64_t* shape, int rank, std::int64_t first, std::int6
   }
 }
 
-void check_index(const Plan& plan, const CheckIndexKernel& job) {
+void check_range(const Plan& plan, const CheckRangeKernel& job) {
   const Operand& index = plan.in[0];
   const std::int64_t total = plan.count(0, plan.rank);
-  const Indexing indexing = job.indexing;
+  const auto is_outside = [low = job.low, high = job.high](std::int64_t value) {
+    return value < low || value > high;
+  };
   std::mutex lock;
   std::int64_t earliest = total;
   parallel(plan, total, total, [&](std::int64_t first, std::int64_t last) {
@@ -37,15 +39,11 @@ void check_index(const Plan& plan, const CheckIndexKernel& job) {
     for_runs(plan.shape, plan.rank, first, last, [&](const Cursor& at, std::int64_t count) {
       const std::int64_t* values =
           reader.read(index.data + at.offset(index.stride), count, index.stride[0]);
-      std::int64_t signs = 0;
-      for (std::int64_t i = 0; i < count; ++i) signs |= indexing.resolve(values[i]);
-      if (signs >= 0) return;
+      if (std::count_if(values, values + count, is_outside) == 0) return;
       const std::scoped_lock held(lock);
       if (first >= earliest) return;
       earliest = first;
-      *job.found = true;
-      *job.value =
-          *std::find_if(values, values + count, [&](auto i) { return indexing.resolve(i) < 0; });
+      *job.found = *std::find_if(values, values + count, is_outside);
     });
   });
 }
@@ -157,7 +155,7 @@ class Gatherer {
 
 void gather(const Plan& plan, const GatherKernel& job) { Gatherer(plan, job).run(); }
 
-const Register<CheckIndexKernel, check_index> registered_check;
+const Register<CheckRangeKernel, check_range> registered_check;
 const Register<GatherKernel, gather> registered;
 
 }  // namespace

@@ -5,8 +5,8 @@
 #include "platform/cpu/library.h"
 #include "platform/cpu/packed.h"
 #include "platform/cpu/parallel.h"
-#include "platform/cpu/register.h"
 #include "platform/cpu/transfer.h"
+#include "platform/register.h"
 
 namespace eaves::cpu {
 namespace {
@@ -83,7 +83,7 @@ class Multiplier {
     const bool adds = plan_.inputs > 2;
     const bool direct = tiling_.method == Tiling::library && is_plain(out_, kRows, kColumns) &&
                         (!adds || plan_.in[2].data == out_.data);
-    Matrix<T> c = in_place<T>(out_, kRows, kColumns);
+    Matrix<T> c = in_place<T>(out_, kRows);
     if (!direct) {
       c = room(sums_, round_up(tiling_.rows, packed::kRows),
                round_up(tiling_.columns, packed::kColumns));
@@ -120,7 +120,7 @@ class Multiplier {
   }
 
   template <class S>
-  Matrix<S> in_place(const Operand& x, PlanAxis down, PlanAxis /*along*/) const {
+  Matrix<S> in_place(const Operand& x, PlanAxis down) const {
     return {reinterpret_cast<S*>(corner(x)), x.stride[down] / size_of(x.dtype)};
   }
 
@@ -157,8 +157,8 @@ class Multiplier {
 
   // The same, contiguous along whichever axis `x` is.
   Matrix<T> panel(Scratch& scratch, const Operand& x, PlanAxis down, PlanAxis along) const {
-    if (is_plain(x, down, along)) return in_place<T>(x, down, along);
-    if (is_plain(x, along, down)) return in_place<T>(x, along, down).transposed();
+    if (is_plain(x, down, along)) return in_place<T>(x, down);
+    if (is_plain(x, along, down)) return in_place<T>(x, along).transposed();
     const bool turned = x.stride[down] == size_of(x.dtype) && x.stride[along] != size_of(x.dtype);
     return turned ? staged(scratch, x, along, down).transposed() : staged(scratch, x, down, along);
   }
@@ -259,10 +259,9 @@ class Multiplier {
     };
     const bool whole = dots ? size.depth >= V::kWidth : size.columns % V::kWidth == 0;
     if (whole && b_.stride[along] == size_of(b_.dtype)) {
-      if (b_.dtype == plan_.compute) return with(in_place<T>(b_, down, along), b_.stride[down]);
+      if (b_.dtype == plan_.compute) return with(in_place<T>(b_, down), b_.stride[down]);
       if constexpr (V::kWidth > 1) {
-        if (b_.dtype == DType::bfloat16)
-          return with(in_place<BFloat16>(b_, down, along), b_.stride[down]);
+        if (b_.dtype == DType::bfloat16) return with(in_place<BFloat16>(b_, down), b_.stride[down]);
       }
     }
     with(staged(right_, b_, down, along), 0);

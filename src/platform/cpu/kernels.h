@@ -20,6 +20,9 @@ struct Implementation<MapKernel<F, N>> {
 };
 
 template <class F, int N>
+struct Implementation<MapListKernel<F, N>> : Implementation<MapKernel<F, N>> {};
+
+template <class F, int N>
 struct Implementation<RowKernel<F, N>> {
   static void run(const Plan& plan, const void* functor) {
     cpu::run_rows(plan, cpu::row_loops<F, N>(*static_cast<const F*>(functor)), functor);

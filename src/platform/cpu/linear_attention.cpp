@@ -10,7 +10,7 @@
 #include "platform/cpu/cursor.h"
 #include "platform/cpu/outlet.h"
 #include "platform/cpu/products.h"
-#include "platform/cpu/register.h"
+#include "platform/register.h"
 
 namespace eaves::cpu {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "math/philox.h"
 #include "platform/cpu/outlet.h"
-#include "platform/cpu/register.h"
+#include "platform/register.h"
 
 namespace eaves::cpu {
 namespace {

@@ -3,16 +3,10 @@
 
 #include "platform/cpu/cursor.h"
 #include "platform/cpu/outlet.h"
-#include "platform/cpu/register.h"
+#include "platform/register.h"
 
 namespace eaves::cpu {
 namespace {
-
-// Calls f(i) for vectors that cover `begin` to `end - 1`. The last steps back, even before `begin`.
-template <class V, class F>
-EAVES_FN void cover(std::int64_t begin, std::int64_t end, F f) {
-  for (std::int64_t i = begin; i < end; i += V::kWidth) f(std::min(i, end - V::kWidth));
-}
 
 template <class V, class S, class T = typename V::Element>
 EAVES_FN void rotate_row(T* y, const S* x, const T* cos, const T* sin, std::int64_t length,
@@ -22,7 +16,9 @@ EAVES_FN void rotate_row(T* y, const S* x, const T* cos, const T* sin, std::int6
     return load<V>(x + i);
   };
   // The rest goes first, since it may step back into the pairs.
-  cover<V>(job.width, length, [&](std::int64_t i) EAVES_INLINE { store(y + i, read(i)); });
+  if (job.width < length)
+    cover<V::kWidth>(job.width, length,
+                     [&](std::int64_t i) EAVES_INLINE { store(y + i, read(i)); });
   const auto turn = [&](std::int64_t i, std::int64_t j) EAVES_INLINE {
     const V a = read(i);
     const V b = read(j);
@@ -31,13 +27,15 @@ EAVES_FN void rotate_row(T* y, const S* x, const T* cos, const T* sin, std::int6
     store(y + i, a * load<V>(cos + i) + b * (job.transposed ? sin_b : -sin_a));
     store(y + j, b * load<V>(cos + j) + a * (job.transposed ? -sin_a : sin_b));
   };
+  if (job.width == 0) return;
   if (!job.interleaved) {
-    cover<V>(0, job.width / 2, [&](std::int64_t i) EAVES_INLINE { turn(i, i + job.width / 2); });
+    cover<V::kWidth>(0, job.width / 2,
+                     [&](std::int64_t i) EAVES_INLINE { turn(i, i + job.width / 2); });
   } else if constexpr (V::kWidth == 1) {
     for (std::int64_t i = 0; i < job.width; i += 2) turn(i, i + 1);
   } else {
     const V signs = select(bit(V::iota(), 0), V(1), V(-1));
-    cover<V>(0, job.width, [&](std::int64_t i) EAVES_INLINE {
+    cover<V::kWidth>(0, job.width, [&](std::int64_t i) EAVES_INLINE {
       const V a = read(i);
       const V s = load<V>(sin + i) * signs;
       store(y + i,

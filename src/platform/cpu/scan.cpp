@@ -1,8 +1,8 @@
 // The scan kernel. A task is a bundle of neighbouring lines, which it takes a tile at a time.
 #include "platform/cpu/cursor.h"
 #include "platform/cpu/parallel.h"
-#include "platform/cpu/register.h"
 #include "platform/cpu/vector.h"
+#include "platform/register.h"
 
 namespace eaves::cpu {
 namespace {

@@ -11,13 +11,7 @@ namespace hn = math::hn;
 
 inline constexpr int kVectorBytes = 4 * kLanes;
 
-/// Calls `f` with an unsigned integer of `size` bytes.
-template <class F>
-EAVES_FN auto visit_size(std::int64_t size, F f) {
-  if (size == 1) return f(std::uint8_t{});
-  if (size == 2) return f(std::uint16_t{});
-  return size == 4 ? f(std::uint32_t{}) : f(std::uint64_t{});
-}
+using math::visit_size;
 
 /// memcpy, for runs too short to be worth a call. Its last move steps back to end with the run.
 template <int Bytes = kVectorBytes>

@@ -48,6 +48,13 @@ EAVES_FN auto first_lane(V x) {
   }
 }
 
+/// Calls f(i) for steps that cover `begin` to `end - 1`. The last steps back, even before `begin`.
+template <int Step, class F>
+EAVES_FN void cover(std::int64_t begin, std::int64_t end, F f) {
+  for (std::int64_t i = begin; i < end - Step; i += Step) f(i);
+  f(end - Step);
+}
+
 /// How far ahead of a stream its memory is asked for. Half of this just covers the latency, and
 /// leaves nothing in hand for the pause at the end of a row.
 inline constexpr int kPrefetchBytes = 4096;

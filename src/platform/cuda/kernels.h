@@ -2,7 +2,7 @@
 #pragma once
 
 #include "platform/cuda/each_index.h"
-#include "platform/cuda/map.h"
+#include "platform/cuda/map_list.h"
 #include "platform/cuda/row.h"
 
 namespace eaves {
@@ -13,12 +13,14 @@ struct Implementation {};
 template <class F, int N>
 struct Implementation<MapKernel<F, N>> {
   static void run(const Plan& plan, const void* functor) {
-    for (const Plan* part = &plan; part != nullptr; part = part->next) {
-      Plan own = *part;
-      own.device = plan.device;
-      own.stream = plan.stream;
-      cuda::run_map<F, N>(own, *static_cast<const F*>(functor));
-    }
+    cuda::run_map<F, N>(plan, *static_cast<const F*>(functor));
+  }
+};
+
+template <class F, int N>
+struct Implementation<MapListKernel<F, N>> {
+  static void run(const Plan& plan, const void* functor) {
+    cuda::run_map_list<F, N>(plan, *static_cast<const F*>(functor));
   }
 };
 
@@ -32,8 +34,7 @@ struct Implementation<RowKernel<F, N>> {
 template <class F, int N>
 struct Implementation<IndexKernel<F, N>> {
   static void run(const Plan& plan, const void* functor) {
-    cuda::launch(cuda::index_kernel<F, N>, plan, plan.count(0, plan.rank),
-                 *static_cast<const F*>(functor));
+    cuda::run_each_index<F, N>(plan, *static_cast<const F*>(functor));
   }
 };
 

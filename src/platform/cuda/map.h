@@ -1,54 +1,128 @@
-// The CUDA map kernel.
+// The map kernel. A thread takes a run of each operand at a time, on a tour.
 #pragma once
 
-#include "platform/cuda/device.h"
+#include "math/pack.h"
+#include "platform/cuda/tour.h"
 #include "platform/traits.h"
 
 namespace eaves::cuda {
 
-// A team takes one position of the kept axes and runs along the folded ones, if there are any.
-template <class V, class F, int N>
-__global__ void __launch_bounds__(kBlock)
-    map_kernel(const __grid_constant__ Job job, F f, int team) {
-  const Plan& plan = job.plan;
-  const auto call = [&](const auto& at) {
-    return math::with_indices<N>(
-        [&](auto... i) { return as_pack(f(load<V>(job, i, at.in[i])...)); });
+/// The number of F's results.
+template <class F, int N>
+inline constexpr int kResults = []<int... I>(std::integer_sequence<int, I...>) {
+  return decltype(as_pack(std::declval<const F&>()((static_cast<void>(I), Real())...)))::kSize;
+}
+(std::make_integer_sequence<int, N>());
+
+template <class V, class F, int N, int K>
+EAVES_DEVICE void apply(const F& f, const Values<V> (&x)[N], Values<V> (&y)[K]) {
+  EAVES_UNROLL
+  for (int i = 0; i < kRun<V>; ++i) {
+    const auto results = math::with_indices<N>([&](auto... k) { return as_pack(f(x[k][i]...)); });
+    math::unrolled<K>([&](auto k) { y[k][i] = item(results, k); });
+  }
+}
+
+template <int Slots>
+struct MapArguments {
+  Operands<Slots> operands;
+  Tour tour;
+  unsigned summed;
+};
+
+/// The positions whose loads are in flight together. The memory needs about 32 bytes a thread.
+template <class V, int N>
+inline constexpr int kMapBatch = kIsFloat<V>&& N <= 3 ? 2 : 1;
+
+/// Coarse lanes never sum, which keeps the registers of the commonest kernels few.
+template <class V, class F, int N, int K>
+EAVES_KERNEL(kBlock)
+map_kernel(const __grid_constant__ MapArguments<N + K> a, const __grid_constant__ F f) {
+  constexpr bool kSums = !std::is_same_v<V, Coarse>;
+  constexpr int kBatch = kMapBatch<V, N>;
+  struct Loaded {
+    Place<N + K> place;
+    Run<V> runs[N];
   };
-  constexpr int kOutputs = decltype(call(Offsets<N, 1>()))::kSize;
-  const std::int64_t folded = plan.folded_count();
-  for_each_task(plan.inner_count() * plan.outer_count(), team, [&](std::int64_t kept, int lane) {
-    Offsets<N, kOutputs> start;
-    start.move_to_fold(plan, kept);
-    Wide<V> sums[kOutputs];
-    for (auto& sum : sums) sum = 0;
-    for (std::int64_t position = lane; position < folded; position += team) {
-      auto at = start;
-      at.move(plan, plan.inner, plan.inner + plan.folded, position);
-      const auto results = call(at);
-      math::unrolled<kOutputs>([&](auto k) {
-        if ((plan.summed >> k) & 1U) {
-          sums[k] = sums[k] + item(results, k).raw;
-        } else {
-          store(plan.out[k], at.out[k], item(results, k));
-        }
-      });
+  const Operands<N + K>& operands = a.operands;
+  const auto is_summed = [&](int k) { return kSums && ((a.summed >> k) & 1U) != 0; };
+  const Tour::Visits mine =
+      kSums ? a.tour.visits()
+            : Tour::Visits{std::int64_t{blockIdx.x} * kBlock * kBatch + threadIdx.x, 0, kBatch};
+  Values<V> sums[K];
+  EAVES_UNROLL
+  for (Values<V>& sum : sums) sum = Values<V>::all(0);
+
+  EAVES_ROLLED
+  for (int done = 0; done < mine.count; done += kBatch) {
+    Loaded batch[kBatch];
+    EAVES_UNROLL
+    for (int u = 0; u < kBatch; ++u) {
+      const std::int64_t position = mine.first + (done + u) * (kSums ? a.tour.stride : kBlock);
+      Place<N + K>& place = batch[u].place = operands.locate(position);
+      if (done + u >= mine.count || position >= operands.space.positions) place.count = 0;
+      EAVES_UNROLL
+      for (int i = 0; i < N; ++i)
+        batch[u].runs[i] = Run<V>::load(operands.format(i), place.at[i], place.count);
     }
-    math::unrolled<kOutputs>([&](auto k) {
-      if (((plan.summed >> k) & 1U) == 0) return;
-      if (team > 1) sums[k] = fold_warp(sums[k], [](auto a, auto b) { return a + b; });
-      if (lane == 0) store(plan.out[k], start.out[k], sums[k]);
-    });
-  });
+    // The functor is compiled once for the whole batch, which moves up through its first slot.
+    EAVES_ROLLED
+    for (int u = 0; u < kBatch && batch[0].place.count > 0; ++u, batch[0] = batch[kBatch - 1]) {
+      const Place<N + K>& place = batch[0].place;
+      Values<V> x[N];
+      Values<V> y[K];
+      EAVES_UNROLL
+      for (int i = 0; i < N; ++i) x[i] = batch[0].runs[i].values(operands.format(i));
+      apply(f, x, y);
+      EAVES_UNROLL
+      for (int k = 0; k < K; ++k) {
+        if (is_summed(k)) {
+          sums[k] =
+              Values<V>::of([&](int i) { return sums[k][i] + (i < place.count ? y[k][i] : V(0)); });
+        } else {
+          Run<V>::store(operands.format(N + k), place.at[N + k], place.count, y[k]);
+        }
+      }
+    }
+  }
+
+  if (!kSums || a.summed == 0) return;
+  const Place<N + K> place = operands.locate(mine.first);
+  EAVES_UNROLL
+  for (int k = 0; k < K; ++k) {
+    if (!is_summed(k)) continue;
+    deposit(a.tour, mine, operands.format(N + k), place.at[N + k], mine.count > 0 ? place.count : 0,
+            sums[k]);
+  }
+}
+
+/// What a launch needs, whatever its functor.
+using MapLauncher = void (*)(const Plan& plan, const Layout& layout, const Tour& tour,
+                             const void* functor);
+
+struct MapLaunchers {
+  MapLauncher coarse;
+  MapLauncher fine;
+  MapLauncher real;
+  MapLauncher integer;
+  int batch;  ///< Of the first two.
+};
+
+void run_map(const Plan& plan, const MapLaunchers& launchers, const void* functor);
+
+template <class V, class F, int N>
+void launch_map(const Plan& plan, const Layout& layout, const Tour& tour, const void* functor) {
+  constexpr int kOutputs = kResults<F, N>;
+  launch(plan, map_kernel<V, F, N, kOutputs>, grid_for(tour.threads),
+         MapArguments<N + kOutputs>{layout, tour, plan.summed}, *static_cast<const F*>(functor));
 }
 
 template <class F, int N>
 void run_map(const Plan& plan, const F& f) {
-  const int team = fold_team(plan);
-  visit_compute<kIntegersOf<F>>(plan, [&](auto number) {
-    launch(map_kernel<decltype(number), F, N>, plan, plan.inner_count() * plan.outer_count() * team,
-           f, team);
-  });
+  MapLaunchers launchers = {launch_map<Coarse, F, N>, launch_map<Fine, F, N>,
+                            launch_map<Real, F, N>, nullptr, kMapBatch<Fine, N>};
+  if constexpr (kIntegersOf<F>) launchers.integer = launch_map<Integer, F, N>;
+  run_map(plan, launchers, &f);
 }
 
 }  // namespace eaves::cuda

@@ -1,103 +1,71 @@
-// The CUDA module's entry point, its memory, and its kernels that take no functor.
-#include "platform/cuda/device.h"
-#include "platform/folds.h"
-#include "platform/jobs.h"
-#include "platform/module.h"
+// The CUDA module's entry point, its memory, and copies to and from the host.
+#include <map>
+#include <mutex>
+
+#include "eaves/error.h"
+#include "platform/cuda/runtime.h"
+#include "platform/register.h"
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+#error "eaves needs sm_80 or later"
+#endif
 
 namespace eaves::cuda {
 namespace {
 
-template <class Rule, class V>
-__global__ void __launch_bounds__(kBlock) fold_kernel(const __grid_constant__ Job job, int team) {
-  using State = Folded<Wide<V>>;
-  const Plan& plan = job.plan;
-  const std::int64_t folded = plan.folded_count();
-  for_each_task(plan.inner_count() * plan.outer_count(), team, [&](std::int64_t kept, int lane) {
-    Offsets<1, 2> start;
-    start.move_to_fold(plan, kept);
-    State state = Rule::template start<Wide<V>>();
-    for (std::int64_t position = lane; position < folded; position += team) {
-      auto at = start;
-      at.move(plan, plan.inner, plan.inner + plan.folded, position);
-      state = Rule::append(state, State{load<V>(job, 0, at.in[0]).raw, position});
-    }
-    for (int distance = team / 2; distance > 0; distance /= 2) {
-      state =
-          Rule::merge(state, State{partner(state.value, distance), partner(state.index, distance)});
-    }
-    if (lane != 0) return;
-    store(plan.out[0], start.out[0], plan.divisor == 1 ? state.value : state.value / plan.divisor);
-    store(plan.out[1], start.out[1], state.index);
-  });
+// The default pool gives all of its memory back at each synchronisation.
+cudaMemPool_t pool_of(int device) {
+  static std::mutex lock;
+  static std::map<int, cudaMemPool_t> pools;
+  const std::scoped_lock held(lock);
+  cudaMemPool_t& pool = pools[device];
+  if (pool != nullptr) return pool;
+  cudaMemPoolProps properties = {};
+  properties.allocType = cudaMemAllocationTypePinned;
+  properties.location.type = cudaMemLocationTypeDevice;
+  properties.location.id = device;
+  check(cudaMemPoolCreate(&pool, &properties));
+  std::uint64_t kept_bytes = std::uint64_t{1} << 30;
+  check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &kept_bytes));
+  return pool;
 }
-
-__global__ void __launch_bounds__(kBlock) iota_kernel(const __grid_constant__ Job job) {
-  const Operand& out = job.plan.out[0];
-  for_each_task(job.plan.shape[0], 1, [&](std::int64_t i, int /*lane*/) {
-    store(out, i * out.stride[0], Single<std::int64_t>(i));
-  });
-}
-
-template <class T>
-__global__ void __launch_bounds__(kBlock) copy_kernel(const __grid_constant__ Job job) {
-  const Plan& plan = job.plan;
-  for_each_task(plan.count(0, plan.rank), 1, [&](std::int64_t i, int /*lane*/) {
-    Offsets<1, 1> at;
-    at.move(plan, 0, plan.rank, i);
-    *reinterpret_cast<T*>(plan.out[0].data + at.out[0]) =
-        *reinterpret_cast<const T*>(plan.in[0].data + at.in[0]);
-  });
-}
-
-void copy(const Plan& plan, const void* job) {
-  const int size = size_of(plan.out[0].dtype);
-  auto* kernel = size == 1 ? copy_kernel<std::uint8_t> : copy_kernel<std::uint16_t>;
-  if (size > 2) kernel = size == 4 ? copy_kernel<std::uint32_t> : copy_kernel<std::uint64_t>;
-  for (const CopyKernel::Piece& piece : static_cast<const CopyKernel*>(job)->pieces) {
-    Plan part = plan;
-    part.inputs = 1;
-    part.in[0] = {const_cast<char*>(piece.data), plan.out[0].dtype, false, {}};
-    for (int a = 0; a < plan.rank; ++a) {
-      part.shape[a] = piece.size[a];
-      part.in[0].stride[a] = piece.stride[a];
-      part.out[0].data += piece.start[a] * plan.out[0].stride[a];
-    }
-    launch(kernel, part, part.count(0, part.rank));
-  }
-}
-
-void fold(const Plan& plan, const void* /*functor*/) {
-  const int team = fold_team(plan);
-  const std::int64_t threads = plan.inner_count() * plan.outer_count() * team;
-  visit_fold(plan.fold, [&](auto rule) {
-    visit_compute<true>(plan, [&](auto number) {
-      launch(fold_kernel<decltype(rule), decltype(number)>, plan, threads, team);
-    });
-  });
-}
-
-void iota(const Plan& plan, const void* /*functor*/) { launch(iota_kernel, plan, plan.shape[0]); }
 
 void* allocate(std::size_t bytes, int device, void* stream) {
+  const DeviceScope scope(device);
   void* memory = nullptr;
-  try {
-    const DeviceScope scope(device);
-    check(cudaMallocAsync(&memory, std::max<std::size_t>(bytes, 1),
-                          static_cast<cudaStream_t>(stream)));
-  } catch (const std::runtime_error&) {
-    return nullptr;
-  }
+  const cudaError_t status = cudaMallocFromPoolAsync(
+      &memory, std::max<std::size_t>(bytes, 1), pool_of(device), static_cast<cudaStream_t>(stream));
+  if (status == cudaErrorMemoryAllocation) return cudaGetLastError(), nullptr;
+  check(status);
   return memory;
 }
 
-// The pointer tells the runtime its device.
-void release(void* memory, int /*device*/, void* stream) {
-  cudaFreeAsync(memory, static_cast<cudaStream_t>(stream));
+void release(void* memory, int device, void* stream) {
+  try {
+    const DeviceScope scope(device);
+    check(cudaFreeAsync(memory, static_cast<cudaStream_t>(stream)));
+  } catch (const Error&) {  // The device has failed, or the program is ending. Its memory is gone.
+  }
 }
 
-const Registration copy_entry(__FILE__, typeid(CopyKernel), copy);
-const Registration fold_entry(__FILE__, typeid(FoldKernel), fold);
-const Registration iota_entry(__FILE__, typeid(IotaKernel), iota);
+void synchronize(int device, void* stream) {
+  const DeviceScope scope(device);
+  check(cudaStreamSynchronize(static_cast<cudaStream_t>(stream)));
+}
+
+void transfer(const Plan& plan, const TransferKernel& /*job*/) {
+  const DeviceScope scope(plan.device);
+  const Operand& from = plan.in[0];
+  const Operand& to = plan.out[0];
+  const cudaMemcpyKind kind = from.on_host ? cudaMemcpyHostToDevice : cudaMemcpyDeviceToHost;
+  const std::int64_t row = plan.shape[0] * size_of(to.dtype);
+  check(plan.shape[1] == 1 ? cudaMemcpyAsync(to.data, from.data, row, kind, stream_of(plan))
+                           : cudaMemcpy2DAsync(to.data, to.stride[1], from.data, from.stride[1],
+                                               row, plan.shape[1], kind, stream_of(plan)));
+  synchronize(plan.device, plan.stream);
+}
+
+const Register<TransferKernel, transfer> registered;
 
 }  // namespace
 }  // namespace eaves::cuda
@@ -105,5 +73,6 @@ const Registration iota_entry(__FILE__, typeid(IotaKernel), iota);
 const eaves::Module* eaves_module() {
   eaves::this_module.allocate = eaves::cuda::allocate;
   eaves::this_module.release = eaves::cuda::release;
+  eaves::this_module.synchronize = eaves::cuda::synchronize;
   return &eaves::this_module;
 }

@@ -1,141 +1,207 @@
-// The CUDA row kernel: a warp takes a row, and each lane every 32nd element.
+// The row kernel. A team takes one row, or if there are sums over rows, one chunk of them: rows
+// c, c + chunks, c + 2 * chunks and so on. A row whose sums overflow float32 is marked and left to
+// a second launch in float64, so that its registers do not weigh on the first.
 #pragma once
 
-#include "math/row.h"
-#include "platform/cuda/device.h"
-#include "platform/traits.h"
+#include "platform/cuda/row_pass.h"
 
 namespace eaves::cuda {
 
-template <class V>
-class RowPass {
+/// A launch's work, apart from its operands.
+struct RowWork {
+  Teams teams;
+  Divider chunks;
+  std::int64_t tasks;
+  std::int64_t shared;  ///< Rows that the chunks of one outer position divide.
+  std::int64_t chunk_stride;
+  int steps;  ///< Rows of a task, of which the last may be missing.
+  int span;   ///< For a repair: the marks that one warp looks at. They are those of whole tasks.
+  double share;
+  std::uint8_t* marks;  ///< For each step of each task.
+};
+
+template <int Slots>
+struct RowArguments {
+  Operands<Slots> operands;
+  RowWork work;
+};
+
+template <class F, int N>
+using RowOutputs = math::RowResults<F, N>;
+
+/// Runs of one input that a thread holds: as many as leave room for two rows of 4,096 on an SM.
+template <class V, class F, int N>
+inline constexpr int kHeldRuns = (N <= 4 && kSummedOf<F> == 0 ? 16 : 8) / kRun<V>;
+
+template <class V, class F, int N, bool Streams>
+class RowWorker {
  public:
-  EAVES_FN RowPass(std::int64_t length, int lane) : length_(length), lane_(lane) {}
+  static constexpr int kOutputs = RowOutputs<F, N>::kSize;
+  using Arguments = RowArguments<N + kOutputs>;
 
-  __device__ V share() const { return 1.0 / static_cast<double>(length_); }
+  EAVES_DEVICE RowWorker(const Arguments& a, const F& f)
+      : operands_(a.operands), work_(a.work), f_(f), folder_(work_.teams) {
+    EAVES_UNROLL
+    for (int i = 0; i < kSums; ++i) sums_[i] = Values<V>::all(0);
+  }
 
-  /// Whether any sum was too large for float32 to go on with. All lanes agree.
-  __device__ bool overflowed() const { return !(magnitude_ < kOverflowRisk); }
-
-  template <math::Row R>
-  __device__ auto sum(const R& x) {
-    using N = decltype(x.at(0));
-    const auto plus = [](V a, V b) { return a + b; };
-    const N zero = componentwise([](V) { return V(0); }, N{});
-    // Blocks are added with Kahan's compensation.
-    N total = zero;
-    N block = zero;
-    for (std::int64_t i = lane_, count = 1; i < length_; i += kWarp, ++count) {
-      block = componentwise(plus, block, x.at(i));
-      if (count % 64 != 0 || !std::is_same_v<V, Single<float>>) continue;
-      const N next = componentwise(plus, total, block);
-      block = componentwise([](V b, V n, V t) { return b - (n - t); }, block, next, total);
-      total = next;
+  EAVES_DEVICE void run(std::int64_t task, int step) {
+    bool active = task < work_.tasks;
+    std::int64_t position = task;
+    std::int64_t chunk = 0;
+    if constexpr (kSummedOf < F >> 0) {
+      chunk = work_.chunks.take(position);
+      const std::int64_t row = chunk + step * work_.chunks.value();
+      position = position * work_.shared + row;
+      active = active && row < work_.shared;
     }
-    return componentwise(
-        [&](V t, V b) {
-          const V all = fold_warp(t + b, plus);
-          magnitude_ = magnitude_ + abs(all);
-          return all;
-        },
-        total, block);
+    Pass pass(operands_, work_.teams, folder_, position, active, work_.share);
+    const auto results = math::with_indices<N>([&](auto... i) {
+      return as_pack(f_(Held<Pass>{&pass, i}...));
+    });
+    if constexpr (kIsFloat<V> && kMayOverflowOf<F>) {
+      if (task < work_.tasks && work_.teams.member() == 0) {
+        work_.marks[task * work_.steps + step] = active && pass.overflowed() ? 1 : 0;
+      }
+      active = active && !pass.overflowed();
+    }
+    if (!active) return;
+    pass.find_outputs();
+    store_numbers(pass, results);
+    if constexpr (kNumbers + 1 != 1U << kOutputs)
+      pass.for_tiles([&] { store_rows(pass, results, chunk); });
   }
 
-  template <math::Row R>
-  __device__ V peak(const R& x) const {
-    const auto larger = [](V a, V b) { return at_least(a, b); };
-    V top = -math::kInfinity;
-    for (std::int64_t i = lane_; i < length_; i += kWarp) top = larger(top, x.at(i));
-    return fold_warp(top, larger);
-  }
-
-  /// Computing a row again costs less here than storing it.
-  template <math::Row R>
-  __device__ auto keep(const R& x) {
-    return math::pack(x, sum(x));
+  /// Stores the sums of a task that were held in registers.
+  EAVES_DEVICE void finish(std::int64_t task) const {
+    if (task >= work_.tasks) return;
+    const std::int64_t chunk = work_.chunks.take(task);
+    const auto row = operands_.template locate<1>(task * work_.shared);
+    const Cut& cut = operands_.space.cut;
+    EAVES_UNROLL
+    for (int i = 0; i < kSums; ++i) {
+      const int slot = N + kFirstSummed + i / kRuns;
+      const Port& port = operands_.ports[slot];
+      const std::int64_t run = work_.teams.member() + i % kRuns * work_.teams.size;
+      if (port.format.access == Access::none || run >= cut.runs) continue;
+      store_sums(row.at[slot] + run * port.stride[0] + chunk * work_.chunk_stride, port.format.step,
+                 port.format.dtype, cut.count(run), sums_[i]);
+    }
   }
 
  private:
-  std::int64_t length_;
-  int lane_;
-  V magnitude_ = 0;
-};
+  static constexpr int kRuns = Streams ? 1 : kHeldRuns<V, F, N>;
+  static constexpr unsigned kNumbers = math::kNumbersIn<RowOutputs<F, N>>;
+  static constexpr int kFirstSummed = kOutputs - kSummedOf<F>;
+  static constexpr int kSums = Streams ? 0 : kSummedOf<F> * kRuns;
+  using Pass = RowPass<V, N, N + kOutputs, kRuns, Streams>;
 
-template <class V>
-struct Stored {
-  static constexpr bool kIsRow = true;
-
-  RowPass<V>* owner;
-  const Job* job;
-  int input;
-  std::int64_t offset;
-
-  __device__ RowPass<V>& pass() const { return *owner; }
-  __device__ V at(std::int64_t i) const {
-    return load<V>(*job, input, offset + i * job->plan.in[input].stride[0]);
-  }
-};
-
-/// Does one row, unless its sums overflow float32. A lane adds only to its own partial sums, in
-/// order, so their bits never change. `first` starts them.
-template <class V, class F, int N, int Outputs>
-__device__ bool run_row(const Job& job, const F& f, const Offsets<N, Outputs>& at, int lane,
-                        bool first) {
-  const Plan& plan = job.plan;
-  RowPass<V> pass(plan.shape[0], lane);
-  const auto results = math::with_indices<N>([&](auto... i) {
-    return as_pack(f(Stored<V>{&pass, &job, i, at.in[i]}...));
-  });
-  if (std::is_same_v<V, Single<float>> && kMayOverflowOf<F> && pass.overflowed()) return false;
-  constexpr unsigned kNumbers = math::kNumbersIn<std::remove_const_t<decltype(results)>>;
-  for (std::int64_t i = lane; i < plan.shape[0]; i += kWarp) {
-    // All results are computed before any is stored, since an output may be an input.
-    const auto values = math::with_indices<Outputs>(
-        [&](auto... k) { return math::pack(V(element(item(results, k), i))...); });
-    math::unrolled<Outputs>([&](auto k) {
-      const Operand& y = plan.out[k];
-      if (y.data == nullptr || (((kNumbers >> k) & 1U) != 0 && i != 0)) return;
-      const std::int64_t offset = at.out[k] + i * y.stride[0];
-      if (((plan.summed >> k) & 1U) != 0 && !first) {
-        store_any(y.data + offset, y.dtype,
-                  load_any<double>(y.data + offset, y.dtype) + item(values, k).raw);
-      } else {
-        store(y, offset, item(values, k));
+  template <class Results>
+  EAVES_DEVICE void store_numbers(const Pass& pass, const Results& results) const {
+    math::unrolled<kOutputs>([&](auto k) {
+      if constexpr (((kNumbers >> decltype(k)::kValue) & 1U) != 0) {
+        const Format& format = operands_.format(N + k);
+        if (format.access == Access::none || work_.teams.member() != 0) return;
+        store_one(pass.address(N + k, 0), format.dtype, V(item(results, k)));
       }
     });
   }
-  return true;
+
+  template <class Results>
+  EAVES_DEVICE void store_rows(const Pass& pass, const Results& results, std::int64_t chunk) {
+    EAVES_UNROLL
+    for (int run = 0; run < kRuns; ++run) {
+      math::unrolled<kOutputs>([&](auto k) {
+        constexpr int kOutput = decltype(k)::kValue;
+        if constexpr (((kNumbers >> kOutput) & 1U) == 0) {
+          const Format& format = operands_.format(N + kOutput);
+          const auto row = item(results, k);
+          auto y = Values<V>::of([&](int i) { return V(row.at(run * kRun<V> + i)); });
+          Address to = pass.address(N + kOutput, run);
+          if constexpr (kOutput >= kFirstSummed && !Streams) {
+            Values<V>& sums = sums_[(kOutput - kFirstSummed) * kRuns + run];
+            sums = Values<V>::of([&](int i) { return sums[i] + y[i]; });
+          } else if (format.access != Access::none) {
+            if constexpr (kOutput >= kFirstSummed) {
+              to += chunk * work_.chunk_stride;
+              const Values<V> before = load_values<V>(format, to, pass.count(run));
+              y = Values<V>::of([&](int i) { return before[i] + y[i]; });
+            }
+            Run<V>::store(format, to, pass.count(run), y);
+          }
+        }
+      });
+    }
+  }
+
+  const Operands<N + kOutputs>& operands_;
+  const RowWork& work_;
+  const F& f_;
+  TeamFolder<V> folder_;
+  Values<V> sums_[kSums > 0 ? kSums : 1];
+};
+
+template <class V, class F, int N, bool Streams>
+EAVES_KERNEL(kLargestGroup)
+row_kernel(const __grid_constant__ RowArguments<N + RowOutputs<F, N>::kSize> a,
+           const __grid_constant__ F f) {
+  const RowWork& work = a.work;
+  RowWorker<V, F, N, Streams> worker(a, f);
+  const std::int64_t team = work.teams.number();
+  const bool repairs = !kIsFloat<V> && work.span > 0;
+  const int turns = repairs ? work.span : (kSummedOf<F> > 0 ? work.steps : 1);
+  unsigned marked = 0;
+  EAVES_ROLLED
+  for (int turn = 0; turn < turns; ++turn) {
+    std::int64_t task = team;
+    int step = turn;
+    if (repairs) {
+      const std::int64_t mark = team * work.span + turn;
+      if (turn % kWarp == 0) {
+        const std::int64_t mine = mark + work.teams.member();
+        marked = __ballot_sync(kWholeWarp, mine < work.tasks * work.steps && work.marks[mine] != 0);
+      }
+      if (marked == 0) turn += kWarp - 1;
+      if (((marked >> (turn % kWarp)) & 1U) == 0) continue;
+      task = mark / work.steps;
+      step = static_cast<int>(mark % work.steps);
+    }
+    worker.run(task, step);
+  }
+  if constexpr (kSummedOf < F >> 0 && !Streams) worker.finish(team);
 }
 
-// A task is `chunk` of the rows that share parameters.
-template <class F, int N>
-__global__ void __launch_bounds__(kBlock)
-    row_kernel(const __grid_constant__ Job job, F f, std::int64_t chunk) {
-  constexpr int kOutputs = math::RowResults<F, N>::kSize;
-  const Plan& plan = job.plan;
-  const std::int64_t shared = plan.folded_count();
-  const std::int64_t chunks = (shared + chunk - 1) / chunk;
-  for_each_task(plan.outer_count() * chunks, kWarp, [&](std::int64_t task, int lane) {
-    const std::int64_t first = task % chunks * chunk;
-    for (std::int64_t row = first; row < shared && row < first + chunk; ++row) {
-      Offsets<N, kOutputs> at;
-      at.move(plan, 1, plan.rank, task / chunks * shared + row);
-      for (int k = 0; k < kOutputs; ++k) {
-        if ((plan.summed >> k) & 1U) at.out[k] += task % chunks * plan.chunk_stride;
-      }
-      if (plan.compute != DType::float32 ||
-          !run_row<Single<float>>(job, f, at, lane, row == first)) {
-        run_row<Single<double>>(job, f, at, lane, row == first);
-      }
-    }
-  });
+using RowLauncher = void (*)(const Plan& plan, const Layout& layout, const RowWork& work, Grid grid,
+                             const void* functor);
+
+/// What a launch needs, whatever its functor.
+struct RowLaunchers {
+  RowLauncher coarse;
+  RowLauncher fine;
+  RowLauncher streaming;
+  RowLauncher real;
+  int held;  ///< Elements of one input in one thread, for the first two.
+  unsigned numbers;
+  bool may_overflow;
+};
+
+void run_rows(const Plan& plan, const RowLaunchers& launchers, const void* functor);
+
+template <class V, class F, int N, bool Streams>
+void launch_rows(const Plan& plan, const Layout& layout, const RowWork& work, Grid grid,
+                 const void* functor) {
+  launch(plan, row_kernel<V, F, N, Streams>, grid,
+         RowArguments<N + RowOutputs<F, N>::kSize>{layout, work}, *static_cast<const F*>(functor));
 }
 
 template <class F, int N>
 void run_rows(const Plan& plan, const F& f) {
-  const std::int64_t chunk = plan.summed != 0 ? plan.chunk_rows : 1;
-  const std::int64_t tasks = plan.outer_count() * ((plan.folded_count() + chunk - 1) / chunk);
-  launch(row_kernel<F, N>, plan, tasks * kWarp, f, chunk);
+  run_rows(
+      plan,
+      {launch_rows<Coarse, F, N, false>, launch_rows<Fine, F, N, false>,
+       launch_rows<Fine, F, N, true>, launch_rows<Real, F, N, true>,
+       kHeldRuns<Fine, F, N> * kRun<Fine>, math::kNumbersIn<RowOutputs<F, N>>, kMayOverflowOf<F>},
+      &f);
 }
 
 }  // namespace eaves::cuda

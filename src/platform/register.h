@@ -3,7 +3,7 @@
 #include "platform/jobs.h"
 #include "platform/module.h"
 
-namespace eaves::cpu {
+namespace eaves {
 
 /// A static one of these makes `Run` the module's kernel for a job of platform/jobs.h.
 template <class Job, void (*Run)(const Plan&, const Job&)>
@@ -14,4 +14,4 @@ struct Register : Registration {
         }) {}
 };
 
-}  // namespace eaves::cpu
+}  // namespace eaves

@@ -1,0 +1,87 @@
+// The threads that work on one row. A group of them holds several teams, interleaved: neighbouring
+// threads take neighbouring rows where those lie closer than a row's own elements. A group is a
+// part of a warp, or a whole block.
+#pragma once
+
+#include "math/pack.h"
+#include "platform/cuda/tour.h"
+
+namespace eaves::cuda {
+
+inline constexpr int kLargestGroup = 512;
+
+struct Teams {
+  /// The most plain numbers that are folded at once.
+  static constexpr int kMostParts = 8;
+
+  Teams() = default;
+  /// At least `members` in each, and `abreast`, a power of two up to 16, in a group.
+  Teams(int members, int abreast);
+
+  Grid grid(std::int64_t teams, int number_bytes) const;
+
+  EAVES_DEVICE int member() const {
+    return static_cast<int>(threadIdx.x & group_mask) >> abreast_bits;
+  }
+  EAVES_DEVICE int column() const {
+    return static_cast<int>(threadIdx.x) & ((1 << abreast_bits) - 1);
+  }
+
+  EAVES_DEVICE std::int64_t number() const {
+    return std::int64_t{blockIdx.x} * per_block + ((threadIdx.x >> group_bits) << abreast_bits) +
+           column();
+  }
+
+  int size;
+  int abreast_bits;
+  int group_bits;
+  unsigned group_mask;
+  unsigned distances;  ///< The set of those between a team's lanes in one warp.
+  int warps;           ///< Of a group.
+  int per_block;
+};
+
+/// Folds numbers over each team. Every thread of the block takes part in every fold.
+template <class V>
+class TeamFolder {
+ public:
+  EAVES_DEVICE explicit TeamFolder(const Teams& teams) : teams_(teams) {}
+
+  /// `x` is a number, a dual or a pack, and `op` is commutative. All members get the same bits.
+  template <class N, class Op>
+  EAVES_DEVICE N fold(N x, Op op) {
+    static_assert(sizeof(N) <= Teams::kMostParts * sizeof(V));
+    EAVES_UNROLL
+    for (int distance = 1; distance < kWarp; distance *= 2) {
+      if ((teams_.distances & distance) == 0) continue;
+      x = componentwise([&](V part) { return op(part, partner(part, distance)); }, x);
+    }
+    if (teams_.warps == 1) return x;
+
+    // Folds take turns with two buffers, so that one barrier serves each.
+    const int abreast = 1 << teams_.abreast_bits;
+    const int part_size = teams_.warps * abreast;
+    V* const buffer = shared<V>() + (turn_ ^= 1) * Teams::kMostParts * part_size + teams_.column();
+    V* slot = buffer + threadIdx.x / kWarp * abreast;
+    if (static_cast<int>(threadIdx.x) % kWarp < abreast) {
+      componentwise([&](V part) { return *slot = part, slot += part_size, part; }, x);
+    }
+    __syncthreads();
+    slot = buffer;
+    return componentwise(
+        [&](V /*own*/) {
+          V all = slot[0];
+          EAVES_ROLLED
+          for (int i = abreast; i < part_size; i += abreast) all = op(all, slot[i]);
+          slot += part_size;
+          return all;
+        },
+        x);
+  }
+
+ private:
+  const Teams& teams_;
+  int turn_ = 0;
+};
+
+}  // namespace eaves::cuda
