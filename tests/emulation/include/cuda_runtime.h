@@ -139,7 +139,7 @@ cudaError_t enqueue_grid(const cudaLaunchConfig_t& config, std::function<void()>
 template <class... Parameters, class... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
                                const Arguments&... arguments) {
-  static_assert((sizeof(Parameters) + ...) <= 32764);
+  static_assert((sizeof(Parameters) + ...) <= 32764);  // NOLINT(bugprone-sizeof-expression)
   return emulation::enqueue_grid(
       *config,
       [kernel, copies = std::tuple<Parameters...>(arguments...)] { std::apply(kernel, copies); });
