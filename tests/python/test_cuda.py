@@ -50,6 +50,12 @@ SEAMS = {
         "sort(T[3,257], 1)",
         "median(T[300,5], 0)",
     ],
+    "targets with whole stretches of sources": [
+        "embedding(int64[700], T[3,40])",
+        "index_add(T[5,2,3], 1, int32[300], T[5,300,3])",
+        "scatter_add(T[3,2], 1, int64[3,333], T[3,333])",
+        "scatter_add(T[1,3], 0, int64[128,3], T[128,3])",
+    ],
     "tables in several parcels": ["interpolate(T[1,2,9000], [20000], mode='linear')"],
     "states in several tiles and splits": [
         "linear_attention(T[2,32,1100], T[2,32,600], T[2,32,600])",

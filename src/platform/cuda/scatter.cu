@@ -1,5 +1,6 @@
 // The scatter kernel. The indices are sorted by their target, so that each target has one thread,
 // which takes its sources in order. An index that repeats along an axis is sorted only once.
+// Where one target has a whole stretch of the sorted indices, other threads add that up beforehand.
 #include <bit>
 #include <cstdlib>
 #include <numeric>
@@ -10,6 +11,9 @@
 
 namespace eaves::cuda {
 namespace {
+
+constexpr std::int64_t kStretch = 64;
+constexpr int kInFlight = 4;
 
 // A key is `line * (length + 1) + target`, with `length` as the target of a skipped index.
 struct Keys {
@@ -39,36 +43,101 @@ start_kernel(Keys keys, std::int64_t* starts, std::int64_t count) {
       keys.count, [&](std::int64_t i) { return static_cast<std::int64_t>(keys.keys[i]) < key; });
 }
 
-// Operands: source, the key of each output, base; output.
+// `kLine` is the number of the line's first sorted key. `kKey` is an output's key, or for a
+// stretch the number of its first key.
+enum Slot { kSource, kKey, kBase, kStretches, kLine, kOut, kSlots };
+
+struct AddArguments {
+  Operands<kSlots> operands;
+  Keys keys;
+  const std::int64_t* starts;
+  std::int64_t source_step;
+  std::int64_t stretch_step;
+};
+
+// Adds the sources of the sorted keys from `begin` to `end - 1`.
 template <class V>
-EAVES_KERNEL(kBlock)
-add_kernel(const __grid_constant__ Operands<4> operands, const std::int64_t* sources,
-           const std::int64_t* starts, std::int64_t source_step) {
-  if (thread_number() >= operands.space.positions) return;
-  const Place<4> place = operands.locate(thread_number());
-  const std::int64_t begin = starts[place.at[1]];
-  const std::int64_t end = starts[place.at[1] + 1];
-  Values<V> result = load_values<V>(operands.format(2), place.at[2], place.count);
-  if (begin < end) {
-    Wide<V> sums[kRun<V>];
+EAVES_DEVICE void add_sources(Wide<V> (&sums)[kRun<V>], const AddArguments& a,
+                              const Place<kSlots>& place, std::int64_t begin, std::int64_t end) {
+  const Format& format = a.operands.format(kSource);
+  EAVES_ROLLED
+  for (; begin < end; begin += kInFlight) {
+    Address from[kInFlight];
+    Run<V> runs[kInFlight];
     EAVES_UNROLL
-    for (int i = 0; i < kRun<V>; ++i) sums[i] = result[i].raw;
-    EAVES_ROLLED
-    for (std::int64_t k = begin; k < end; ++k) {
-      const Values<V> x =
-          load_values<V>(operands.format(0), place.at[0] + sources[k] * source_step, place.count);
+    for (int u = 0; u < kInFlight; ++u)
+      from[u] =
+          place.at[kSource] + (begin + u < end ? a.keys.sources[begin + u] : 0) * a.source_step;
+    EAVES_UNROLL
+    for (int u = 0; u < kInFlight; ++u)
+      runs[u] = Run<V>::load(format, from[u], begin + u < end ? place.count : 0);
+    EAVES_UNROLL
+    for (int u = 0; u < kInFlight; ++u) {
+      if (begin + u >= end) break;
+      const Values<V> x = runs[u].values(format);
       EAVES_UNROLL
       for (int i = 0; i < kRun<V>; ++i) sums[i] = sums[i] + x[i].raw;
     }
-    const bool rounds_again = operands.format(3).dtype != DType::float32;
-    result = Values<V>::of([&](int i) -> V {
-      if constexpr (kIsFloat<V>) {
-        if (rounds_again) return math::round_to_odd(sums[i].raw);
-      }
-      return sums[i].raw;
-    });
   }
-  Run<V>::store(operands.format(3), place.at[3], place.count, result);
+}
+
+template <class V>
+EAVES_KERNEL(kBlock)
+stretch_kernel(const __grid_constant__ AddArguments a) {
+  if (thread_number() >= a.operands.space.positions) return;
+  const Place<kSlots> place = a.operands.locate(thread_number());
+  const std::int64_t begin = place.at[kKey];
+  if (a.keys.keys[begin] != a.keys.keys[begin + kStretch - 1]) return;
+  Wide<V> sums[kRun<V>];
+  EAVES_UNROLL
+  for (Wide<V>& sum : sums) sum = -0.0;
+  add_sources<V>(sums, a, place, begin, begin + kStretch);
+  const Format& format = a.operands.format(kOut);
+  store_sums(place.at[kOut], format.step, format.dtype, place.count,
+             Values<V>::of([&](int i) { return sums[i].raw; }));
+}
+
+template <class V>
+EAVES_KERNEL(kBlock)
+add_kernel(const __grid_constant__ AddArguments a) {
+  using T = typename V::Element;
+  const Operands<kSlots>& operands = a.operands;
+  if (thread_number() >= operands.space.positions) return;
+  const Place<kSlots> place = operands.locate(thread_number());
+  std::int64_t begin = a.starts[place.at[kKey]];
+  const std::int64_t end = a.starts[place.at[kKey] + 1];
+  Values<V> result = load_values<V>(operands.format(kBase), place.at[kBase], place.count);
+  if (begin == end)
+    return Run<V>::store(operands.format(kOut), place.at[kOut], place.count, result);
+
+  Wide<V> sums[kRun<V>];
+  EAVES_UNROLL
+  for (int i = 0; i < kRun<V>; ++i) sums[i] = result[i].raw;
+  EAVES_ROLLED
+  while (begin < end) {
+    const std::int64_t stretch = (begin - place.at[kLine]) / kStretch;
+    const std::int64_t next = place.at[kLine] + (stretch + 1) * kStretch;
+    if (next - begin == kStretch && next <= end) {
+      const Address from = place.at[kStretches] + stretch * a.stretch_step;
+      EAVES_UNROLL
+      for (int i = 0; i < kRun<V>; ++i) {
+        sums[i] =
+            sums[i] +
+            (i < place.count ? memory_at<const T>(from + i * operands.format(kStretches).step) : 0);
+      }
+    } else {
+      add_sources<V>(sums, a, place, begin, next < end ? next : end);
+    }
+    begin = next;
+  }
+  const bool rounds_again = operands.format(kOut).dtype != DType::float32;
+  result = Values<V>::of([&](int i) -> V {
+    if constexpr (kIsFloat<V>) {
+      if (rounds_again) return math::round_to_odd(sums[i].raw);
+    }
+    return sums[i].raw;
+  });
+  Run<V>::store(operands.format(kOut), place.at[kOut], place.count, result);
 }
 
 // Operands: source, the number of a sorted key, its line's first key; output.
@@ -112,20 +181,30 @@ class Scatterer {
     launch(plan_, start_kernel, grid_for(key_count()), keys(), starts.get<std::int64_t>(),
            key_count());
     Plan work = plan_;
+    work.inputs = kOut;
+    work.shape[0] = plan_.shape[0] / kStretch;
+    work.in[kSource].stride[0] = 0;
+    work.in[kLine] = numbering(0, plan_.shape[0]);
+
+    // The sums of stretches lie as [stretches, the other axes].
+    Operand stretches = {nullptr, plan_.compute, false, {}};
+    std::int64_t step = size_of(plan_.compute);
+    for (int a = 1; a < plan_.rank; step *= plan_.shape[a++]) stretches.stride[a] = step;
+    const Scratch sums(plan_, work.shape[0] * step);
+    stretches.data = sums.get();
+    work.in[kStretches] = stretches;
+    const AddArguments arguments = {
+        {}, keys(), starts.get<std::int64_t>(), plan_.in[kSource].stride[0], step};
+    if (work.shape[0] > 0) {
+      Plan first = work;
+      first.in[kKey] = numbering(kStretch, plan_.shape[0]);
+      first.out[0] = stretches;
+      first.out[0].stride[0] = step;
+      start_adding<true>(first, arguments);
+    }
     work.shape[0] = job_.length;
-    work.in[0].stride[0] = 0;
-    work.in[1] = numbering(1, job_.length + 1);
-    const bool has_runs = put_in_order(work);
-    const std::int64_t step = plan_.in[0].stride[0];
-    visit_compute<true>(work, has_runs && suits_coarse(work), [&]<class V>(V) {
-      // Moving along the lines must keep the source's runs aligned.
-      Layout layout = lay_out_as<V>(work, {.width = has_runs ? kRun<V> : 1});
-      Format& source = layout.ports[0].format;
-      if (source.access > Access::single && step % (kRun<V> * size_of(source.dtype)) != 0)
-        source.access = Access::other;
-      launch(work, add_kernel<V>, grid_for(layout.space.positions), Operands<4>(layout),
-             pairs_->values(), starts.get<std::int64_t>(), step);
-    });
+    work.in[kKey] = numbering(1, job_.length + 1);
+    start_adding<false>(work, arguments);
   }
 
   void put() const {
@@ -146,6 +225,23 @@ class Scatterer {
  private:
   Keys keys() const { return {pairs_->keys(), pairs_->values(), count_, job_.length}; }
   std::int64_t key_count() const { return lines_ * (job_.length + 1); }
+
+  template <bool Stretches>
+  void start_adding(Plan work, AddArguments a) const {
+    const bool has_runs = put_in_order(work);
+    const auto is_narrow = [](const Operand& x) { return x.dtype == DType::bfloat16; };
+    const bool coarse = has_runs && is_narrow(plan_.in[kSource]) && is_narrow(plan_.out[0]);
+    visit_compute<true>(work, coarse, [&]<class V>(V) {
+      Layout layout = lay_out_as<V>(work, {.width = has_runs ? kRun<V> : 1});
+      // Moving along the lines must keep the source's runs aligned.
+      Format& source = layout.ports[kSource].format;
+      if (source.access > Access::single && a.source_step % (kRun<V> * size_of(source.dtype)) != 0)
+        source.access = Access::other;
+      a.operands = layout;
+      launch(work, Stretches ? stretch_kernel<V> : add_kernel<V>, grid_for(layout.space.positions),
+             a);
+    });
+  }
 
   // Counts `along` for each step on axis 0, and `per_line` for each distinct line of indices.
   Operand numbering(std::int64_t along, std::int64_t per_line) const {
