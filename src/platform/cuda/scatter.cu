@@ -193,8 +193,8 @@ class Scatterer {
     const Scratch sums(plan_, work.shape[0] * step);
     stretches.data = sums.get();
     work.in[kStretches] = stretches;
-    const AddArguments arguments = {
-        {}, keys(), starts.get<std::int64_t>(), plan_.in[kSource].stride[0], step};
+    const AddArguments arguments = {Operands<kSlots>(), keys(), starts.get<std::int64_t>(),
+                                    plan_.in[kSource].stride[0], step};
     if (work.shape[0] > 0) {
       Plan first = work;
       first.in[kKey] = numbering(kStretch, plan_.shape[0]);
