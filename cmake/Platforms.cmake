@@ -66,7 +66,8 @@ if(NOT EAVES_HIGHWAY_INCLUDE)
   set(EAVES_HIGHWAY_INCLUDE ${highway_SOURCE_DIR})
 endif()
 
-# Without oneDNN, large float32 products run on the kernel that is meant for 16-bit operands.
+# Without oneDNN, large float32 products run on the kernel that is meant for 16-bit operands, and
+# convolutions run as products.
 find_path(EAVES_DNNL_INCLUDE dnnl.h)
 find_library(EAVES_DNNL_LIBRARY dnnl)
 add_library(eaves_dnnl INTERFACE)
@@ -76,7 +77,7 @@ if(EAVES_DNNL_INCLUDE AND EAVES_DNNL_LIBRARY)
   set_source_files_properties(src/platform/cpu/library.cpp PROPERTIES
     COMPILE_DEFINITIONS EAVES_HAS_DNNL)
 else()
-  message(STATUS "oneDNN was not found: large float32 products will do without it")
+  message(STATUS "oneDNN was not found: convolutions and large float32 products will do without it")
 endif()
 
 file(GLOB cpu_sources CONFIGURE_DEPENDS src/platform/cpu/*.cpp)

@@ -9,6 +9,8 @@ from pathlib import Path
 
 # For devices with memory of their own.
 DEVICE_ONLY = {"TransferKernel"}
+# Those of src/platform/optional_jobs.h.
+OPTIONAL = {"AttentionKernel", "ConvolutionKernel"}
 
 
 def kernels(module: str) -> set[str]:
@@ -16,7 +18,7 @@ def kernels(module: str) -> set[str]:
     symbols = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     marker = " typeinfo name for eaves::"
     names = (line.partition(marker)[2] for line in symbols.splitlines())
-    return {name for name in names if "Kernel" in name.partition("<")[0]}
+    return {name for name in names if "Kernel" in name.partition("<")[0]} - OPTIONAL
 
 
 def main(first: str, *others: str) -> None:

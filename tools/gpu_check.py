@@ -23,7 +23,9 @@ WORK = Path(os.environ.get("EAVES_HOME", tempfile.gettempdir()), "eaves-gpu-chec
 BUILD = WORK / "build"
 PYTEST = [sys.executable, "-m", "pytest", "--device", "cuda", "-p", "no:cacheprovider"]
 PYTEST += ["--tb=short", "-rf"]
-TESTS = "specs cuda cuda_hardware 16_bit hazards hazards_of_data composites optim"
+TESTS = (
+    "specs cuda cuda_hardware 16_bit hazards hazards_of_data hazards_of_products composites optim"
+)
 
 Command = Sequence[object]
 

@@ -99,7 +99,7 @@ struct WindowKernel {
 };
 
 /// Output 0 = input 0 times input 1, plus input 2 if there is one. The plan's axes are columns,
-/// rows and depth; each operand has no stride on the one that it lacks.
+/// rows and depth, on one of which each operand has no stride, and then any batch axes.
 struct GemmKernel {};
 
 /// Turns pairs within the first `width` elements of lines. Inputs: x, cos and sin.

@@ -13,6 +13,7 @@
 #include "core/check.h"
 #include "core/memory.h"
 #include "eaves/platform.h"
+#include "platform/optional_jobs.h"
 
 namespace eaves {
 namespace {
@@ -116,6 +117,13 @@ Kernel find_kernel(KernelSlot& slot, Device::Kind kind) {
   }
   throw Error(Error::Kind::unsupported,
               text(kind == Device::cpu ? "the CPU" : "the CUDA") + " module has no " + name);
+}
+
+bool has_kernel(const std::type_info& job, Device::Kind kind) {
+  for (const KernelEntry* entry = module_for(kind).kernels; entry != nullptr; entry = entry->next) {
+    if (*entry->unit == '\0' && std::strcmp(entry->type->name(), job.name()) == 0) return true;
+  }
+  return false;
 }
 
 std::int64_t cache_bytes() {

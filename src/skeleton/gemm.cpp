@@ -13,30 +13,28 @@ namespace {
 
 enum PlanAxis { kColumns, kRows, kDepth };
 
-Operand matrix(const Tensor& x, PlanAxis down, PlanAxis across) {
-  Operand operand = operand_of(x);
-  operand.stride[0] = operand.stride[1] = 0;
-  operand.stride[down] = broadcast_stride(x, 0, 2) * size_of(x.dtype());
-  operand.stride[across] = broadcast_stride(x, 1, 2) * size_of(x.dtype());
-  return operand;
+Dims result_shape(const Tensor& a, const Tensor& b) {
+  Dims shape = batch_shape(a, 2);
+  broadcast(shape, batch_shape(b, 2));
+  shape.push_back(a.size(-2));
+  shape.push_back(b.size(-1));
+  return shape;
 }
 
 void execute(const Launch& launch, const Tensor& target, const Tensor& a, const Tensor& b,
              const Tensor& addend) {
   if (!Launch::computes() || target.numel() == 0) return;
-  if (a.size(1) == 0) return assign(target, value_or(addend, 0));
+  if (a.size(-1) == 0) return assign(target, value_or(addend, 0));
+  const Tensor inputs[] = {a, b, addend};
   Plan plan;
-  plan.rank = 3;
-  plan.shape[kColumns] = b.size(1);
-  plan.shape[kRows] = a.size(0);
-  plan.shape[kDepth] = a.size(1);
+  lay_out_batch(plan, batch_shape(target, 2), {inputs, addend.defined() ? 3U : 2U}, {&target, 1}, 2,
+                3);
+  std::swap(plan.in[0].stride[kColumns], plan.in[0].stride[kDepth]);
+  std::swap(plan.in[1].stride[kRows], plan.in[1].stride[kDepth]);
+  plan.shape[kColumns] = b.size(-1);
+  plan.shape[kRows] = a.size(-2);
+  plan.shape[kDepth] = a.size(-1);
   plan.compute = compute_type(target.dtype());
-  plan.inputs = addend.defined() ? 3 : 2;
-  plan.outputs = 1;
-  plan.in[0] = matrix(a, kRows, kDepth);
-  plan.in[1] = matrix(b, kDepth, kColumns);
-  plan.in[2] = matrix(addend, kRows, kColumns);
-  plan.out[0] = matrix(target, kRows, kColumns);
   launch.run(plan, GemmKernel{});
 }
 
@@ -48,12 +46,15 @@ Tensor tangent_of(const Tensors& in, const Tensors& tangents, DType dtype, Site 
     sum = gemm(tangents[0], in[1], tangents[1].defined() ? compute_type(dtype) : dtype, sum, site);
   }
   if (tangents[1].defined()) return gemm(in[0], tangents[1], dtype, sum, site);
-  return as_dtype(sum.expand({in[0].size(0), in[1].size(1)}), dtype);
+  return as_dtype(sum.expand(result_shape(in[0], in[1])), dtype);
 }
 
 // The gradient of `x`, which is `a @ b`, in x's own layout.
 Tensor gradient_of(const Tensor& x, const Tensor& a, const Tensor& b, Site site) {
-  if (memory_order(x)[0] == 1) return gemm(a, b, x.dtype(), {}, site);
+  if (result_shape(a, b) != x.shape()) {
+    return sum_to(gemm(a, b, compute_type(x.dtype()), {}, site), x.shape(), x.dtype());
+  }
+  if (memory_order(x)[0] != x.rank() - 2) return gemm(a, b, x.dtype(), {}, site);
   return transposed(gemm(transposed(b), transposed(a), x.dtype(), {}, site));
 }
 
@@ -78,7 +79,8 @@ Tensor gemm(const Tensor& a, const Tensor& b, DType dtype, const Tensor& addend,
     };
     return launch.trace(forward, {jvp, vjp})[0];
   }
-  Tensor result = launch.exact_output(0, {a.size(0), b.size(1)}, contiguous_order(2), dtype, 2);
+  const Dims shape = result_shape(a, b);
+  Tensor result = launch.exact_output(0, shape, contiguous_order(shape.size()), dtype, 2);
   execute(launch, result, a, b, addend);
   return result;
 }

@@ -5,7 +5,8 @@
 
 namespace eaves {
 
-/// `a @ b + addend`, rounded once, to `dtype`. The addend broadcasts, and may be left out.
+/// `a @ b + addend`, rounded once, to `dtype`. Leading axes are a batch, and must broadcast. The
+/// addend broadcasts to the result, and may be left out.
 Tensor gemm(const Tensor& a, const Tensor& b, DType dtype, const Tensor& addend = {},
             Site site = EAVES_CALLER);
 

@@ -1,5 +1,7 @@
 #include "skeleton/planning.h"
 
+#include <algorithm>
+
 #include "core/layout.h"
 
 namespace eaves {
@@ -7,8 +9,10 @@ namespace {
 
 class Builder {
  public:
-  Builder(Plan& plan, const Dims& shape, Inputs inputs, std::span<const Tensor> outputs)
-      : plan_(plan), shape_(shape) {
+  // Operands have `own` more axes after those of `shape`.
+  Builder(Plan& plan, const Dims& shape, Inputs inputs, std::span<const Tensor> outputs,
+          int own = 0)
+      : plan_(plan), shape_(shape), rank_(shape.size() + own) {
     plan.rank = 0;
     plan.inputs = 0;
     plan.outputs = 0;
@@ -19,6 +23,13 @@ class Builder {
   void add_axis(int axis) {
     for (int k = 0; k < count_; ++k) operands_[k]->stride[plan_.rank] = stride(k, axis);
     plan_.shape[plan_.rank++] = shape_[axis];
+  }
+
+  // An axis of size 1 in the plan, along the operands' `axis`, or with -1 along none.
+  void add_unit_axis(int axis = -1) {
+    for (int k = 0; k < count_; ++k)
+      operands_[k]->stride[plan_.rank] = axis < 0 ? 0 : stride(k, axis);
+    plan_.shape[plan_.rank++] = 1;
   }
 
   // Returns how many axes the group came to.
@@ -33,10 +44,7 @@ class Builder {
       }
       add_axis(i);
     }
-    while (plan_.rank - first < at_least) {
-      for (int k = 0; k < count_; ++k) operands_[k]->stride[plan_.rank] = 0;
-      plan_.shape[plan_.rank++] = 1;
-    }
+    while (plan_.rank - first < at_least) add_unit_axis();
     return plan_.rank - first;
   }
 
@@ -50,7 +58,7 @@ class Builder {
   }
 
   std::int64_t stride(int k, int axis) const {
-    return broadcast_stride(*tensors_[k], axis, shape_.size()) * size_of(operands_[k]->dtype);
+    return broadcast_stride(*tensors_[k], axis, rank_) * size_of(operands_[k]->dtype);
   }
 
   bool continues_last(int axis) const {
@@ -63,6 +71,7 @@ class Builder {
 
   Plan& plan_;
   const Dims& shape_;
+  int rank_;
   const Tensor* tensors_[kMaxInputs + kMaxOutputs];
   Operand* operands_[kMaxInputs + kMaxOutputs];
   int count_ = 0;
@@ -88,6 +97,19 @@ void lay_out_lines(Plan& plan, const Dims& shape, Inputs inputs, std::span<const
   shape.empty() ? static_cast<void>(builder.add_group({}, 1)) : builder.add_axis(axis);
   plan.inner = 1;
   plan.folded = builder.add_group(others, 2);
+}
+
+void lay_out_batch(Plan& plan, const Dims& batch, std::span<const Tensor> inputs,
+                   std::span<const Tensor> outputs, int own, int first) {
+  Input sources[kMaxInputs];
+  std::ranges::copy(inputs, sources);
+  Builder builder(plan, batch, {sources, inputs.size()}, outputs, own);
+  for (int i = 0; i < first; ++i) builder.add_unit_axis(i < own ? batch.size() + own - 1 - i : -1);
+  builder.add_group(contiguous_order(batch.size()), 1);
+}
+
+Dims batch_shape(const Tensor& x, int own) {
+  return Dims(std::span(x.shape().begin(), std::max(x.rank() - own, 0)));
 }
 
 Operand operand_of(const Tensor& x) {

@@ -22,6 +22,15 @@ void lay_out_fold(Plan& plan, const Dims& shape, Inputs inputs, std::span<const 
 void lay_out_lines(Plan& plan, const Dims& shape, Inputs inputs, std::span<const Tensor> outputs,
                    const Dims& order, int axis);
 
+/// For work on the last `own` axes of each operand, which become the plan's first, the last first.
+/// The caller sets their sizes. The other axes broadcast to `batch`, and follow from axis `first`
+/// on.
+void lay_out_batch(Plan& plan, const Dims& batch, std::span<const Tensor> inputs,
+                   std::span<const Tensor> outputs, int own, int first);
+
+/// `x`'s shape without its last `own` axes.
+Dims batch_shape(const Tensor& x, int own);
+
 /// `x` with its own strides, in logical order.
 Operand operand_of(const Tensor& x);
 

@@ -24,13 +24,18 @@ double read(const void* data, cudaDataType_t type, std::int64_t i) {
   });
 }
 
+std::int64_t place(const Layout& x, std::int64_t item, std::int64_t row, std::int64_t column) {
+  return item * x.batch[1] + column * x.pitch + row;
+}
+
 // With the depth contiguous, which is along its columns if `depth_is_down`.
-std::vector<double> lines_of(const void* data, const Layout& x, bool depth_is_down) {
+std::vector<double> lines_of(const void* data, const Layout& x, std::int64_t item,
+                             bool depth_is_down) {
   std::vector<double> lines(x.rows * x.columns);
   for (std::int64_t j = 0; j < x.columns; ++j) {
     for (std::int64_t i = 0; i < x.rows; ++i) {
       lines[depth_is_down ? j * x.rows + i : i * x.columns + j] =
-          read(data, x.type, j * x.pitch + i);
+          read(data, x.type, place(x, item, i, j));
     }
   }
   return lines;
@@ -56,8 +61,16 @@ cublasStatus_t cublasLtCreate(cublasLtHandle_t* handle) {
 
 cublasStatus_t cublasLtMatrixLayoutInit(Layout* layout, cudaDataType_t type, std::int64_t rows,
                                         std::int64_t columns, std::int64_t pitch) {
-  *layout = {type, rows, columns, pitch};
+  *layout = {type, rows, columns, pitch, {1, 0}};
   return valid(rows > 0 && columns > 0 && pitch >= rows);
+}
+
+cublasStatus_t cublasLtMatrixLayoutSetAttribute(Layout* layout,
+                                                cublasLtMatrixLayoutAttribute_t attribute,
+                                                const void* value, std::size_t bytes) {
+  std::memcpy(&layout->batch[attribute], value, bytes);
+  return valid(bytes == (attribute == CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT ? 4 : 8) &&
+               layout->batch[attribute] >= 0);
 }
 
 cublasStatus_t cublasLtMatmulDescInit(Operation* operation, cublasComputeType_t compute,
@@ -93,7 +106,8 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*handle*/,
                                               int* found) {
   const bool turns_a = operation->attributes[CUBLASLT_MATMUL_DESC_TRANSA] == CUBLAS_OP_T;
   const bool turns_b = operation->attributes[CUBLASLT_MATMUL_DESC_TRANSB] == CUBLAS_OP_T;
-  if ((turns_a ? a->columns : a->rows) != d->rows ||
+  if (a->batch[0] != d->batch[0] || b->batch[0] != d->batch[0] ||
+      (turns_a ? a->columns : a->rows) != d->rows ||
       (turns_b ? b->rows : b->columns) != d->columns ||
       (turns_a ? a->rows : a->columns) != (turns_b ? b->columns : b->rows)) {
     return CUBLAS_STATUS_INVALID_VALUE;
@@ -121,25 +135,28 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, const Operation* oper
   }
   const double scale = read(alpha, operation->scale, 0);
   const double kept = read(beta, operation->scale, 0);
-  emulation::enqueue(stream, [=, how = *operation, left = *a_layout, right = *b_layout,
-                              old = *c_layout, out = *d_layout] {
+  const auto multiply = [=, how = *operation, left = *a_layout, right = *b_layout, old = *c_layout,
+                         out = *d_layout](std::int64_t item) {
     const bool turns_a = how.attributes[CUBLASLT_MATMUL_DESC_TRANSA] == CUBLAS_OP_T;
-    const std::vector<double> rows = lines_of(a, left, turns_a);
+    const std::vector<double> rows = lines_of(a, left, item, turns_a);
     const std::vector<double> columns =
-        lines_of(b, right, how.attributes[CUBLASLT_MATMUL_DESC_TRANSB] == CUBLAS_OP_N);
+        lines_of(b, right, item, how.attributes[CUBLASLT_MATMUL_DESC_TRANSB] == CUBLAS_OP_N);
     const std::int64_t depth = turns_a ? left.rows : left.columns;
     const auto* bias =
         eaves::math::bits_as<const void*>(how.attributes[CUBLASLT_MATMUL_DESC_BIAS_POINTER]);
     for (std::int64_t j = 0; j < out.columns; ++j) {
       for (std::int64_t i = 0; i < out.rows; ++i) {
         double sum = scale * dot(&rows[i * depth], &columns[j * depth], depth);
-        if (kept != 0) sum += kept * read(c, old.type, j * old.pitch + i);
+        if (kept != 0) sum += kept * read(c, old.type, place(old, item, i, j));
         if (bias != nullptr) sum += read(bias, out.type, i);
         visit_type(out.type, [&]<class S>(S) {
-          static_cast<S*>(d)[j * out.pitch + i] = eaves::math::convert<S>(sum);
+          static_cast<S*>(d)[place(out, item, i, j)] = eaves::math::convert<S>(sum);
         });
       }
     }
+  };
+  emulation::enqueue(stream, [multiply, count = d_layout->batch[0]] {
+    for (std::int64_t item = 0; item < count; ++item) multiply(item);
   });
   return CUBLAS_STATUS_SUCCESS;
 }

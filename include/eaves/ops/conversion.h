@@ -19,6 +19,9 @@ Tensor permute(const Tensor& x, const Dims& dims);
 /// Writes `src`, broadcast and converted, to `dst`, and gives `dst`.
 Tensor copy(const Target& dst, const Tensor& src);
 
+/// A tensor like `x` that holds the number `value` everywhere.
+Tensor fill(const Tensor& x, const Tensor& value);
+
 /// The tensors one after another along `dim`, in their promoted dtype.
 Tensor cat(const Tensors& tensors, std::int64_t dim = 0);
 

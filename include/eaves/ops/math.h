@@ -79,6 +79,36 @@ Tensor where(const Tensor& condition, const Tensor& x, const Tensor& other);
 /// `x` with `value` wherever `mask` is true. The result has `x`'s dtype.
 Tensor masked_fill(const Tensor& x, const Tensor& mask, const Tensor& value);
 
+/// `x == other`, as bools. Floating operands are first rounded to their promoted dtype.
+Tensor eq(const Tensor& x, const Tensor& other);
+
+/// `x != other`, which holds for NaN.
+Tensor ne(const Tensor& x, const Tensor& other);
+
+/// `x < other`.
+Tensor lt(const Tensor& x, const Tensor& other);
+
+/// `x <= other`.
+Tensor le(const Tensor& x, const Tensor& other);
+
+/// `x > other`.
+Tensor gt(const Tensor& x, const Tensor& other);
+
+/// `x >= other`.
+Tensor ge(const Tensor& x, const Tensor& other);
+
+/// Where both `x` and `other` are not zero.
+Tensor logical_and(const Tensor& x, const Tensor& other);
+
+/// Where `x` or `other` is not zero.
+Tensor logical_or(const Tensor& x, const Tensor& other);
+
+/// Where exactly one of `x` and `other` is not zero.
+Tensor logical_xor(const Tensor& x, const Tensor& other);
+
+/// Where `x` is zero.
+Tensor logical_not(const Tensor& x);
+
 /// A copy of `x` in another dtype, rounded once, to nearest even.
 /// Floating values are truncated toward zero when `dtype` is an integer.
 Tensor cast(const Tensor& x, DType dtype);

@@ -1,5 +1,5 @@
-// Matrix products. Weights are [out, in], of any floating dtype. Results have `x`'s dtype, and
-// everything on the way stays in float32 or wider.
+// Matrix products. Everything on the way stays in float32 or wider. Weights are [out, in], of any
+// floating dtype, and leave the result `x`'s dtype. Other operands promote.
 #pragma once
 
 #include "eaves/tensor.h"
@@ -7,6 +7,22 @@
 #pragma GCC visibility push(default)
 
 namespace eaves {
+
+/// `x @ other`. Leading axes broadcast; a vector is a row on the left and a column on the right.
+Tensor matmul(const Tensor& x, const Tensor& other);
+
+/// The products of `[B, M, K]` and `[B, K, N]`.
+Tensor bmm(const Tensor& x, const Tensor& mat2);
+
+struct AddmmOptions {
+  double beta = 1.0;
+  double alpha = 1.0;
+};
+
+/// `beta * x + alpha * (mat1 @ mat2)`, rounded once. The matrices may have batch axes.
+/// `x` broadcasts to the product, and if `beta` is zero it is not read.
+Tensor addmm(const Tensor& x, const Tensor& mat1, const Tensor& mat2,
+             const AddmmOptions& options = {});
 
 /// `x @ weight.T + bias`.
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {});

@@ -7,9 +7,8 @@ import importlib
 
 from eaves.spec.base import Spec
 
-_FAMILIES = (
-    "activation attention conversion image index math matmul norm order random reduction training"
-)
+_FAMILIES = """activation attention conv conversion image index math matmul norm order random
+    reduction training"""
 
 SPECS: dict[str, Spec] = {
     spec.name: spec

@@ -1,8 +1,11 @@
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from eaves.spec.base import Spec, batch_of, positive, wide
+from eaves.spec.base import Arguments, Spec, batch_of, positive, wide
 
 
 def _linear_attention(q: Tensor, k: Tensor, v: Tensor, eps: float) -> Tensor:
@@ -26,7 +29,64 @@ def _rope(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
     return y if width == x.shape[-1] else torch.cat([y, x[..., width:]], -1)
 
 
+def _pytorchs(q: Tensor, k: Tensor, v: Tensor, mask: Any, *args: Any, **options: Any) -> Tensor:
+    if mask is not None and mask.is_floating_point():
+        mask = mask.to(q.dtype)
+    return F.scaled_dot_product_attention(q, k, v, mask, *args, **options)
+
+
+def _attention(*args: Any, **options: Any) -> Tensor:
+    """PyTorch's fused kernels have no JVP."""
+    with sdpa_kernel(SDPBackend.MATH):
+        return _pytorchs(*args, **options)
+
+
+def _attention_peer(*args: Any, **options: Any) -> Tensor:
+    has_tangents = torch._C._are_functorch_transforms_active()
+    return (_attention if has_tangents else _pytorchs)(*args, **options)
+
+
+def _with_stats(q: Tensor, k: Tensor, v: Tensor, *args: Any, **options: Any) -> tuple[Tensor, ...]:
+    mask, _, causal = args
+    keys = k.repeat_interleave(q.shape[-3] // k.shape[-3], -3) if options["enable_gqa"] else k
+    scores = wide(q) @ wide(keys).mT * (options["scale"] or max(q.shape[-1], 1) ** -0.5)
+    if causal:
+        mask = torch.ones_like(scores, dtype=torch.bool).tril()
+    if mask is not None:
+        scores = scores + mask if mask.is_floating_point() else scores.where(mask, -torch.inf)
+    return _attention(q, k, v, *args, **options), scores.logsumexp(-1)
+
+
+def _softmax_attention(name: str, reference: Any, calls: tuple[str, ...], peer: Any = None) -> Spec:
+    def flops(a: Arguments) -> float:
+        scores = a["query"].shape[:-1].numel() * a["key"].shape[-2]
+        return float(2 * scores * (a["key"].shape[-1] + a["value"].shape[-1]))
+
+    return Spec(name, reference, calls, peer, batched=lambda _: (), dense=True, flops=flops)
+
+
 SPECS = [
+    _softmax_attention(
+        "scaled_dot_product_attention",
+        _attention,
+        (
+            "T[A,2,B,16], T[A,2,C,16], T[A,2,C,16]",
+            "T[2,A,3,24].permute(0,2,1,3), T[2,3,B,24], T[2,3,B,7], is_causal=True",
+            "T[1,6,A,8], T[1,2,B,8], T[1,2,B,8], bool[A,B], enable_gqa=True",
+            "T[2,2,A,8], T[2,2,B,8], T[2,2,B,8], bool[2,1,1,B], scale=0.2",
+            "T[3,2,A,8], T[2,B,8], T[1,B,5], T[2,A,B]",
+            "T[5,A], T[9,A], T[9,B]",
+        ),
+        _attention_peer,
+    ),
+    _softmax_attention(
+        "attention_with_stats",
+        _with_stats,
+        (
+            "T[4,A,8], T[2,B,8], T[2,B,8], is_causal=True, enable_gqa=True",
+            "T[A,8], T[B,8], T[B,3], T[B]",
+        ),
+    ),
     *(
         Spec(
             name,

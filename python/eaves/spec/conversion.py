@@ -139,3 +139,15 @@ SPECS = [
         lambda a: ["x"] if len(a["pad"]) < 2 * a["x"].ndim else [],
     ),
 ]
+
+SPECS += [
+    Spec(
+        "fill",
+        torch.fill,
+        ("T[A,B], 3", "T[], 0"),
+        ulps=0,
+        integers=True,
+        backward_reads={},
+        reads=0,
+    ),
+]

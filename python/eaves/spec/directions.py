@@ -91,7 +91,8 @@ class Problem:
             leaves = {k: self.arguments[k].detach().requires_grad_() for k in self.varied}
             y = self.call(function, leaves)[0]
             inputs = list(leaves.values())
-            return lambda: list(torch.autograd.grad(y, inputs, self.seeds[0], retain_graph=True))
+            options: Any = {"retain_graph": True, "materialize_grads": True}
+            return lambda: list(torch.autograd.grad(y, inputs, self.seeds[0], **options))
         if function is FUNCTIONS[self.name]:
             return self._fused_jvp
         return functools.partial(self._dual_jvp, function)

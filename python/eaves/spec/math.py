@@ -25,7 +25,29 @@ def _function(name: str, ulps: float, **options: Any) -> Spec:
     return Spec(name, getattr(torch, name), ulps=ulps, transcendental=True, **options)
 
 
+def _clamp(x: torch.Tensor, low: Any, high: Any) -> torch.Tensor:
+    """PyTorch's versions differ in who gets the gradient of a value on a bound that is a tensor."""
+    if not (torch.is_tensor(low) or torch.is_tensor(high)):
+        return torch.clamp(x, low, high)
+    y = x if low is None else torch.maximum(x, torch.as_tensor(low, dtype=torch.float64))
+    return y if high is None else torch.minimum(y, torch.as_tensor(high, dtype=torch.float64))
+
+
+def _truth(name: str, calls: tuple[str, ...]) -> Spec:
+    """Samples are halves of integers, so that zeros and ties are common."""
+    domains = dict.fromkeys(("x", "other"), lambda x: (2 * x).round() / 2)
+    return Spec(
+        name, getattr(torch, name), calls, ulps=0, domains=domains, exact=True, integers=True
+    )
+
+
 SPECS = [
+    *(_truth(name, (*BINARY, "int32[A], T[A]")) for name in ("eq", "ne", "lt", "le", "gt", "ge")),
+    *(
+        _truth(f"logical_{name}", (*BINARY[:2], "bool[A,B], bool[B]", "bool[A,1], T[A,B]"))
+        for name in ("and", "or", "xor")
+    ),
+    _truth("logical_not", ("T[A,B]", "bool[A]", "T[]")),
     Spec("add", torch.add, SCALED, ulps=_unless_scaled, integers=True, backward_reads={}),
     Spec("sub", torch.sub, SCALED, ulps=_unless_scaled, integers=True, backward_reads={}),
     Spec(
@@ -75,7 +97,7 @@ SPECS = [
     Spec("maximum", torch.maximum, BINARY[:6], ulps=0, integers=True),
     Spec(
         "clamp",
-        torch.clamp,
+        _clamp,
         (
             "T[A,B], 0, 1",
             "T[A,B], min=0.3",
@@ -83,6 +105,7 @@ SPECS = [
             "T[A,B,C], T[A,1,1], T[A,B,1]",
             "T[A,B], None, T[A,B]",
         ),
+        peer=torch.clamp,
         ulps=0.5,
         domains={"min": lambda x: -positive(x), "max": positive},
         integers=True,

@@ -1,5 +1,7 @@
+import functools
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -38,7 +40,66 @@ def _product(
     )
 
 
+def _promoted(*tensors: Tensor) -> list[Tensor]:
+    """PyTorch's products take one dtype."""
+    dtype = functools.reduce(torch.promote_types, [x.dtype for x in tensors])
+    return [x.to(dtype) for x in tensors]
+
+
+def _addmm(x: Tensor, mat1: Tensor, mat2: Tensor, **factors: Any) -> Tensor:
+    x, mat1, mat2 = _promoted(x, mat1, mat2)
+    if mat1.ndim == mat2.ndim == 2:
+        return torch.addmm(x, mat1, mat2, **factors)
+    return torch.add(mat1 @ mat2 * factors["alpha"], x, alpha=factors["beta"])
+
+
+def _plain(name: str, reference: Any, calls: tuple[str, ...], left: str, right: str) -> Spec:
+    def flops(a: Arguments) -> float:
+        return float(2 * (a[left].to("meta") @ a[right].to("meta")).numel() * a[left].shape[-1])
+
+    return Spec(
+        name,
+        reference,
+        calls,
+        gain=lambda a: max(a[left].shape[-1], 1) ** 0.5,
+        batched=lambda _: (),
+        dense=True,
+        uses_library=True,
+        flops=flops,
+    )
+
+
 SPECS = [
+    _plain(
+        "matmul",
+        lambda x, other: torch.matmul(*_promoted(x, other)),
+        (
+            "T[A,B], T[B,C]",
+            "T[2,A,B], float32[C,B].permute(1,0)",
+            "T[2,1,A,B], T[3,B,C]",
+            "T[2,70,3,A].permute(0,2,1,3), T[2,B,3,A].permute(0,2,3,1)",
+            "T[A], T[B,A,C]",
+            "T[A,B], T[B]",
+            "T[A], T[A]",
+        ),
+        "x",
+        "other",
+    ),
+    _plain(
+        "bmm", torch.bmm, ("T[A,B,C], T[A,C,5]", "T[3,70,A], T[3,B,A].permute(0,2,1)"), "x", "mat2"
+    ),
+    _plain(
+        "addmm",
+        _addmm,
+        (
+            "T[C], T[A,B], T[B,C]",
+            "T[A,C], T[A,B], T[B,C], beta=0.5, alpha=-2.0",
+            "float32[3,A,C], T[3,A,B], T[3,B,C]",
+            "T[A,1], T[2,A,B], T[B,C], beta=0.0",
+        ),
+        "mat1",
+        "mat2",
+    ),
     _product(
         "linear",
         _linear,

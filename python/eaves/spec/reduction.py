@@ -1,3 +1,4 @@
+import functools
 import math
 from typing import Any
 
@@ -46,7 +47,20 @@ def _position(name: str, calls: tuple[str, ...]) -> Spec:
     return _choice(name, (*calls, "T[A,B], 1, index_dtype=int32"), reference)
 
 
+def _foreach_norm(tensors: list[torch.Tensor], order: float, dtype: Any) -> torch.Tensor:
+    widest = functools.reduce(torch.promote_types, [x.dtype for x in tensors], dtype or torch.bool)
+    norms = torch.stack([torch.linalg.vector_norm(x.to(widest), order) for x in tensors])
+    return norms.to(dtype or widest)
+
+
 SPECS = [
+    Spec(
+        "foreach_norm",
+        _foreach_norm,
+        ("[T[A,B], T[C], T[]]", "[T[A], float32[B]], 1", "[T[A], T[B,3]], dtype=float32"),
+        batched=lambda _: (),
+        flops=lambda a: 2.0 * sum(x.numel() for x in a.values() if torch.is_tensor(x)),
+    ),
     Spec(
         "sum", torch.sum, SUMS, coupled=along_dim, additive=True, integers=True, backward_reads={}
     ),

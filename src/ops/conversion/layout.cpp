@@ -86,6 +86,12 @@ Tensor copy(const Target& dst, const Tensor& src) {
 }
 EAVES_OP(copy, "assign tensor_move view_copy");
 
+Tensor fill(const Tensor& x, const Tensor& value) {
+  require_array(x, "x");
+  return arranged(fill_value(value, x, "value").expand(x.shape()), memory_order(x));
+}
+EAVES_OP(fill, "fills zeros_like ones_like math_ones_like");
+
 Tensor cat(const Tensors& tensors, std::int64_t dim) {
   require_tensors(tensors);
   return joined(tensors, dim);

@@ -1,5 +1,6 @@
 #include "eaves/ops/reduction.h"
 #include "ops/operator.h"
+#include "ops/reduction/norm.h"
 
 namespace eaves {
 namespace {
@@ -78,15 +79,22 @@ Tensor amin(const Tensor& x, const Dims& dim, bool keepdim) {
 }
 EAVES_OP(amin, "reduce_min reduce_min_v2");
 
-Tensor vector_norm(const Tensor& x, double ord, const Dims& dim, bool keepdim) {
-  require_floating(x, "x");
-  require(ord == 1 || ord == 2, "ord", "1 or 2", ord);
-  const Axes reduced = axes(dim, x.rank());
+Tensor norm_over(const Tensor& x, double ord, Axes reduced, bool keepdim, DType dtype, Site site) {
+  require(ord == 1 || ord == 2, "ord", "1 or 2", ord, site);
   const Dims kept = reduced_shape(x.shape(), reduced);
   const Dims shape = reduced_shape(x.shape(), reduced, keepdim);
-  if (ord == 1) return reshape(map(Magnitude{}, {x}, {.sum_to = kept}), shape);
-  const Tensor power = map(Power{}, {x}, {.dtype = compute_type(x.dtype()), .sum_to = kept});
-  return map(Root{}, {reshape(power, shape)}, {.dtype = x.dtype()});
+  const DType wide = compute_type(promote(x.dtype(), dtype));
+  if (ord == 1) {
+    return reshape(map(Magnitude{}, {x}, {.dtype = dtype, .compute = wide, .sum_to = kept}, site),
+                   shape);
+  }
+  const Tensor power = map(Power{}, {x}, {.dtype = wide, .sum_to = kept}, site);
+  return map(Root{}, {reshape(power, shape)}, {.dtype = dtype, .compute = wide}, site);
+}
+
+Tensor vector_norm(const Tensor& x, double ord, const Dims& dim, bool keepdim) {
+  require_floating(x, "x");
+  return norm_over(x, ord, axes(dim, x.rank()), keepdim, x.dtype());
 }
 EAVES_OP(vector_norm);
 

@@ -1,6 +1,8 @@
 // The gemm kernel. A task is a tile of the result, which stays in the compute type until its whole
-// depth is added. Large float32 products go to the library, and others are widened and packed here.
-// Products of few rows are bound by reading `b`, so they read it where it lies.
+// depth is added. Large products go to the library if the CPU multiplies their dtype, and others
+// are widened and packed here. Products of few rows are bound by reading `b`, so they read it where
+// it lies, in long runs.
+#include "platform/batch.h"
 #include "platform/cpu/box.h"
 #include "platform/cpu/library.h"
 #include "platform/cpu/packed.h"
@@ -11,10 +13,28 @@
 namespace eaves::cpu {
 namespace {
 
-enum PlanAxis { kColumns, kRows, kDepth };
+enum PlanAxis { kColumns, kRows, kDepth, kBatch };
 
 // Up to here the register kernels measure faster than widening and packing `b`.
 constexpr std::int64_t kMostThinRows = 48;
+
+// Whether `x` has contiguous rows that do not overlap.
+bool has_rows(const Plan& plan, const Operand& x, PlanAxis down, PlanAxis along) {
+  return x.stride[along] == size_of(x.dtype) &&
+         x.stride[down] >= plan.shape[along] * x.stride[along];
+}
+
+bool suits_library(const Plan& plan) {
+  const Operand& a = plan.in[0];
+  const Operand& b = plan.in[1];
+  // Describing a bfloat16 product to the library takes as long as a small one.
+  const bool takes = a.dtype == DType::bfloat16
+                         ? plan.count(0, kBatch) >= 1 << 21 && has_bfloat16_products()
+                         : a.dtype == DType::float32 && has_library();
+  return takes && a.dtype == b.dtype &&
+         (has_rows(plan, a, kRows, kDepth) || has_rows(plan, a, kDepth, kRows)) &&
+         (has_rows(plan, b, kDepth, kColumns) || has_rows(plan, b, kColumns, kDepth));
+}
 
 struct Tiling {
   enum Method { library, packs, dots, mixes };
@@ -26,11 +46,7 @@ struct Tiling {
                  ? dots
                  : mixes;
     if (m > kMostThinRows && plan.compute == DType::float32) {
-      const auto is_ready = [&](const Operand& x) {
-        return x.dtype == DType::float32 &&
-               std::find(x.stride, x.stride + 3, sizeof(float)) != x.stride + 3;
-      };
-      method = has_library() && is_ready(plan.in[0]) && is_ready(b) ? library : packs;
+      method = suits_library(plan) ? library : packs;
     }
     const auto even = [&](PlanAxis axis, std::int64_t most, std::int64_t unit) {
       const std::int64_t size = plan.shape[axis];
@@ -40,7 +56,8 @@ struct Tiling {
     rows = large ? even(kRows, 1056, packed::kRows) : even(kRows, kMostThinRows, 4);
     if (large) {
       // Smaller tiles pack their operands more often, but the threads need equal shares of them.
-      columns = even(kColumns, method == packs ? packed::kMostColumns : 2048, 32);
+      const std::int64_t widest = plan.out[0].dtype == DType::float32 ? 2048 : 1024;
+      columns = even(kColumns, method == packs ? packed::kMostColumns : widest, 32);
       depth = even(kDepth, method == packs ? packed::kDepth : 2048, 16);
       const std::int64_t team = team_size(plan);
       const auto is_uneven = [&] { return tasks(plan) % team != 0 && tasks(plan) < 8 * team; };
@@ -50,17 +67,20 @@ struct Tiling {
       while (tasks(plan) < team && rows > 96) rows = round_up(rows / 2, packed::kRows);
     } else if (method == dots) {
       columns = even(kColumns, 256, 16);
-      depth = even(kDepth, std::clamp<std::int64_t>(8192 / rows, 256, 1280), 16);
+      depth = even(kDepth, std::max<std::int64_t>(8192 / rows, 256), 16);
     } else {
-      columns = even(kColumns, 512, 64);
+      const std::int64_t share = ceil_div(plan.shape[kColumns], team_size(plan));
+      columns = even(kColumns,
+                     std::max<std::int64_t>(std::min<std::int64_t>(8192 / rows, share), 512), 64);
       depth = even(kDepth, 256, 16);
     }
   }
 
   std::int64_t across(const Plan& plan) const { return ceil_div(plan.shape[kColumns], columns); }
-  std::int64_t tasks(const Plan& plan) const {
+  std::int64_t tiles(const Plan& plan) const {
     return across(plan) * ceil_div(plan.shape[kRows], rows);
   }
+  std::int64_t tasks(const Plan& plan) const { return tiles(plan) * plan.count(kBatch, plan.rank); }
 
   Method method;
   std::int64_t rows;
@@ -75,13 +95,16 @@ class Multiplier {
       : plan_(plan), tiling_(tiling), a_(plan.in[0]), b_(plan.in[1]), out_(plan.out[0]) {}
 
   void run(std::int64_t task) {
+    item_ = task / tiling_.tiles(plan_);
+    task %= tiling_.tiles(plan_);
     start_[kColumns] = task % tiling_.across(plan_) * tiling_.columns;
     start_[kRows] = task / tiling_.across(plan_) * tiling_.rows;
     start_[kDepth] = 0;
     size_[kColumns] = std::min(tiling_.columns, plan_.shape[kColumns] - start_[kColumns]);
     size_[kRows] = std::min(tiling_.rows, plan_.shape[kRows] - start_[kRows]);
     const bool adds = plan_.inputs > 2;
-    const bool direct = tiling_.method == Tiling::library && is_plain(out_, kRows, kColumns) &&
+    const bool direct = tiling_.method == Tiling::library && out_.dtype == plan_.compute &&
+                        has_rows(plan_, out_, kRows, kColumns) &&
                         (!adds || plan_.in[2].data == out_.data);
     Matrix<T> c = in_place<T>(out_, kRows);
     if (!direct) {
@@ -94,8 +117,8 @@ class Multiplier {
       add_product(c, {size_[kRows], size_[kColumns], size_[kDepth], !adds && start_[kDepth] == 0});
     }
     const Scatter scatter = scatter_for(out_.dtype, plan_.compute);
-    for (std::int64_t i = 0; !direct && i < size_[kRows]; ++i) {
-      char* target = corner(out_) + i * out_.stride[kRows];
+    char* target = corner(out_);
+    for (std::int64_t i = 0; !direct && i < size_[kRows]; ++i, target += out_.stride[kRows]) {
       if (out_.stride[kColumns] == size_of(out_.dtype)) {
         prefetch_run(target, 2 * out_.stride[kRows], size_[kColumns] * out_.stride[kColumns]);
       }
@@ -110,13 +133,8 @@ class Multiplier {
   static constexpr std::int64_t kStrip = 48;  // Rows of `a` that are packed at once.
 
   char* corner(const Operand& x) const {
-    return x.data + start_[0] * x.stride[0] + start_[1] * x.stride[1] + start_[2] * x.stride[2];
-  }
-
-  // Whether `x` is a matrix of the compute type with contiguous rows that do not overlap.
-  bool is_plain(const Operand& x, PlanAxis down, PlanAxis along) const {
-    return x.dtype == plan_.compute && x.stride[along] == sizeof(T) &&
-           x.stride[down] >= size_[along] * x.stride[along];
+    return batch_item(plan_, x, kBatch, item_) + start_[0] * x.stride[0] + start_[1] * x.stride[1] +
+           start_[2] * x.stride[2];
   }
 
   template <class S>
@@ -136,8 +154,8 @@ class Multiplier {
     const Gather gather = gather_for(x.dtype, plan_.compute);
     const std::int64_t bytes =
         x.stride[along] == size_of(x.dtype) ? size_[along] * x.stride[along] : 0;
-    for (std::int64_t i = 0; i < size_[down]; ++i) {
-      const char* row = corner(x) + i * x.stride[down];
+    const char* row = corner(x);
+    for (std::int64_t i = 0; i < size_[down]; ++i, row += x.stride[down]) {
       prefetch_run(row, 4 * x.stride[down], bytes);
       gather(reinterpret_cast<char*>(to.row(i)), row, {1, size_[along], 0, x.stride[along], false});
       std::fill(to.row(i) + size_[along], to.row(i) + round_up(size_[along], 16), 0);
@@ -155,12 +173,13 @@ class Multiplier {
     return panel;
   }
 
-  // The same, contiguous along whichever axis `x` is.
-  Matrix<T> panel(Scratch& scratch, const Operand& x, PlanAxis down, PlanAxis along) const {
-    if (is_plain(x, down, along)) return in_place<T>(x, down);
-    if (is_plain(x, along, down)) return in_place<T>(x, along).transposed();
-    const bool turned = x.stride[down] == size_of(x.dtype) && x.stride[along] != size_of(x.dtype);
-    return turned ? staged(scratch, x, along, down).transposed() : staged(scratch, x, down, along);
+  template <class S>
+  void give_to_library(Matrix<float> c, const ProductSize& size) const {
+    const auto matrix = [&](const Operand& x, PlanAxis down, PlanAxis along) {
+      return has_rows(plan_, x, down, along) ? in_place<S>(x, down)
+                                             : in_place<S>(x, along).transposed();
+    };
+    library_multiply(c, matrix(a_, kRows, kDepth), matrix(b_, kDepth, kColumns), size);
   }
 
   // Moves `count` indices of `x`'s `axis` from `first` on, over this step's depth, to `to`, in
@@ -225,14 +244,11 @@ class Multiplier {
   }
 
   void add_product(Matrix<T> c, ProductSize size) {
-    if (tiling_.method == Tiling::library) {
-      if constexpr (V::kWidth > 1) {
-        library_multiply(c, panel(left_, a_, kRows, kDepth), panel(right_, b_, kDepth, kColumns),
-                         size);
-      }
-      return;
-    }
     if constexpr (V::kWidth > 1) {
+      if (tiling_.method == Tiling::library) {
+        return a_.dtype == DType::float32 ? give_to_library<float>(c, size)
+                                          : give_to_library<BFloat16>(c, size);
+      }
       if (tiling_.method == Tiling::packs) return pack_and_multiply(c, size);
     }
     const bool dots = tiling_.method == Tiling::dots;
@@ -241,17 +257,19 @@ class Multiplier {
     const Matrix<T> a = staged(left_, a_, kRows, kDepth);
     const auto with = [&]<class S>(Matrix<S> b, std::int64_t row_bytes) {
       if (dots) {
-        size.ahead = products::kVectors * row_bytes;
-        return multiply_rows<V>(c, a, b, size);
+        const bool is_one_run = row_bytes == size.depth * std::int64_t{sizeof(S)};
+        size.ahead = is_one_run ? 512 : row_bytes;
+        return stream_rows<V>(c, a, b, size);
       }
-      // A few rows of `b` at a time, which the prefetchers can follow.
-      constexpr std::int64_t kBand = 16;
+      // A few rows of `b` at a time. The prefetchers follow long ones best without help.
+      const bool is_long = size.columns * sizeof(S) >= 4096 && size.rows <= 4;
+      const std::int64_t band = is_long ? 8 : 16;
       // The bands meet in a sum of their own, so that rounding errors grow slowly with the depth.
       const Matrix<T> sum = size.fresh ? c : room(spare_, tiling_.rows, tiling_.columns);
-      for (std::int64_t k = 0; k < size.depth; k += kBand) {
-        multiply<V>(
-            sum, Matrix<T>{a.data + k, a.row_step}, Matrix<S>{b.row(k), b.row_step},
-            {size.rows, size.columns, std::min(kBand, size.depth - k), k == 0, kBand * row_bytes});
+      const std::int64_t ahead = is_long ? 0 : band * row_bytes;
+      for (std::int64_t k = 0; k < size.depth; k += band) {
+        multiply<V>(sum, Matrix<T>{a.data + k, a.row_step}, Matrix<S>{b.row(k), b.row_step},
+                    {size.rows, size.columns, std::min(band, size.depth - k), k == 0, ahead});
       }
       for (std::int64_t i = 0; !size.fresh && i < size.rows; ++i) {
         std::transform(c.row(i), c.row(i) + size.columns, sum.row(i), c.row(i), std::plus());
@@ -272,6 +290,7 @@ class Multiplier {
   const Operand& a_;
   const Operand& b_;
   const Operand& out_;
+  std::int64_t item_ = 0;
   std::int64_t start_[3] = {};
   std::int64_t size_[3] = {};
   Scratch left_;
@@ -284,7 +303,7 @@ class Multiplier {
 void gemm(const Plan& plan, const GemmKernel& /*job*/) {
   const Tiling tiling(plan);
   const std::int64_t work =
-      plan.shape[kColumns] * plan.shape[kDepth] * ceil_div(plan.shape[kRows], 16);
+      plan.shape[kColumns] * plan.count(kDepth, plan.rank) * ceil_div(plan.shape[kRows], 16);
   parallel(plan, tiling.tasks(plan), work, [&](std::int64_t first, std::int64_t last) {
     const auto with = [&](auto multiplier) {
       for (std::int64_t task = first; task < last; ++task) multiplier.run(task);

@@ -2,10 +2,11 @@
 
 #include <hwy/cache_control.h>
 #include <omp.h>
-#include <pthread.h>
 
 #include <algorithm>
 #include <exception>
+
+#include "platform/cpu/fork.h"
 
 namespace eaves::cpu {
 
@@ -15,10 +16,7 @@ int team_size(const Plan& plan) {
 
 void run_on_threads(const Plan& plan, std::int64_t tasks, std::int64_t elements,
                     const std::function<void(std::int64_t, std::int64_t)>& body) {
-  // A child of fork() has none of the pool's threads, and libgomp would wait for them for ever.
-  [[maybe_unused]] static const int fork_handler =
-      pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
-
+  prepare_for_fork();
   const int team = team_size(plan);
   if (team == 1 || omp_in_parallel() != 0) return body(0, tasks);
   std::exception_ptr failure;

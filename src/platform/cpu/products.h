@@ -84,11 +84,11 @@ EAVES_FN void dot_tile(Matrix<T> c, Matrix<T> a, const S* const (&b)[kVectors], 
                                         EAVES_INLINE { store(totals + k * V::kWidth, sums[k]); });
   math::unrolled<Rows>([&](auto i) EAVES_INLINE {
     T* row = c.row(i);
-    if (size.fresh) std::fill_n(row, columns, 0);
-    if (columns == kVectors) {
+    for (int j = 0; j < columns && size.fresh; ++j) row[j * c.column_step] = 0;
+    if (columns == kVectors && c.column_step == 1) {
       math::unrolled<kVectors>([&](auto j) EAVES_INLINE { row[j] += totals[i * kVectors + j]; });
     } else {
-      for (int j = 0; j < columns; ++j) row[j] += totals[i * kVectors + j];
+      for (int j = 0; j < columns; ++j) row[j * c.column_step] += totals[i * kVectors + j];
     }
   });
 }
@@ -134,6 +134,31 @@ void multiply_rows(Matrix<T> c, Matrix<T> a, Matrix<S> b, const ProductSize size
                                           Matrix<T>{a.row(i), a.row_step}, rows, columns, rest);
       rest.ahead = 0;
     });
+  }
+}
+
+/// The same for a `b` that is not in the cache. The rows of a step lie far apart, so that each
+/// continues a run of memory. Long ones are added in blocks, which keeps rounding errors small.
+template <class V, class S, class T>
+void stream_rows(Matrix<T> c, Matrix<T> a, Matrix<S> b, const ProductSize size) {
+  using products::kVectors;
+  constexpr std::int64_t kBlock = 1024;
+  const std::int64_t gap = (size.columns + kVectors - 1) / kVectors;
+  for (std::int64_t j = 0; j < gap; ++j) {
+    const int columns = static_cast<int>((size.columns - j + gap - 1) / gap);
+    ProductSize part = size;
+    for (std::int64_t k = 0; k < size.depth; k += part.depth, part.fresh = false) {
+      part.depth = size.depth - k < kBlock + 256 ? size.depth - k : kBlock;
+      part.ahead = size.ahead;
+      const S* rows[kVectors];
+      for (int n = 0; n < kVectors; ++n) rows[n] = b.row(j + gap * std::min(n, columns - 1)) + k;
+      products::for_row_groups(size.rows, [&](auto count, std::int64_t i) EAVES_INLINE {
+        products::dot_tile<V, count.kValue>(Matrix<T>{c.row(i) + j, c.row_step, gap},
+                                            Matrix<T>{a.row(i) + k, a.row_step}, rows, columns,
+                                            part);
+        part.ahead = 0;
+      });
+    }
   }
 }
 

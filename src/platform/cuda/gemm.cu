@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "eaves/error.h"
+#include "platform/batch.h"
 #include "platform/cuda/library.h"
 #include "platform/cuda/map.h"
 #include "platform/register.h"
@@ -12,7 +13,10 @@
 namespace eaves::cuda {
 namespace {
 
-enum PlanAxis { kColumns, kRows, kDepth };
+enum PlanAxis { kColumns, kRows, kDepth, kBatch };
+
+// The library's kernels put the batch on a grid axis that ends here.
+constexpr std::int64_t kMostBatch = 65535;
 
 struct Plus {
   EAVES_FN auto operator()(auto a, auto b) const { return a + b; }
@@ -57,14 +61,18 @@ class Multiplier {
       dtype = DType::bfloat16;
     const std::vector<Matrix> lefts = terms(a, dtype);
     const std::vector<Matrix> rights = terms(b, dtype);
-    Product product = {plan_.shape[kRows], plan_.shape[kColumns], plan_.shape[kDepth], lefts[0],
+    Product product = {plan_.shape[kRows],
+                       plan_.shape[kColumns],
+                       plan_.shape[kDepth],
+                       plan_.shape[kBatch],
+                       lefts[0],
                        rights[0]};
     if (lefts.size() == rights.size() && multiply_at_once(product)) return;
 
     // The sums are the output itself if that can hold them, and has the addend or needs none.
     const Operand addend = plan_.inputs > 2 ? plan_.in[2] : nothing();
     const bool has_addend = addend.data == out_.x.data && addend.dtype == out_.x.dtype &&
-                            std::equal(addend.stride, addend.stride + 2, out_.x.stride);
+                            std::equal(addend.stride, addend.stride + kBatch + 1, out_.x.stride);
     const bool direct =
         out_.x.dtype == plan_.compute && as_matrix(out_) && (plan_.inputs == 2 || has_addend);
     const Side sums = direct ? out_ : room_like(out_, plan_.compute);
@@ -96,7 +104,8 @@ class Multiplier {
     product.c = *c;
     if (plan_.inputs > 2) {
       const Operand& bias = plan_.in[2];
-      const bool is_row = bias.stride[kRows] == 0 && bias.stride[kColumns] == size_of(bias.dtype);
+      const bool is_row = bias.stride[kRows] == 0 && bias.stride[kBatch] == 0 &&
+                          bias.stride[kColumns] == size_of(bias.dtype);
       const bool is_plain =
           bias.dtype == c->dtype && bias.dtype == product.a.dtype && bias.dtype != DType::float64;
       if (!is_row || !is_plain || c->transposed || address_of(bias.data) % 16 != 0) return false;
@@ -107,6 +116,7 @@ class Multiplier {
 
   std::optional<Matrix> as_matrix(const Side& side) const {
     const std::int64_t size = size_of(side.x.dtype);
+    if (side.x.stride[kBatch] < 0) return std::nullopt;
     for (const bool transposed : {false, true}) {
       const PlanAxis fast = transposed ? side.down : side.across;
       const PlanAxis slow = transposed ? side.across : side.down;
@@ -114,7 +124,7 @@ class Multiplier {
           plan_.shape[slow] == 1 ? round_up(plan_.shape[fast], 8) : side.x.stride[slow] / size;
       if ((plan_.shape[fast] == 1 || side.x.stride[fast] == size) && pitch >= plan_.shape[fast] &&
           pitch <= INT32_MAX) {
-        return Matrix{side.x.data, side.x.dtype, pitch, transposed};
+        return Matrix{side.x.data, side.x.dtype, pitch, transposed, side.x.stride[kBatch] / size};
       }
     }
     return std::nullopt;
@@ -127,6 +137,10 @@ class Multiplier {
     return is_down ? side.down : side.across;
   }
 
+  std::int64_t items(const Side& side) const {
+    return side.x.stride[kBatch] == 0 ? 1 : plan_.shape[kBatch];
+  }
+
   // Scratch in the same order, with aligned lines.
   Side room_like(const Side& side, DType dtype) {
     const PlanAxis fast = fast_axis(side);
@@ -134,7 +148,9 @@ class Multiplier {
     Side room = {{nullptr, dtype, false, {}}, side.down, side.across};
     room.x.stride[fast] = size_of(dtype);
     room.x.stride[slow] = round_up(plan_.shape[fast], 8) * size_of(dtype);
-    room.x.data = scratch_.emplace_back(plan_, room.x.stride[slow] * plan_.shape[slow]).get();
+    const std::int64_t bytes = room.x.stride[slow] * plan_.shape[slow];
+    room.x.stride[kBatch] = items(side) > 1 ? bytes : 0;
+    room.x.data = scratch_.emplace_back(plan_, bytes * items(side)).get();
     return room;
   }
 
@@ -144,12 +160,14 @@ class Multiplier {
     const PlanAxis fast = fast_axis(side);
     const PlanAxis slow = fast == side.down ? side.across : side.down;
     const auto moved = [&](const Operand& x) {
-      return Operand{x.data, x.dtype, x.on_host, {x.stride[fast], x.stride[slow]}};
+      return Operand{
+          x.data, x.dtype, x.on_host, {x.stride[fast], x.stride[slow], x.stride[kBatch]}};
     };
     Plan work = plan_beside(plan_);
-    work.rank = work.inner = 2;
+    work.rank = work.inner = 3;
     work.shape[0] = plan_.shape[fast];
     work.shape[1] = plan_.shape[slow];
+    work.shape[2] = items(side);
     work.compute = plan_.compute;
     for (const Operand& x : inputs) work.in[work.inputs++] = moved(x);
     for (const Operand& y : outputs) work.out[work.outputs++] = moved(y);
@@ -177,7 +195,28 @@ class Multiplier {
   std::vector<Scratch> scratch_;
 };
 
-void gemm(const Plan& plan, const GemmKernel& /*job*/) { Multiplier(plan).run(); }
+// The library takes one batch axis, so it gets the longest.
+void gemm(const Plan& given, const GemmKernel& /*job*/) {
+  Plan plan = given;
+  const auto longest = std::max_element(plan.shape + kBatch, plan.shape + plan.rank) - plan.shape;
+  const auto each_operand = [&](auto f) {
+    for (int k = 0; k < plan.inputs; ++k) f(plan.in[k], given.in[k]);
+    f(plan.out[0], given.out[0]);
+  };
+  std::swap(plan.shape[kBatch], plan.shape[longest]);
+  each_operand([&](Operand& x, const Operand&) { std::swap(x.stride[kBatch], x.stride[longest]); });
+  const std::int64_t batch = plan.shape[kBatch];
+  for (std::int64_t item = 0; item < plan.count(kBatch + 1, plan.rank); ++item) {
+    for (std::int64_t first = 0; first < batch; first += kMostBatch) {
+      plan.shape[kBatch] = std::min(kMostBatch, batch - first);
+      each_operand([&](Operand& x, const Operand& whole) {
+        x.data = whole.data + first * x.stride[kBatch];
+        x.data = batch_item(plan, x, kBatch + 1, item);
+      });
+      Multiplier(plan).run();
+    }
+  }
+}
 
 const Register<GemmKernel, gemm> registered;
 

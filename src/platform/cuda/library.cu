@@ -38,15 +38,21 @@ cudaDataType_t type_of(DType dtype) {
 
 std::uint32_t alignment_of(const Matrix& x) {
   const std::uint64_t bits =
-      reinterpret_cast<std::uintptr_t>(x.data) | x.pitch * size_of(x.dtype) | 256;
+      reinterpret_cast<std::uintptr_t>(x.data) | (x.pitch | x.batch_step) * size_of(x.dtype) | 256;
   return 1U << std::countr_zero(bits);
 }
 
 // The library's matrices are column-major, so it sees each of these as its transpose.
 struct Shape : cublasLtMatrixLayoutOpaque_t {
-  Shape(const Matrix& x, std::int64_t height, std::int64_t width) {
+  Shape(const Matrix& x, std::int64_t height, std::int64_t width, std::int64_t batch) {
     check(cublasLtMatrixLayoutInit(this, type_of(x.dtype), x.transposed ? height : width,
                                    x.transposed ? width : height, x.pitch));
+    if (batch == 1) return;
+    const auto set = [&](cublasLtMatrixLayoutAttribute_t attribute, auto value) {
+      check(cublasLtMatrixLayoutSetAttribute(this, attribute, &value, sizeof value));
+    };
+    set(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<std::int32_t>(batch));
+    set(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, x.batch_step);
   }
 };
 
@@ -60,7 +66,7 @@ Matrix transposed(Matrix x) {
 // What the library is asked for is transposed(c) = transposed(b) @ transposed(a).
 bool multiply(const Plan& plan, const Product& p) {
   if (p.c.transposed) {
-    return multiply(plan, {p.columns, p.rows, p.depth, transposed(p.b), transposed(p.a),
+    return multiply(plan, {p.columns, p.rows, p.depth, p.batch, transposed(p.b), transposed(p.a),
                            transposed(p.c), p.adds});
   }
   const DeviceScope scope(plan.device);
@@ -92,9 +98,9 @@ bool multiply(const Plan& plan, const Product& p) {
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(p.c));
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(p.c));
 
-  Shape left(p.b, p.depth, p.columns);
-  Shape right(p.a, p.rows, p.depth);
-  Shape result(p.c, p.rows, p.columns);
+  Shape left(p.b, p.depth, p.columns, p.batch);
+  Shape right(p.a, p.rows, p.depth, p.batch);
+  Shape result(p.c, p.rows, p.columns, p.batch);
   cublasLtHandle_t handle = handle_of(plan.device);
   cublasLtMatmulHeuristicResult_t choice = {};
   int found = 0;

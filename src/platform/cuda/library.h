@@ -11,6 +11,7 @@ struct Matrix {
   DType dtype;
   std::int64_t pitch;
   bool transposed;
+  std::int64_t batch_step;  ///< In elements.
 };
 
 /// c = a @ b, added in float32 or float64. `a` and `b` have one dtype, and `c` that or the sums'.
@@ -18,6 +19,7 @@ struct Product {
   std::int64_t rows;
   std::int64_t columns;
   std::int64_t depth;
+  std::int64_t batch;
   Matrix a;
   Matrix b;
   Matrix c;

@@ -28,6 +28,11 @@ enum cublasLtMatmulPreferenceAttributes_t {
   CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
 };
 
+enum cublasLtMatrixLayoutAttribute_t {
+  CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
+  CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET
+};
+
 using cublasLtHandle_t = struct cublasLtContext*;
 
 struct cublasLtMatrixLayoutOpaque_t {
@@ -35,6 +40,7 @@ struct cublasLtMatrixLayoutOpaque_t {
   std::int64_t rows;
   std::int64_t columns;
   std::int64_t pitch;
+  std::int64_t batch[2];  ///< The count and the step.
 };
 
 struct cublasLtMatmulDescOpaque_t {
@@ -57,6 +63,9 @@ cublasStatus_t cublasLtCreate(cublasLtHandle_t* handle);
 cublasStatus_t cublasLtMatrixLayoutInit(cublasLtMatrixLayoutOpaque_t* layout, cudaDataType_t type,
                                         std::int64_t rows, std::int64_t columns,
                                         std::int64_t pitch);
+cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayoutOpaque_t* layout,
+                                                cublasLtMatrixLayoutAttribute_t attribute,
+                                                const void* value, std::size_t bytes);
 cublasStatus_t cublasLtMatmulDescInit(cublasLtMatmulDescOpaque_t* operation,
                                       cublasComputeType_t compute, cudaDataType_t scale);
 cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDescOpaque_t* operation,

@@ -1,0 +1,191 @@
+// A convolution ties three tensors together. Solving for the result is the forward, for the image
+// the transposed form, and each gradient is one more of the three.
+#include "skeleton/convolution.h"
+
+#include <algorithm>
+
+#include "core/layout.h"
+#include "core/memory.h"
+#include "core/promotion.h"
+#include "skeleton/basic.h"
+#include "skeleton/copy.h"
+#include "skeleton/launch.h"
+#include "skeleton/reduce.h"
+#include "skeleton/unfold.h"
+
+namespace eaves {
+namespace {
+
+using Job = ConvolutionKernel;
+using enum Job::Role;
+
+Dims channels_last(int rank) {
+  Dims order = 1;
+  for (int i = rank - 1; i > 1; --i) order.push_back(i);
+  order.push_back(0);
+  return order;
+}
+
+bool lies_in(const Tensor& x, const Dims& order) {
+  Dims outermost_first;
+  for (int i = order.size() - 1; i >= 0; --i) outermost_first.push_back(order[i]);
+  return x.permute(outermost_first).is_contiguous();
+}
+
+Tensor dense_like(const Tensor& x, const Dims& order, DType dtype) {
+  return allocate(x.shape(), dense_strides(x.shape(), order), dtype, x.device());
+}
+
+// Moving comes before widening, so that fewer bytes move.
+Tensor staged(const Tensor& x, const Dims& order) {
+  return as_dtype(lies_in(x, order) ? x : arranged(x, order), DType::float32);
+}
+
+// Undefined if the library has nothing for it.
+Tensor solve_on_library(const Launch& launch, Job::Role unknown, Trio trio,
+                        const Geometry& geometry) {
+  bool done = false;
+  Job job = {unknown,         {},   {}, geometry.stride, geometry.padding, geometry.dilation,
+             geometry.groups, &done};
+  for (const Job::Role role : {image, weight, result}) {
+    Tensor& x = trio[role];
+    const Dims order = role == weight ? contiguous_order(x.rank()) : channels_last(x.rank());
+    x = role == unknown ? dense_like(x, order, DType::float32) : staged(x, order);
+    job.shapes[role] = x.shape();
+    job.data[role] = x.data();
+  }
+  Plan plan;
+  launch.run(plan, job);
+  return done ? trio[unknown] : Tensor();
+}
+
+// Writes `sum + addend` to `target`, rounded once.
+void deliver(const Tensor& target, Tensor sum, const Tensor& addend) {
+  if (addend.defined() || sum.dtype() != target.dtype()) {
+    const bool direct = memory_order(sum) == memory_order(target);
+    const Tensor rounded = direct ? target : empty_like(sum, target.dtype(), sum.device());
+    addend.defined() ? into(rounded, [&] { return plus(sum, addend); }) : assign(rounded, sum);
+    if (direct) return;
+    sum = rounded;
+  }
+  copy_into(target, sum);
+}
+
+// Fills the `unknown` one of the trio, a few images at a time. The addend broadcasts to it.
+void solve(Job::Role unknown, Trio trio, const Geometry& geometry, const Tensor& addend,
+           Site site) {
+  const Tensor target = trio[unknown];
+  if (!Launch::computes() || target.numel() == 0) return;
+  if (std::ranges::any_of(trio, [](const Tensor& x) { return x.numel() == 0; })) {
+    return assign(target, value_or(addend, 0));
+  }
+  const Aside aside;
+  const Input inputs[] = {trio[image], trio[weight], trio[result]};
+  const Launch launch(site, inputs);
+  const DType wide = compute_type(target.dtype());
+  const bool library = wide == DType::float32 && has_kernel(typeid(Job), target.device().kind);
+  if (library && unknown != weight)
+    trio[weight] = staged(trio[weight], contiguous_order(target.rank()));
+
+  // Each part goes over the whole weight, so it should be larger than that.
+  const std::int64_t batch = trio[image].size(0);
+  const std::int64_t room = std::max(working_set(target.device()), 8 * trio[weight].numel());
+  const std::int64_t parts =
+      std::clamp<std::int64_t>((trio[image].numel() + trio[result].numel()) / room, 1, batch);
+  const std::int64_t step = (batch + parts - 1) / parts;
+  Tensor total;
+  for (std::int64_t first = 0; first < batch; first += step) {
+    const auto cut = [&](const Tensor& x) {
+      return x.narrow(0, first, std::min(step, batch - first));
+    };
+    const Trio part = {cut(trio[image]), trio[weight], cut(trio[result])};
+    Tensor sum = library ? solve_on_library(launch, unknown, part, geometry) : Tensor();
+    if (!sum.defined()) sum = solve_by_unfolding(unknown, part, geometry, wide);
+    if (unknown == weight) {
+      total = total.defined() ? plus(total, sum) : sum;
+    } else {
+      deliver(part[unknown], sum, addend.rank() == target.rank() ? cut(addend) : addend);
+    }
+  }
+  if (unknown == weight) deliver(target, total, addend);
+}
+
+// One call of the skeleton. Its inputs are x, the weight, and maybe the bias.
+struct Convolver {
+  Geometry geometry;
+  bool transposed;
+  Dims shape;
+  Dims order;
+  Site site;
+
+  Trio trio(const Tensor& x, const Tensor& w, const Tensor& y) const {
+    return transposed ? Trio{y, w, x} : Trio{x, w, y};
+  }
+
+  // The bias, or its tangent, as it broadcasts to the result.
+  Tensor spread_bias(const Tensors& in) const {
+    if (in.size() < 3 || !in[2].defined()) return {};
+    return in[2].view(with_item(Dims::filled(shape.size() - 1, 1), 0, shape[1]));
+  }
+
+  Tensor forward(const Tensor& y, const Tensor& x, const Tensor& w, const Tensor& addend) const {
+    solve(transposed ? image : result, trio(x, w, y), geometry, addend, site);
+    return y;
+  }
+
+  Jvp jvp(const Tensors& in, const Tensors& moves, bool values) const {
+    const DType dtype = in[0].dtype();
+    const auto fresh = [&](DType of) {
+      return allocate(shape, dense_strides(shape, order), of, in[0].device());
+    };
+    Tensor sum = spread_bias(moves);
+    if (moves[0].defined()) {
+      sum = forward(fresh(moves[1].defined() ? compute_type(dtype) : dtype), moves[0], in[1], sum);
+    }
+    if (moves[1].defined()) sum = forward(fresh(dtype), in[0], moves[1], sum);
+    return {{values ? forward(fresh(dtype), in[0], in[1], spread_bias(in)) : Tensor()},
+            {as_dtype(sum.expand(shape), dtype)}};
+  }
+
+  Tensors vjp(const Tensors& in, const Tensor& grad, unsigned wanted) const {
+    Tensors out(in.size());
+    if (has(wanted, 0)) {
+      out[0] = dense_like(in[0], order, in[0].dtype());
+      solve(transposed ? result : image, trio(out[0], in[1], grad), geometry, {}, site);
+    }
+    if (has(wanted, 1)) {
+      out[1] = dense_like(in[1], order, in[1].dtype());
+      solve(weight, trio(in[0], out[1], grad), geometry, {}, site);
+    }
+    if (has(wanted, 2)) {
+      out[2] = reshape(sum_to(grad, spread_bias(in).shape(), in[2].dtype()), in[2].shape());
+    }
+    return out;
+  }
+
+  Tensor operator()(const Tensors& in) const {
+    const std::vector<Input> inputs = as_inputs(in);
+    Launch launch(site, inputs);
+    if (!launch.traced()) {
+      return forward(launch.exact_output(0, shape, order, in[0].dtype()), in[0], in[1],
+                     spread_bias(in));
+    }
+    const Rules rules = {[*this](const Tensors& plain, const Tensors& moves, bool values) {
+                           return jvp(plain, moves, values);
+                         },
+                         [*this](const Tensors& plain, const Tensors& grads, unsigned wanted) {
+                           return vjp(plain, grads[0], wanted);
+                         }};
+    return launch.trace([&](const Tensors& plain) { return Tensors{(*this)(plain)}; }, rules)[0];
+  }
+};
+
+}  // namespace
+
+Tensor convolve(const Tensor& x, const Tensor& weight, const Tensor& bias, const Geometry& geometry,
+                bool transposed, const Dims& shape, const Dims& order, Site site) {
+  const Convolver convolver = {geometry, transposed, shape, order, site};
+  return convolver(bias.defined() ? Tensors{x, weight, bias} : Tensors{x, weight});
+}
+
+}  // namespace eaves
