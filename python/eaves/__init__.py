@@ -12,15 +12,18 @@ from eaves._enable import disable as disable
 from eaves._enable import enable as enable
 from eaves._enable import enabled as enabled
 from eaves._ops import *  # noqa: F403
+from eaves._patch import Patch as Patch
+from eaves._patch import patch as patch
 
 __version__ = _core.version()
 
 
 if TYPE_CHECKING:
+    from eaves import nn as nn
     from eaves import optim as optim
 else:
 
     def __getattr__(name: str) -> Any:
-        if name == "optim":  # It needs PyTorch, which `import eaves` does not.
-            return importlib.import_module("eaves.optim")
+        if name in ("nn", "optim"):  # They need PyTorch, which `import eaves` does not.
+            return importlib.import_module(f"eaves.{name}")
         raise AttributeError(f"module 'eaves' has no attribute {name!r}")

@@ -17,17 +17,22 @@ class Log:
     """Seen by eaves and left to PyTorch."""
     random: bool = False
     """Whether eaves also draws the random numbers."""
+    always: bool = False
+    """Whether eaves also runs the calls on which PyTorch is as fast."""
+    reasons: Counter[tuple[str, str]] = dataclasses.field(default_factory=Counter)
+    """The calls in `passed`, by name and reason."""
 
 
-def enable(*, random: bool = False) -> Log:
-    """From now on, plain torch calls on CPU tensors run on eaves kernels, in every thread.
+def enable(*, random: bool = False, always: bool = False) -> Log:
+    """From now on, plain torch calls run on eaves kernels, in every thread.
 
     With `random`, so do `torch.rand` and `torch.randn`. `torch.manual_seed` still repeats their
-    results, but those differ from PyTorch's own.
+    results, but those differ from PyTorch's own. With `always`, so do the calls on which PyTorch
+    is as fast, such as those on small tensors.
     """
     from eaves.torch import override
 
-    log = Log(random=random)
+    log = Log(random=random, always=always)
     override.push(log)
     return log
 
@@ -40,11 +45,11 @@ def disable() -> None:
 
 
 @contextlib.contextmanager
-def enabled(*, random: bool = False) -> Iterator[Log]:
+def enabled(*, random: bool = False, always: bool = False) -> Iterator[Log]:
     """`enable()` for the length of a `with` block. Blocks nest."""
     from eaves.torch import override
 
-    log = enable(random=random)
+    log = enable(random=random, always=always)
     try:
         yield log
     finally:

@@ -17,7 +17,7 @@ def takes_lists(op: Operator) -> bool:
 
 
 @functools.lru_cache(maxsize=128)
-def _with_lists(op: Operator, lengths: tuple[int, ...]) -> Operator:
+def with_lists(op: Operator, lengths: tuple[int, ...]) -> Operator:
     return op.with_lists(lengths)
 
 
@@ -40,7 +40,15 @@ def flatten(op: Operator, arguments: tuple[Any, ...]) -> tuple[Operator, tuple[A
             )
         flat += items
         lengths.append(len(items))
-    return _with_lists(op, tuple(lengths)), tuple(flat)
+    return with_lists(op, tuple(lengths)), tuple(flat)
+
+
+def list_lengths(op: Operator) -> list[int]:
+    """Those that `with_lists` made `op` for."""
+    from eaves._ops import OPERATORS
+
+    items = [list_name(p.name) for p in op.parameters]
+    return [items.count(name) for name, _ in _lists(OPERATORS[op.name]).values()]
 
 
 def list_name(name: str) -> str:

@@ -1,6 +1,7 @@
 """A Python function for each operator in the registry. The build writes this module's stub."""
 
 import functools
+import sys
 from collections import namedtuple
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -48,7 +49,7 @@ def _changed(op: _core.Operator) -> list[int]:
     return [i for i, p in enumerate(op.parameters) if p.changed]
 
 
-def _change(op: _core.Operator, arguments: tuple[Any, ...]) -> Any:
+def _change(op: _core.Operator, arguments: tuple[Any, ...], out: None) -> Any:
     op, arguments = flatten(op, arguments)
     targets = tuple(arguments[i] for i in _changed(op))
     if targets:
@@ -56,19 +57,47 @@ def _change(op: _core.Operator, arguments: tuple[Any, ...]) -> Any:
     return None if op.result_type == "void" else targets[0]
 
 
+def _caller(op: _core.Operator) -> Callable[..., Any]:
+    if op.family == "random":
+        return _draw
+    return _change if _changed(op) else _call_with_lists if takes_lists(op) else _call
+
+
+def call_by_name(name: str, arguments: tuple[Any, ...], out: Any) -> Any:
+    return _caller(OPERATORS[name])(OPERATORS[name], arguments, out)
+
+
+def _is_compiling() -> bool:
+    return "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+
+
+def _record(name: str, result_type: str, arguments: tuple[Any, ...], out: Any) -> Any:
+    from eaves.torch.compiled import call
+
+    results = call(name, arguments, out)
+    return _TUPLES[result_type](*results) if isinstance(results, list) else results
+
+
+_BODY = """def {op.name}({parameters}):
+    if _is_compiling():
+        return _record({op.name!r}, {op.result_type!r}, ({names}), {out})
+    return _call(_op, ({names}), {out})
+"""
+
+
 def _function(op: _core.Operator) -> Callable[..., Any]:
     # A real `def` has a real signature, and binds its arguments at the interpreter's speed.
     names = "".join(f"{p.name}, " for p in op.parameters)
-    call: Callable[..., Any] = _call_with_lists if takes_lists(op) else _call
-    out = ", out"
-    if op.family == "random":
-        call = _draw
-    elif _changed(op):
-        call, out = _change, ""
-    scope: dict[str, Any] = {"_call": call, "_op": op, "__name__": "eaves"}
-    exec(f"def {op.name}({parameter_list(op)}): return _call(_op, ({names}){out})", scope)
+    out = None if _changed(op) else "out"
+    scope: dict[str, Any] = {
+        "_call": _caller(op),
+        "_op": op,
+        "_is_compiling": _is_compiling,
+        "_record": _record,
+    }
+    exec(_BODY.format(op=op, parameters=parameter_list(op), names=names, out=out), scope)
     function: Callable[..., Any] = scope[op.name]
-    function.__doc__ = op.doc
+    function.__doc__, function.__module__ = op.doc, "eaves"
     return function
 
 

@@ -1,3 +1,4 @@
+import collections
 import os
 import zlib
 
@@ -18,6 +19,7 @@ def pytest_addoption(parser):
         help="run the portable tests on the CUDA module: cuda, or emulated (see tools/emulate.sh)",
     )
     parser.addoption("--workload", action="store_true", help="emulate the whole workload too")
+    parser.addoption("--long", action="store_true", help="pretrained models, and all of OpInfo")
     parser.addoption("--share", default="1/1", metavar="I/N", help="run every Nth case of a spec")
 
 
@@ -38,12 +40,23 @@ def pytest_collection_modifyitems(config, items):
         of_spec = "call" in getattr(item, "fixturenames", ())
         if of_spec and zlib.crc32(item.nodeid.encode()) % parts != part - 1:
             return False
+        if "long" in marks and not config.getoption("--long"):
+            return False
         if marks & {"emulated", "cuda"}:
             return name in marks
         return not name or ("portable" in marks and "cpu_only" not in marks)
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
     items[:] = filter(is_wanted, items)
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Adds up the counts that tests have recorded."""
+    totals = collections.Counter()
+    for report in terminalreporter.getreports("passed"):
+        totals.update(dict(report.user_properties))
+    for name, count in totals.items():
+        terminalreporter.write_line(f"{name}: {count:,}")
 
 
 @pytest.fixture

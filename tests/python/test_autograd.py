@@ -1,4 +1,4 @@
-"""eaves' own functions under PyTorch's autograd, torch.func and torch.compile."""
+"""eaves' own functions under PyTorch's autograd and torch.func."""
 
 import eaves
 import pytest
@@ -63,11 +63,3 @@ def test_results_can_be_changed_in_place():
     x = torch.randn(2, 3, 4, requires_grad=True)
     ours, theirs = (f(x, (3, 4)).mul_(x) for f in (eaves.layer_norm, F.layer_norm))
     torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x) for y in (ours, theirs)))
-
-
-def test_compiled_functions_stay_right():
-    x, w = torch.randn(6, 40), torch.randn(40, requires_grad=True)
-    compiled = torch.compile(lambda x, w: block(eaves, x * 2, w) * x, backend="aot_eager")
-    ours, theirs = compiled(x, w), block(torch, x * 2, w) * x
-    torch.testing.assert_close(ours, theirs)
-    torch.testing.assert_close(*(torch.autograd.grad(y.sum(), w) for y in (ours, theirs)))

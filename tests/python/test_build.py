@@ -120,7 +120,7 @@ def test_the_stubs_type_a_users_program(tree, tmp_path):
 
 
 def test_the_python_examples_in_the_docs_run():
-    for page in ("README.md", "docs/python.md"):
+    for page in ("README.md", "docs/python.md", "docs/pytorch.md"):
         examples = blocks(page, "python")
         assert examples
         exec("\n".join(examples), {})

@@ -7,11 +7,21 @@ import eaves
 import pytest
 import torch
 import torch.nn.functional as F
-from eaves.torch.aten import HANDLERS
+from eaves.torch import override
+from eaves.torch.aten import handlers
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 MASK = torch.arange(40) % 3 == 0
 INDEX = torch.tensor([4, 0, 1, 1, 3, 4, 2])
 PLACES = INDEX[None, :, None].repeat(6, 1, 40)
+
+
+def attend(q, k, v):
+    """Only with eaves does PyTorch's fused attention have a JVP."""
+    backends = [SDPBackend.MATH, *[SDPBackend.FLASH_ATTENTION] * bool(override._logs)]
+    with sdpa_kernel(backends):
+        return F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True).clone()
+
 
 # Each takes x [6, 5, 40] and w [40], and names the ATen operators that eaves must serve for it.
 PROGRAMS = {
@@ -79,6 +89,20 @@ PROGRAMS = {
     "upsample_bicubic2d upsample_bicubic2d_backward": lambda x, w: F.interpolate(
         x[None], None, 1.5, "bicubic", True
     ),
+    "mm addmm bmm baddbmm mv dot": lambda x, w: (
+        torch.baddbmm(x, x @ x.mT, x, alpha=0.1)
+        + F.linear(x, x[0], w[:5]) @ x[1]
+        + (x[0] @ w)[0]
+        + w @ w
+    ),
+    "convolution convolution_backward": lambda x, w: F.conv_transpose1d(
+        F.conv1d(x, w.view(4, 5, 2), w[:4], 2), w[:24].view(4, 2, 3), groups=2
+    ),
+    "scaled_dot_product_attention": lambda x, w: attend(x[None], (x * w)[None, :3], x[None, 3:]),
+    "lt.Scalar ge.Tensor logical_and logical_not fill_.Scalar": lambda x, w: torch.where(
+        (x < 0.5).logical_and(x >= w).logical_not(), x, torch.ones_like(x) * w
+    ),
+    "_index_put_impl_": lambda x, w: x[INDEX, INDEX - 5] * w,
     "_to_copy": lambda x, w: x.double().exp().to(x.dtype),
 }
 
@@ -101,7 +125,7 @@ def derivatives(program, x, w):
 def test_served_and_right(names, dtype):
     program, given = PROGRAMS[names], inputs(dtype)
     stock = derivatives(program, *given)
-    with eaves.enabled() as log:
+    with eaves.enabled(always=True) as log:
         ours = derivatives(program, *given)
     assert {f"aten::{name}" for name in names.split()} <= set(log.served)
     assert [(y.dtype, y.stride()) for y in ours[:1]] == [(y.dtype, y.stride()) for y in stock[:1]]
@@ -112,15 +136,15 @@ def test_served_and_right(names, dtype):
 
 
 def test_every_handler_names_an_aten_operator():
-    for name in HANDLERS:
+    for name in handlers():
         base, _, overload = name.partition(".")
         assert hasattr(getattr(torch.ops.aten, base), overload or "default")
 
 
 def test_blocks_nest_and_restore():
     x = torch.ones(3)
-    with eaves.enabled() as outer:
-        with pytest.raises(ZeroDivisionError), eaves.enabled() as inner:
+    with eaves.enabled(always=True) as outer:
+        with pytest.raises(ZeroDivisionError), eaves.enabled(always=True) as inner:
             x.exp()
             raise ZeroDivisionError
         x.exp()
@@ -129,7 +153,7 @@ def test_blocks_nest_and_restore():
     assert (outer.served["aten::exp"], inner.served["aten::exp"]) == (2, 1)
     assert "CPU (inactive)" not in torch._C._dispatch_dump("aten::exp")
 
-    log = eaves.enable()
+    log = eaves.enable(always=True)
     x.exp()
     eaves.disable()
     eaves.disable()
@@ -139,7 +163,7 @@ def test_blocks_nest_and_restore():
 
 def test_the_rest_is_left_to_pytorch():
     counts, z, x = torch.arange(3), torch.ones(2, dtype=torch.cfloat), torch.randn(4, 3)
-    with eaves.enabled() as log:
+    with eaves.enabled(always=True) as log:
         assert (counts + 1).tolist() == [1, 2, 3]
         assert (z * 2j).tolist() == [2j, 2j]
         assert (x * 1j).dtype == torch.cfloat
@@ -170,7 +194,7 @@ def test_numbers_promote_as_before():
         ]
 
     stock = everything()
-    with eaves.enabled():
+    with eaves.enabled(always=True):
         ours = everything()
     torch.testing.assert_close(ours, stock)
 
@@ -182,7 +206,7 @@ def test_only_one_of_forward_and_backward_is_enabled(names, dtype):
     seed = x.detach().flip(0)
     stock = PROGRAMS[names](x, w)
     expected = torch.autograd.grad(stock, x, seed, retain_graph=True)
-    with eaves.enabled():
+    with eaves.enabled(always=True):
         ours = PROGRAMS[names](x, w)
         late = torch.autograd.grad(stock, x, seed)
         with torch.autograd.graph.saved_tensors_hooks(torch.clone, torch.clone):
@@ -194,7 +218,7 @@ def test_only_one_of_forward_and_backward_is_enabled(names, dtype):
 
 def test_second_derivatives_and_in_place_bookkeeping():
     x, w = (t[..., :4].detach().requires_grad_() for t in inputs(torch.float64))
-    with eaves.enabled():
+    with eaves.enabled(always=True):
         for f in (F.rms_norm, F.layer_norm):
             assert torch.autograd.gradgradcheck(lambda x, w, f=f: F.silu(f(x, [4], w)), (x[0], w))
         y = x.exp()
@@ -217,6 +241,16 @@ def test_where_pytorch_is_wrong_or_loose():
         assert (w[0] + 0.00391).item() == 1.0078125
         assert torch.full((2**24,), 0.1).norm() == pytest.approx(409.6)
         assert F.silu(torch.tensor(-torch.inf)) == 0
+        row, many = torch.zeros(1000, dtype=torch.int64), torch.ones(1000, dtype=torch.bfloat16)
+        assert many[:1].index_add(0, row, many) == many[:1].index_put([row], many, True) == 1000
+        table = many[:2].view(2, 1).requires_grad_()
+        assert torch.autograd.grad(F.embedding(row, table).sum(), table)[0][0] == 1000
+        image = (torch.randn(1, 4, 64, 64) + 1000).contiguous(memory_format=torch.channels_last)
+        assert (
+            F.group_norm(image, 2) - F.group_norm(image.double().contiguous(), 2)
+        ).abs().max() < 1e-3
+        assert torch.tensor(1 + 2**-8 + 2**-40, dtype=torch.float64).bfloat16() == 1.0078125
+        assert torch.tensor([1, torch.inf, torch.inf]).quantile(0.5) == torch.inf
         with pytest.raises(RuntimeError, match="partial overlap"):
             ones[2::2].add_(ones[:-2:2])
 
@@ -227,7 +261,7 @@ def test_random_streams_change_only_on_request():
         return torch.cat([torch.randn(100), torch.rand(100), torch.empty(100).uniform_(2, 3)])
 
     stock = draw()
-    with eaves.enabled():
+    with eaves.enabled(always=True):
         assert torch.equal(draw(), stock)
     with eaves.enabled(random=True) as log:
         assert torch.equal(draw(), draw()) and not torch.equal(draw()[:200], stock[:200])
@@ -239,7 +273,7 @@ def test_copies_of_every_kind():
     x, z = torch.arange(6.0).view(2, 3), torch.ones(2, dtype=torch.cfloat) * 1j
     image, kernel = torch.randn(8, 4, 30, 30).double(), torch.randn(4, 4, 3, 3).double()
     expected = F.conv2d(image, kernel, kernel[0, :, 0, 0])
-    with eaves.enabled():
+    with eaves.enabled(always=True):
         assert torch._neg_view(x).clone()[1, 0] == -3
         assert z.conj().clone()[0] == -1j
         assert x.long().T.contiguous().tolist() == [[0, 3], [1, 4], [2, 5]]

@@ -345,19 +345,15 @@ class TestDerivativesAndRuntime:
         elementwise(slope(eaves.silu), [[0]], [0.5], F32)
         elementwise(slope(eaves.softplus), [[0]], [0.5], F32)
 
-    def test_a_missing_derivative_raises(self):
+    def test_nested_derivatives_are_right_or_raise(self):
         x, one = tensor([1.0, 2, 4], requires_grad=True), tensor([1.0, 0, 0])
 
         def tangent(x):
             return torch.func.jvp(lambda v: eaves.layer_norm(v, 3), (x,), (one,))[1]
 
-        with pytest.raises(NotImplementedError, match="layer_norm: no second derivative"):
-            torch.func.jvp(tangent, (x,), (one,))
-        with pytest.raises(NotImplementedError, match="layer_norm: no second derivative"):
-            tangent(x).sum().backward()
-        (first,) = torch.autograd.grad(eaves.silu(x).sum(), x, create_graph=True)
-        with pytest.raises(NotImplementedError, match="silu: no second derivative"):
-            first.sum().backward()
+        nested = torch.func.jvp(tangent, (x,), (one,))[1]
+        assert nested.tolist() == pytest.approx([0.196, -0.180, -0.016], abs=1e-3)
+        assert torch.autograd.grad(tangent(x)[0], x)[0][0] == pytest.approx(0.196, abs=1e-3)
         with pytest.raises(NotImplementedError, match="only its first result has a backward"):
             eaves.rms_norm_with_stats(x).rstd.backward()
 

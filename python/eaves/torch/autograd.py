@@ -1,77 +1,185 @@
-"""Every operator as an autograd function, with the backward and JVP that its skeletons derive."""
+"""Every operator and its derivatives as one autograd function."""
 
-from collections.abc import Sequence
-from typing import Any, NoReturn
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import torch
+from torch import Tensor
+from torch.autograd import forward_ad
 
-from eaves._core import Operator
+from eaves._ops import FUNCTIONS
+from eaves.torch.batching import batch
+from eaves.torch.formulas import STATISTICS
+from eaves.torch.hessian import hessian, pull_by_formula
 from eaves.torch.kind import TORCH, tracks_derivatives
+from eaves.torch.step import Step
+
+Tensors = dict[int, Tensor]
 
 
-def _derive(op: Operator, reverse: bool, chosen: Sequence[int], *values: Any) -> tuple[Any, ...]:
-    """`values` are the operator's arguments, then the grads or the tangents."""
-    count = len(op.parameters)
-    kind, ready = TORCH.prepare(op, values)
-    if reverse:
-        return tuple(op.vjp(kind, ready[:count], chosen, ready[count:]))
-    return tuple(op.jvp(kind, ready[:count], chosen, ready[count:], False)[1])
+def run(step: Step, values: tuple[Any, ...]) -> Sequence[Tensor]:
+    if tracks_derivatives(values):
+        return Apply.apply(step, *values)  # type: ignore[no-any-return]
+    return TORCH.compute(step, values)
 
 
-class _Derive(torch.autograd.Function):
-    """Unwraps torch.func's tensors, and makes a second derivative an error rather than a zero."""
-
-    @staticmethod
-    def forward(*inputs: Any) -> tuple[Any, ...]:
-        return _derive(*inputs)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        ctx.op = inputs[0]
-
-    @staticmethod
-    def backward(ctx: Any, *seeds: Any) -> NoReturn:
-        raise NotImplementedError(
-            f"{ctx.op.name}: no second derivative; PyTorch's operator has one, under enabled() too"
-        )
-
-    jvp = backward
+def _present(positions: Sequence[int], tensors: Sequence[Any]) -> Tensors:
+    return {i: x for i, x in zip(positions, tensors, strict=False) if x is not None}
 
 
-def _derivative(ctx: Any, reverse: bool, chosen: list[int], seeds: Sequence[Any]) -> Any:
-    arguments = list(ctx.constants)
+@dataclasses.dataclass(frozen=True)
+class Point:
+    """An operator's derivatives at some arguments. Tensors go by argument's or result's place."""
+
+    step: Step
+    arguments: tuple[Any, ...]
+
+    def pull(self, grads: Mapping[int, Tensor], wanted: Sequence[int]) -> Tensors:
+        if not grads or not wanted:
+            return {}
+        if self.step.op.name in STATISTICS and list(grads) != [0]:
+            return pull_by_formula(self.step.op, self.arguments, wanted, dict(grads))
+        step = Step(self.step.op, "backward", tuple(wanted), self.step.results)
+        seeds = map(grads.get, range(step.results))
+        return _present(wanted, run(step, (*self.arguments, *seeds)))
+
+    def push(self, tangents: Mapping[int, Tensor]) -> Tensors:
+        if not tangents:
+            return {}
+        step = Step(self.step.op, "jvp", tuple(tangents), self.step.results)
+        return dict(enumerate(run(step, (*self.arguments, *tangents.values()))))
+
+    def bend(self, grads: Tensors, tangents: Tensors, wanted: Sequence[int]) -> Tensors:
+        """The gradients of the sum of `grads * push(tangents)`."""
+        if not grads or not tangents or not wanted:
+            return {}
+        return hessian(self.step.op, self.arguments, grads, tangents, wanted, self._pull_at)
+
+    def push_twice(self, first: Tensors, second: Tensors, results: Sequence[Tensor]) -> Tensors:
+        """The tangents of `push(first)` along `second`: the transpose of `bend` in its grads."""
+
+        def bent(*grads: Tensor) -> Tensors:
+            return self.bend(dict(enumerate(grads)), first, list(second))
+
+        zeros = tuple(map(torch.zeros_like, results[:1]))
+        if not (reached := bent(*zeros)):
+            return {}
+        pull = torch.func.vjp(bent, *map(torch.zeros_like, results))[1]
+        return dict(enumerate(pull({i: second[i] for i in reached})))
+
+    def _pull_at(self, arguments: tuple[Any, ...], grads: Tensors, wanted: int) -> Tensor:
+        return Point(self.step, arguments).pull(grads, [wanted])[wanted]
+
+
+def _alive(x: Any) -> Any:
+    """Without the wrappers of torch.func's transforms that have ended."""
+    while x is not None and torch._C._functorch.is_dead_tensor_wrapper(x):
+        x = torch._C._functorch.unwrap_if_dead(x)
+    return x
+
+
+def _primal(x: Any) -> Any:
+    return x if x is None or not x.is_floating_point() else forward_ad.unpack_dual(x).primal
+
+
+def _shares_memory(y: Any, others: Sequence[Any]) -> bool:
+    def bare(x: Tensor) -> Tensor:
+        return torch.func.debug_unwrap(x)
+
+    return y is not None and any(
+        x is not None and torch._C._is_alias_of(bare(x), bare(y)) for x in others
+    )
+
+
+def _restored(ctx: Any, bare: Callable[[Tensor], Tensor]) -> tuple[Point, tuple[Any, ...]]:
+    values = list(ctx.constants)
     for i, x in zip(ctx.positions, ctx.saved_tensors, strict=True):
-        arguments[i] = x
-    values = (*arguments, *seeds)
-    run = _Derive.apply if tracks_derivatives(values) else _derive
-    return run(ctx.op, reverse, chosen, *values)
+        values[i] = bare(x)
+    arguments, seeds = ctx.step.split(values)
+    return Point(ctx.step, arguments), seeds
 
 
 class Apply(torch.autograd.Function):
-    """Takes the operator, then its arguments."""
+    """Takes a Step, then its values."""
 
     @staticmethod
     def forward(*inputs: Any) -> tuple[Any, ...]:
-        return tuple(TORCH.compute(inputs[0], inputs[1:]))
+        results = TORCH.compute(inputs[0], inputs[1:])
+        if forward_ad._current_level >= 0:  # A tangent is given its primal's layout.
+            results = [y.contiguous() if 0 in y.stride() else y for y in results]
+        return tuple(y.detach() if any(y is x for x in inputs) else y for y in results)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, ...]) -> None:
-        ctx.op, arguments = inputs[0], inputs[1:]
-        ctx.positions = [i for i, x in enumerate(arguments) if isinstance(x, torch.Tensor)]
-        ctx.constants = [None if isinstance(x, torch.Tensor) else x for x in arguments]
-        tensors = [arguments[i] for i in ctx.positions]
+        step, values = inputs[0], inputs[1:]
+        counted = step.direction == "forward" and len(output) > 1
+        ctx.step = Step(step.op, results=len(output)) if counted else step
+        ctx.positions = [i for i, x in enumerate(values) if isinstance(x, Tensor)]
+        ctx.constants = [None if isinstance(x, Tensor) else x for x in values]
+        ctx.forms = [
+            (y.shape, y.dtype, y.device) if y.is_floating_point() else None for y in output
+        ]
+        tensors = [values[i] for i in ctx.positions]
         ctx.save_for_backward(*tensors)
         ctx.save_for_forward(*tensors)
         ctx.set_materialize_grads(False)
         ctx.mark_non_differentiable(*(y for y in output if not y.is_floating_point()))
 
     @staticmethod
-    def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
-        chosen = [i for i in ctx.positions if ctx.needs_input_grad[i + 1]]
-        gradients = dict(zip(chosen, _derivative(ctx, True, chosen, grads), strict=True))
-        return None, *map(gradients.get, range(len(ctx.constants)))
+    def backward(ctx: Any, *given: Any) -> tuple[Any, ...]:
+        step = ctx.step
+        point, seeds = _restored(ctx, _alive)
+        given = tuple(map(_alive, given))
+        count, results = len(point.arguments), range(step.results)
+        needed = [i for i in ctx.positions if ctx.needs_input_grad[i + 1]]
+        wanted = [i for i in needed if i < count]
+        if step.direction == "forward":
+            found = point.pull(_present(results, given), wanted)
+        elif step.direction == "backward":
+            tangents = _present(step.chosen, given)
+            found = point.bend(_present(results, seeds), tangents, wanted)
+            if needed != wanted:
+                found |= {
+                    count + k: y for k, y in point.push(tangents).items() if count + k in needed
+                }
+        else:
+            grads = _present(results, given)
+            found = point.bend(grads, _present(step.chosen, seeds), wanted)
+            pulled = point.pull(grads, [step.chosen[i - count] for i in needed if i >= count])
+            found |= {count + step.chosen.index(i): y for i, y in pulled.items()}
+        return None, *map(found.get, range(len(ctx.constants)))
 
     @staticmethod
-    def jvp(ctx: Any, *tangents: Any) -> Any:
-        chosen = [i for i in ctx.positions if tangents[i + 1] is not None]
-        return _derivative(ctx, False, chosen, [tangents[i + 1] for i in chosen])
+    def jvp(ctx: Any, _: None, *given: Any) -> tuple[Any, ...]:
+        # PyTorch switches forward mode off here, which would drop an outer JVP's tangents.
+        with forward_ad._set_fwd_grad_enabled(True):
+            tangents = Apply._tangents(ctx, given)
+        # A change in place to the result must not reach an argument's tangent.
+        return tuple(y.clone() if _shares_memory(y, given) else y for y in tangents)
+
+    @staticmethod
+    def _tangents(ctx: Any, given: tuple[Any, ...]) -> tuple[Any, ...]:
+        step = ctx.step
+        point, seeds = _restored(ctx, _primal)
+        count, results = len(point.arguments), range(step.results)
+        moves = _present(range(count), given)
+        if step.direction == "forward":
+            return tuple(map(point.push(moves).get, results))
+        zeros = [torch.zeros(shape, dtype=dtype, device=at) for shape, dtype, at in ctx.forms]
+        if step.direction == "backward":
+            places = step.chosen
+            linear = point.pull(_present(results, given[count:]), places)
+            curved = point.bend(_present(results, seeds), moves, places)
+        else:
+            places = tuple(range(len(zeros)))
+            linear = point.push(_present(step.chosen, given[count:]))
+            curved = point.push_twice(_present(step.chosen, seeds), moves, zeros)
+        pairs = zip(places, zeros, strict=True)
+        return tuple(FUNCTIONS["add"](linear.get(i, y), curved.get(i, y)) for i, y in pairs)
+
+    @staticmethod
+    def vmap(info: Any, axes: tuple[Any, ...], *inputs: Any) -> tuple[Any, ...]:
+        along = [axis if isinstance(axis, int) else None for axis in axes[1:]]
+        results = batch(run, inputs[0], inputs[1:], along, info.batch_size)
+        return results, (0,) * len(results)

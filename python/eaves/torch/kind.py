@@ -1,5 +1,6 @@
 """Torch tensors as a kind of array: PyTorch's allocator, streams, autograd and meta device."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,9 +10,11 @@ from torch.autograd import forward_ad
 from eaves._core import Operator
 from eaves._kinds import Kind, Sizes
 from eaves._lists import list_name
+from eaves.torch.step import Step
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _CPU = torch.device("cpu")
+_forward = functools.lru_cache(maxsize=1024)(Step)
 
 
 def _empty(shape: Sizes, strides: Sizes, dtype: str, gpu: int) -> torch.Tensor:
@@ -33,10 +36,8 @@ def _check_targets(op: Operator, name: str, targets: Sequence[Any]) -> None:
         raise ValueError(f"{op.name}: {name}: cannot change an inference tensor in this mode")
 
 
-def tracks_derivatives(values: Sequence[Any]) -> bool:
-    """Whether autograd, forward-mode AD or torch.func has to see a call on `values`."""
-    if torch._C._are_functorch_transforms_active():
-        return True
+def has_derivatives(values: Sequence[Any]) -> bool:
+    """Whether autograd or forward-mode AD follows any of `values`."""
     grad, dual = torch.is_grad_enabled(), forward_ad._current_level >= 0
     for x in values:
         if isinstance(x, torch.Tensor) and (
@@ -46,7 +47,19 @@ def tracks_derivatives(values: Sequence[Any]) -> bool:
     return False
 
 
-class _Meta(Kind):
+def tracks_derivatives(values: Sequence[Any]) -> bool:
+    """The same, or whether a transform of torch.func is running."""
+    return torch._C._are_functorch_transforms_active() or has_derivatives(values)
+
+
+def is_traced() -> bool:
+    """Whether something records calls, and would miss one that went round the dispatcher."""
+    return torch._C._len_torch_dispatch_stack() > 0 or torch._C._is_tracing()
+
+
+class Shapes(Kind):
+    """Takes and gives `(shape, strides, dtype)` in place of tensors."""
+
     shape_only = True
 
 
@@ -69,53 +82,66 @@ class TorchKind(Kind):
                     kind = TorchKind(torch._C._cuda_getCurrentRawStream(x.get_device()))
         return kind, tuple(ready)
 
-    def compute(self, op: Operator, arguments: tuple[Any, ...]) -> list[Any]:
+    def compute(self, step: Step, values: tuple[Any, ...]) -> list[Any]:
         """The results, unseen by autograd."""
-        if any(isinstance(x, torch.Tensor) and x.is_meta for x in arguments):
+        if is_traced():
+            from eaves.torch import library
+
+            return library.call(step, values)
+        if any(isinstance(x, torch.Tensor) and x.is_meta for x in values):
             # Tensors on the CPU keep their data, on which a shape may depend.
             described = tuple(
                 (x.shape, x.stride(), x.dtype)
                 if isinstance(x, torch.Tensor) and not x.is_cpu
                 else x
-                for x in arguments
+                for x in values
             )
             return [
                 torch.empty_strided(shape, strides, dtype=getattr(torch, dtype), device="meta")
-                for shape, strides, dtype in op.call(_Meta(), described)
+                for shape, strides, dtype in step.compute(Shapes(), described)
             ]
-        return op.call(*self.prepare(op, arguments))
+        return step.compute(*self.prepare(step.op, values))
 
     def run(self, op: Operator, arguments: tuple[Any, ...], outs: tuple[Any, ...]) -> Sequence[Any]:
-        if torch.compiler.is_compiling():
-            return torch.compiler.disable(self.run)(op, arguments, outs)  # type: ignore[no-any-return]
         if tracks_derivatives(arguments + outs):
             if outs:
                 raise ValueError(f"{op.name}: out: cannot be given when a derivative is tracked")
             from eaves.torch.autograd import Apply
 
-            return Apply.apply(op, *arguments)  # type: ignore[no-any-return]
+            return Apply.apply(_forward(op), *arguments)  # type: ignore[no-any-return]
         if not outs:
-            return self.compute(op, arguments)
+            return self.compute(_forward(op), arguments)
+        if is_traced():
+            from eaves.torch import library
+
+            library.change(op, arguments, outs)
+            return outs
         _check_targets(op, "out", outs)
         op.call_into(*self.prepare(op, arguments), outs)
         torch.autograd.graph.increment_version(outs)
         return outs
 
     def change(self, op: Operator, arguments: tuple[Any, ...], targets: tuple[Any, ...]) -> None:
-        if torch.compiler.is_compiling():
-            torch.compiler.disable(self.change)(op, arguments, targets)
-            return
         if tracks_derivatives(arguments):
             raise ValueError(f"{op.name}: it works in place, so no derivative can be tracked")
+        if is_traced():
+            from eaves.torch import library
+
+            library.change(op, arguments, targets)
+            return
         _check_targets(op, list_name(op.parameters[0].name), targets)
-        self.compute(op, arguments)
+        self.compute(_forward(op), arguments)
         torch.autograd.graph.increment_version(targets)
 
     def constant(self, array: Any) -> Any:
         return array.detach()
 
-    def seed(self, generator: torch.Generator | None = None) -> int:
-        return int(torch.randint(2**63 - 1, (), generator=generator, device="cpu"))
+    def seed(self, generator: torch.Generator | None = None) -> Any:
+        """While tracing it stays a tensor, so that each run of the graph draws anew. Under vmap
+        it may be one for each sample."""
+        options: dict[str, Any] = {"generator": generator} if generator else {}
+        drawn = torch.randint(2**63 - 1, (), device="cpu", **options)
+        return drawn if is_traced() or tracks_derivatives(()) else int(drawn)
 
 
 TORCH = TorchKind()

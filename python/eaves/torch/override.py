@@ -1,102 +1,117 @@
-"""Puts the handlers of `aten` in place of PyTorch's CPU kernels, and takes them out again.
+"""Puts the handlers of `aten` in place of PyTorch's kernels, and takes them out again.
 
 They sit below autograd, so PyTorch's own derivative formulas keep working above them.
 """
 
+import collections
 import functools
+import os
+import re
 import threading
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
 
+from eaves import _core
 from eaves._enable import Log
 from eaves.torch import aten
+from eaves.torch.original import original
+from eaves.torch.policy import objection_to
+
+Kernel = Callable[..., Any]
 
 _lock = threading.Lock()
 _logs: tuple[Log, ...] = ()
+_always = False
 _library: Any = None
+# Another thread may still be on its way into a kernel that has been taken out.
+_retired: collections.deque[list[Any]] = collections.deque(maxlen=64)
 
 # What eaves does not take goes to PyTorch, which then runs it or raises its own kind of error.
 _DECLINED = (TypeError, ValueError, IndexError, NotImplementedError)
 
 
-_INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32)
-_WIDEST = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
+@functools.lru_cache(maxsize=256)
+def _reason(message: str) -> str:
+    """Without sizes, so that there are only a few."""
+    return re.sub(r"\[[\d, ]*\]|\d+", "N", message.partition(", got")[0]) or "these arguments"
 
 
-def _as_tensor(number: Any, name: str, args: tuple[Any, ...]) -> torch.Tensor:
-    """A tensor that promotes as `number` does among `args`."""
-    widest = torch.tensor(number, dtype=_WIDEST[type(number)], device="cpu")
-    other = next((x for x in args if isinstance(x, torch.Tensor)), widest)
-    dtype = torch.result_type(other, number)
-    divides_integers = name.startswith("aten::div") and type(number) is int and dtype in _INTEGERS
-    if dtype == torch.result_type(other, widest) or divides_integers:
-        return widest
-    return widest.to(dtype)
-
-
-def _original(name: str) -> Callable[..., Any]:
-    """PyTorch's own kernel. A number that stands for a tensor reaches Python as a plain number, and
-    has to go back as a tensor."""
-    kernel = torch.library.get_kernel(name, "CPU")
-    base, _, overload = name.partition(".")
-    parameters = torch._C._get_schema(base, overload).arguments
-    slots = {i for i, p in enumerate(parameters) if str(p.type) in ("Tensor", "Optional[Tensor]")}
-
-    def call(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        given = (
-            _as_tensor(x, name, args) if i in slots and type(x) in _WIDEST else x
-            for i, x in enumerate(args)
-        )
-        return kernel.call_boxed(keys, *given, **kwargs)
-
-    return call
-
-
-def _kernel(name: str, handler: aten.Handler, original: Callable[..., Any]) -> Callable[..., Any]:
+def _kernel(name: str, handler: aten.Handler, fallback: Kernel, key: str) -> Kernel:
+    objection = objection_to(name.removeprefix("aten::"), key)
     random = name.removeprefix("aten::") in aten.RANDOM
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        try:
-            if random and not any(log.random for log in _logs):
-                raise NotImplementedError
-            result = handler(*args, **kwargs)
-        except _DECLINED as error:
-            if "partial overlap" in str(error):  # PyTorch misses some, and gives wrong numbers.
-                raise RuntimeError(str(error)) from None
+        if random and not any(log.random for log in _logs):
+            reason: str | None = "it would change what a seed gives"
         else:
-            for log in _logs:
-                log.served[name] += 1
-            return result
+            reason = None if _always or random else objection(args)
+        if reason is None:
+            try:
+                result = handler(*args, **kwargs)
+            except _DECLINED as error:
+                if "partial overlap" in str(error):  # PyTorch misses some, and gives wrong numbers.
+                    raise RuntimeError(str(error)) from None
+                reason = _reason(str(error))
+            else:
+                for log in _logs:
+                    log.served[name] += 1
+                return result
         for log in _logs:
             log.passed[name] += 1
-        return original(keys, *args, **kwargs)
+            log.reasons[name, reason] += 1
+        return fallback(keys, *args, **kwargs)
 
     return kernel
 
 
+def _composite(name: str) -> Kernel:
+    """PyTorch's way of spelling an operator out in others."""
+    base, _, overload = name.partition(".")
+    op = getattr(getattr(torch.ops.aten, base), overload or "default")
+    key = torch._C.DispatchKey.CompositeImplicitAutograd
+    return lambda _, *args, **kwargs: op._op_dk(key, *args, **kwargs)
+
+
+def _device_keys() -> list[str]:
+    module = os.environ.get("EAVES_CUDA_MODULE") or Path(_core.__file__).with_name(
+        "libeaves_cuda.so"
+    )
+    has_cuda = torch.version.cuda is not None and Path(module).exists()
+    return ["CPU"] * bool(_core.platforms()) + ["CUDA"] * has_cuda
+
+
 @functools.cache
-def _kernels() -> dict[str, Callable[..., Any]]:
-    return {
-        name: _kernel(f"aten::{name}", f, _original(f"aten::{name}"))
-        for name, f in aten.HANDLERS.items()
-    }
+def _kernels() -> dict[tuple[str, str], Kernel]:
+    kernels = {}
+    for key in _device_keys():
+        for name, handler in aten.handlers().items():
+            full = f"aten::{name}"
+            if torch._C._dispatch_has_computed_kernel_for_dispatch_key(full, key):
+                kernels[name, key] = _kernel(full, handler, original(full, key), key)
+        for name, handler in aten.COMPOSITES.items():
+            kernel = _kernel(f"aten::{name}", handler, _composite(name), key)
+            kernels[name, key] = kernels[name, f"Autograd{key}"] = kernel
+    if "CPU" in _device_keys():
+        del kernels["_fused_rms_norm_backward", "CPU"]
+    return kernels
 
 
 @functools.cache
 def _lasting_library() -> Any:
     """PyTorch has no CPU kernel for this backward, which may run after eaves is switched off."""
 
-    def original(keys: Any, *args: Any) -> Any:
+    def fallback(keys: Any, *args: Any) -> Any:
         from torch._decomp import decompositions
 
         return decompositions._fused_rms_norm_backward(*args)
 
     name = "_fused_rms_norm_backward"
     library = torch.library.Library("aten", "IMPL")
-    kernel = _kernel(f"aten::{name}", aten.norm.rms_norm_backward, original)
+    kernel = _kernel(f"aten::{name}", aten.handlers()[name], fallback, "CPU")
     library.impl(name, kernel, "CPU", with_keyset=True)
     return library
 
@@ -106,26 +121,34 @@ def _install() -> Any:
     library = torch.library.Library("aten", "IMPL")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        for name, kernel in _kernels().items():
-            library.impl(name, kernel, "CPU", with_keyset=True)
-        for key in ("AutogradCPU", "CPU"):
-            library.impl("rms_norm", aten.norm.rms_norm_by_fused, key)
+        try:
+            for (name, key), kernel in _kernels().items():
+                library.impl(name, kernel, key, with_keyset=True)
+        except RuntimeError:  # Such as when another library has replaced one from Python.
+            library._destroy()
+            raise
     return library
 
 
+def _set_logs(logs: tuple[Log, ...]) -> None:
+    global _logs, _always, _library
+    if logs and _library is None:
+        _library = _install()
+    _logs, _always = logs, any(log.always for log in logs)
+    if not logs and _library is not None:
+        _retired.append(
+            [torch.library.get_kernel(f"aten::{name}", key) for name, key in _kernels()]
+        )
+        _library._destroy()
+        _library = None
+
+
 def push(log: Log) -> None:
-    global _logs, _library
     with _lock:
-        if _library is None:
-            _library = _install()
-        _logs = (*_logs, log)
+        _set_logs((*_logs, log))
 
 
 def pop(log: Log | None) -> None:
     """Removes `log`, or the latest one."""
-    global _logs, _library
     with _lock:
-        _logs = _logs[:-1] if log is None else tuple(x for x in _logs if x is not log)
-        if not _logs and _library is not None:
-            _library._destroy()
-            _library = None
+        _set_logs(_logs[:-1] if log is None else tuple(x for x in _logs if x is not log))

@@ -1,6 +1,18 @@
 """ATen operators in terms of eaves operators. Each module adds its own to `HANDLERS`."""
 
-from eaves.torch.aten import data, image, math, norm, state
-from eaves.torch.aten.base import HANDLERS, RANDOM, Handler
+from eaves.torch.aten import data, image, math, norm, products, state
+from eaves.torch.aten.base import COMPOSITES, RANDOM, Handler
+from eaves.torch.aten.forms import handlers
 
-__all__ = ["HANDLERS", "RANDOM", "Handler", "data", "image", "math", "norm", "state"]
+__all__ = [
+    "COMPOSITES",
+    "RANDOM",
+    "Handler",
+    "data",
+    "handlers",
+    "image",
+    "math",
+    "norm",
+    "products",
+    "state",
+]

@@ -3,18 +3,24 @@
 A handler has its operator's schema. It declines a call by raising, as eaves does for bad input.
 """
 
+import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from eaves._core import Operator
+from eaves._kinds import Kind
 from eaves._lists import flatten
 from eaves._ops import OPERATORS
-from eaves.torch.kind import TORCH
+from eaves.torch.kind import TORCH, Shapes, is_traced, tracks_derivatives
 
 Handler = Callable[..., Any]
 HANDLERS: dict[str, Handler] = {}
+#: For operators that PyTorch spells out in others. These handlers stand above autograd too.
+COMPOSITES: dict[str, Handler] = {}
 #: Those that would change what a seed gives. They are served only on request.
 RANDOM = ("normal_", "uniform_")
 
@@ -22,24 +28,34 @@ FLOATING = (torch.bfloat16, torch.float32, torch.float16, torch.float64)
 _DEFAULTS = {name: tuple(p.default for p in op.parameters) for name, op in OPERATORS.items()}
 
 
-def need(condition: object) -> None:
+def need(condition: object, otherwise: str = "") -> None:
+    """`otherwise` is the reason that the log gives."""
     if not condition:
-        raise NotImplementedError
+        raise NotImplementedError(otherwise)
 
 
-def with_defaults(name: str, given: tuple[Any, ...]) -> tuple[Any, ...]:
-    return given + _DEFAULTS[name][len(given) :]
+def _ready(name: str, given: tuple[Any, ...]) -> tuple[Operator, Kind, tuple[Any, ...]]:
+    op, flat = flatten(OPERATORS[name], given + _DEFAULTS[name][len(given) :])
+    if torch.cuda.is_initialized():
+        return op, *TORCH.prepare(op, flat)
+    return op, TORCH, flat
 
 
 def run(name: str, *arguments: Any) -> list[Tensor]:
-    op, flat = flatten(OPERATORS[name], with_defaults(name, arguments))
-    return op.call(TORCH, flat)
+    op, kind, values = _ready(name, arguments)
+    return op.call(kind, values)
+
+
+def run_into(outs: tuple[Tensor, ...], name: str, *arguments: Any) -> None:
+    op, kind, values = _ready(name, arguments)
+    op.call_into(kind, values, outs)
 
 
 def gradients(name: str, grad: Tensor, wanted: Sequence[bool], *arguments: Any) -> list[Any]:
     """The gradients of the leading arguments; None where not `wanted`."""
     chosen = [i for i, flag in enumerate(wanted) if flag and arguments[i] is not None]
-    found = iter(OPERATORS[name].vjp(TORCH, with_defaults(name, arguments), chosen, (grad,)))
+    op, kind, values = _ready(name, arguments)
+    found = iter(op.vjp(kind, values, chosen, (grad,)))
     return [next(found) if i in chosen else None for i in range(len(wanted))]
 
 
@@ -47,40 +63,69 @@ def is_floating(x: Any) -> bool:
     return isinstance(x, Tensor) and x.dtype in FLOATING
 
 
-def serve(
-    aten_names: str, name: str, adapt: Callable[..., tuple[Any, ...]], in_place: bool = False
-) -> None:
-    """Serves operators whose arguments `adapt` turns into those of eaves' operator `name`.
+def need_fits(value: Any, dtype: torch.dtype) -> None:
+    """PyTorch refuses a finite number that the dtype cannot hold, or wraps it round."""
+    if isinstance(value, Tensor) or dtype == torch.bool:
+        return
+    info = torch.finfo(dtype) if dtype.is_floating_point else torch.iinfo(dtype)
+    is_special = dtype.is_floating_point and not math.isfinite(value)
+    need(is_special or info.min <= value <= info.max, "a number that the dtype cannot hold")
 
-    Only floating arithmetic is served: integer rules differ, as does the default dtype.
-    """
-    op = OPERATORS[name]
 
-    def functional(*args: Any, **kwargs: Any) -> Any:
-        arguments = adapt(*args, **kwargs)
-        need(any(map(is_floating, arguments[:3])))
-        results = run(name, *arguments)
+@dataclasses.dataclass(frozen=True)
+class Direct:
+    """A handler that is one call of an eaves operator, which can then write straight to `out`."""
+
+    name: str
+    adapt: Callable[..., tuple[Any, ...]]
+    """Turns ATen's arguments into the operator's."""
+    in_place: bool = False
+    """Whether ATen has that form too."""
+    floating: bool = True
+    """Whether it serves only floating tensors: integer rules differ, as does the default dtype."""
+
+    def _arguments(self, args: tuple[Any, ...], kwargs: Any) -> tuple[Any, ...]:
+        arguments = self.adapt(*args, **kwargs)
+        need(not self.floating or any(map(is_floating, arguments[:3])), "not a floating dtype")
+        return arguments
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        results = run(self.name, *self._arguments(args, kwargs))
         return results[0] if len(results) == 1 else tuple(results)
 
-    def mutating(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        need(is_floating(x))
-        op.call_into(TORCH, with_defaults(name, adapt(x, *args, **kwargs)), (x,))
-        return x
-
-    for aten_name in aten_names.split():
-        HANDLERS[aten_name] = functional
-        if in_place:
-            base, dot, overload = aten_name.partition(".")
-            HANDLERS[f"{base}_{dot}{overload}"] = mutating
+    def into(self, outs: tuple[Tensor, ...], args: tuple[Any, ...], kwargs: Any) -> None:
+        arguments = self._arguments(args, kwargs)
+        if not (self.in_place and self.floating and is_floating(outs[0])):
+            op, _, values = _ready(self.name, arguments)
+            dtypes = [getattr(torch, dtype) for _, _, dtype in op.call(Shapes(), values)]
+            need([out.dtype for out in outs] == dtypes, "out has another dtype")
+        run_into(outs, self.name, *arguments)
 
 
-def handles(*aten_names: str) -> Callable[[Handler], Handler]:
+def same(*args: Any) -> tuple[Any, ...]:
+    return args
+
+
+def serve(
+    aten_names: str, name: str, adapt: Callable[..., tuple[Any, ...]] = same, **options: bool
+) -> None:
+    HANDLERS.update(dict.fromkeys(aten_names.split(), Direct(name, adapt, **options)))
+
+
+def handles(*aten_names: str, table: dict[str, Handler] = HANDLERS) -> Callable[[Handler], Handler]:
     def register(handler: Handler) -> Handler:
-        HANDLERS.update(dict.fromkeys(aten_names, handler))
+        table.update(dict.fromkeys(aten_names, handler))
         return handler
 
     return register
 
 
-def same(*args: Any) -> tuple[Any, ...]:
-    return args
+def need_constant(*values: Any) -> None:
+    """For a composite, which stands above autograd."""
+    need(not tracks_derivatives(values), "its derivatives are PyTorch's")
+    need(not is_traced(), "it is being traced")
+    for x in values:
+        need(
+            not isinstance(x, Tensor)
+            or (type(x) in (Tensor, torch.nn.Parameter) and not x.is_neg())
+        )

@@ -1,18 +1,31 @@
 """Layout, indexing and order. PyTorch refuses some arguments that eaves takes, and so do these."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from eaves._ops import OPERATORS
-from eaves.torch.aten.base import HANDLERS, gradients, handles, is_floating, need, run
-from eaves.torch.kind import TORCH
+from eaves.torch.aten.base import (
+    COMPOSITES,
+    gradients,
+    handles,
+    is_floating,
+    need,
+    need_constant,
+    need_fits,
+    run,
+    run_into,
+    serve,
+)
+
+_serve_any = functools.partial(serve, floating=False)
 
 
 def _is_plain(x: Any) -> bool:
     """Copies are the operators that see lazily negated and zero tensors."""
-    return isinstance(x, Tensor) and x.is_cpu and not (x.is_neg() or x._is_zerotensor())
+    return isinstance(x, Tensor) and not (x.is_neg() or x._is_zerotensor())
 
 
 def _index(index: Tensor) -> Tensor:
@@ -20,18 +33,14 @@ def _index(index: Tensor) -> Tensor:
     return index
 
 
-def _first(name: str) -> Any:
-    return lambda *args: run(name, *args)[0]
-
-
 for _name in ("cat", "stack", "repeat", "pixel_shuffle", "pixel_unshuffle"):
-    HANDLERS[_name] = _first(_name)
+    _serve_any(_name, _name)
 
 
 @handles("copy_")
 def _copy(dst: Tensor, src: Tensor, non_blocking: bool = False) -> Tensor:
-    need(_is_plain(dst) and _is_plain(src))
-    need(dst.dtype == src.dtype or (is_floating(dst) and is_floating(src)))
+    need(_is_plain(dst) and _is_plain(src) and dst.device == src.device)
+    need(dst.dtype == src.dtype or (is_floating(dst) and is_floating(src)), "an integer conversion")
     try:
         run("copy", dst, src)
     except ValueError:  # Some overlaps are harmless, as in `x[:] = x[0]`, and PyTorch takes them.
@@ -39,16 +48,19 @@ def _copy(dst: Tensor, src: Tensor, non_blocking: bool = False) -> Tensor:
     return dst
 
 
+@handles("fill_.Scalar")
+def _fill(x: Tensor, value: Any) -> Tensor:
+    need(_is_plain(x))
+    need_fits(value, x.dtype)
+    run_into((x,), "fill", x, value)
+    return x
+
+
 @handles("repeat_interleave.Tensor")
 def _owners(repeats: Tensor, output_size: int | None = None) -> Tensor:
     need(_index(repeats).ndim == 1)
-    slices = torch.arange(len(repeats), dtype=repeats.dtype, device="cpu")
+    slices = torch.arange(len(repeats), dtype=repeats.dtype, device=repeats.device)
     return run("repeat_interleave", slices, repeats, 0, output_size)[0]
-
-
-@handles("embedding")
-def _embedding(weight: Tensor, indices: Tensor, *backward_options: Any) -> Tensor:
-    return run("embedding", _index(indices), weight)[0]
 
 
 @handles("embedding_dense_backward")
@@ -62,19 +74,22 @@ def _embedding_backward(
     )[1]
 
 
-HANDLERS["index_select"] = lambda x, dim, index: run("index_select", x, dim, _index(index))[0]
-HANDLERS["gather"] = lambda x, dim, index, sparse_grad=False: run("gather", x, dim, _index(index))[
-    0
-]
+_serve_any("embedding", "embedding", lambda weight, indices, *_: (_index(indices), weight))
+_serve_any("index_select", "index_select", lambda x, dim, index: (x, dim, _index(index)))
+_serve_any("gather", "gather", lambda x, dim, index, sparse_grad=False: (x, dim, _index(index)))
 
 
-def _serve_update(name: str, adapt: Any) -> None:
-    def mutating(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        OPERATORS[name].call_into(TORCH, (x, *adapt(*args, **kwargs)), (x,))
+def _serve_update(name: str, adapt: Callable[..., tuple[Any, ...]]) -> None:
+    def checked(x: Tensor, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        return x, *adapt(*args, **kwargs)
+
+    @handles(f"{name}_")
+    def in_place(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        need(not any(isinstance(y, Tensor) and torch._C._is_alias_of(x, y) for y in args))
+        run_into((x,), name, *checked(x, *args, **kwargs))
         return x
 
-    HANDLERS[name] = lambda x, *args, **kwargs: run(name, x, *adapt(*args, **kwargs))[0]
-    HANDLERS[f"{name}_"] = mutating
+    _serve_any(name, name, checked)
 
 
 _serve_update("index_add", lambda dim, index, source, alpha=1: (dim, _index(index), source, alpha))
@@ -82,38 +97,66 @@ _serve_update("scatter_add", lambda dim, index, src: (dim, _index(index), src))
 _serve_update("masked_scatter", lambda mask, source: (mask, source))
 
 
-@handles("cumsum")
-def _cumsum(x: Tensor, dim: int, dtype: Any = None) -> Tensor:
+@handles("_index_put_impl_")
+def _index_put(
+    x: Tensor, indices: list[Any], values: Tensor, adds: bool = False, *_: Any
+) -> Tensor:
+    """Sums at integer indices on the leading axes, as in the backward of `x[index]`."""
+    need(adds and is_floating(x) and values.dtype == x.dtype, "not a floating sum")
+    need(0 < len(indices) <= x.ndim and all(i is not None and _index(i).numel() for i in indices))
+    need(not torch._C._is_alias_of(x, values) and (len(indices) == 1 or x.is_contiguous()))
+    places: Any = 0
+    for index, size in zip(indices, x.shape, strict=False):
+        need(index.device == x.device and size > 0)
+        # What is out of range stays so, for eaves to find.
+        wrapped = run("add", index.long(), run("mul", run("lt", index, 0)[0], size)[0])[0]
+        place = (
+            run("add", wrapped, run("mul", places, size)[0])[0]
+            if torch.is_tensor(places)
+            else wrapped
+        )
+        is_valid = run("logical_and", *run("ge", wrapped, 0), *run("lt", wrapped, size))[0]
+        places = run("where", is_valid, place, -1)[0]
+    rest = x.shape[len(indices) :]
+    need(values.ndim <= places.ndim + len(rest))
+    need(
+        all(
+            n in (1, m)
+            for n, m in zip(values.shape[::-1], (*places.shape, *rest)[::-1], strict=False)
+        )
+    )
+    rows = x.flatten(0, len(indices) - 1)
+    terms = values.expand(*places.shape, *rest).reshape(places.numel(), *rest)
+    run_into((rows,), "index_add", rows, 0, places.flatten(), terms)
+    return x
+
+
+def _cumsum(x: Tensor, dim: int, dtype: Any = None) -> tuple[Any, ...]:
     need(dtype in (None, x.dtype))
-    return run("cumsum", x, dim, dtype)[0]
+    return x, dim, dtype
 
 
-@handles("sort.stable")
-def _sort(x: Tensor, stable: Any, dim: int = -1, descending: bool = False) -> tuple[Tensor, ...]:
-    return tuple(run("sort", x, dim, descending))
+def _ordered(x: Tensor, *args: Any) -> tuple[Any, ...]:
+    need(x.dtype != torch.bool)
+    return x, *args
 
 
-def _chooses(name: str) -> Any:
-    def handler(x: Tensor, *args: Any) -> Any:
-        need(x.dtype != torch.bool)
-        results = run(name, x, *args)
-        return results[0] if len(results) == 1 else tuple(results)
-
-    return handler
+def _spread(x: Tensor, dim: Any = None, correction: Any = None, keepdim: bool = False) -> Any:
+    return x, dim, None, keepdim, correction
 
 
-HANDLERS["topk"] = _chooses("topk")
-HANDLERS["median"] = HANDLERS["median.dim"] = _chooses("median")
+_serve_any("cumsum", "cumsum", _cumsum)
+_serve_any("sort.stable", "sort", lambda x, stable, dim=-1, descending=False: (x, dim, descending))
+_serve_any("topk", "topk", _ordered)
+_serve_any("median median.dim", "median", _ordered)
+serve("std.correction", "std", _spread)
+serve("var.correction", "var", _spread)
 
 
-def _spread(name: str) -> Any:
-    def handler(
-        x: Tensor, dim: Any = None, correction: Any = None, keepdim: bool = False
-    ) -> Tensor:
-        return run(name, x, dim, None, keepdim, correction)[0]
-
-    return handler
-
-
-HANDLERS["std.correction"] = _spread("std")
-HANDLERS["var.correction"] = _spread("var")
+@handles("quantile.scalar", table=COMPOSITES)
+def _quantile(
+    x: Tensor, q: float, dim: Any = None, keepdim: bool = False, interpolation: str = "linear"
+) -> Tensor:
+    need_constant(x)
+    need(x.dtype in (torch.float32, torch.float64) and x.numel() > 0)
+    return run("quantile", x, q, dim, keepdim, interpolation)[0]

@@ -1,4 +1,4 @@
-"""Padding and resizing, and their backward operators."""
+"""Padding, resizing and pooling, and their backward operators."""
 
 import math
 from typing import Any
@@ -6,13 +6,40 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from eaves.torch.aten.base import HANDLERS, gradients, handles, is_floating, need, run
+from eaves.torch.aten.base import (
+    COMPOSITES,
+    HANDLERS,
+    gradients,
+    handles,
+    is_floating,
+    need,
+    need_constant,
+    need_fits,
+    run,
+    serve,
+)
+
+
+@handles("max_pool2d", table=COMPOSITES)
+def _max_pool(
+    x: Tensor,
+    size: Any,
+    stride: Any = (),
+    padding: Any = (0,),
+    dilation: Any = (1,),
+    ceil_mode: bool = False,
+) -> Tensor:
+    need_constant(x)
+    need(x.ndim == 4 and x.numel() > 0 and is_floating(x) and set(dilation) == {1})
+    need(max(map(len, (size, stride, padding, dilation))) <= 2 and size and padding)
+    need(2 * padding[0] <= size[0] and 2 * padding[-1] <= size[-1])
+    pads = [padding[0]] * 2 + [padding[-1]] * 2
+    return run("max_pool", x, size, stride, "explicit", pads, "NCHW", False, ceil_mode)[0]
 
 
 @handles("constant_pad_nd")
 def _constant_pad(x: Tensor, pad: list[int], value: Any = 0) -> Tensor:
-    # PyTorch refuses a finite number that the dtype cannot hold.
-    need(not is_floating(x) or not torch.finfo(x.dtype).max < abs(value) < math.inf)
+    need_fits(value, x.dtype)
     need(max(pad, default=0) > 0)
     return run("pad", x, pad, "constant", value)[0]
 
@@ -25,7 +52,7 @@ def _serve_pad(name: str, mode: str, axes: int) -> None:
     def backward(grad: Tensor, x: Tensor, pad: list[int]) -> Any:
         return gradients("pad", grad, [True], *checked(x, pad))[0]
 
-    HANDLERS[name] = lambda x, pad: run("pad", *checked(x, pad))[0]
+    serve(name, "pad", checked, floating=False)
     HANDLERS[f"{name}_backward"] = backward
 
 
@@ -48,10 +75,11 @@ def _serve_resize(name: str, mode: str) -> None:
             and grad.is_contiguous(memory_format=torch.channels_last)
         )
         layout = torch.channels_last if last else torch.contiguous_format
-        x = torch.empty(shape, dtype=grad.dtype, device="cpu", memory_format=layout)  # Never read.
+        # It is never read.
+        x = torch.empty(shape, dtype=grad.dtype, device=grad.device, memory_format=layout)
         return gradients("interpolate", grad, [True], *arguments(x, size, *options))[0]
 
-    HANDLERS[name] = lambda *args: run("interpolate", *arguments(*args))[0]
+    serve(name, "interpolate", arguments)
     HANDLERS[f"{name}_backward"] = backward
 
 

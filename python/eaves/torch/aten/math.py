@@ -12,8 +12,9 @@ from eaves.torch.aten.base import (
     handles,
     is_floating,
     need,
+    need_fits,
     run,
-    same,
+    run_into,
     serve,
 )
 
@@ -24,10 +25,18 @@ def _hardtanh(x: Tensor, low: float = -1, high: float = 1) -> tuple[Any, ...]:
 
 
 def _fill(x: Tensor, mask: Tensor, value: Any) -> tuple[Any, ...]:
-    # PyTorch refuses a finite number that the dtype cannot hold.
-    need(is_floating(x))
-    need(isinstance(value, Tensor) or not torch.finfo(x.dtype).max < abs(value) < float("inf"))
+    need(is_floating(x), "not a floating dtype")
+    need_fits(value, x.dtype)
     return x, mask, value
+
+
+def _comparison(x: Any, other: Any) -> tuple[Any, ...]:
+    # PyTorch wraps an integer round to the dtype that wins.
+    dtype = torch.result_type(x, other)
+    for y in (x, other) if not dtype.is_floating_point else ():
+        need(not isinstance(y, Tensor) or y.ndim > 0 or y.dtype == dtype)
+    need_fits(other, dtype)
+    return x, other
 
 
 def _softmax(x: Tensor, dim: int, half_to_float: bool) -> tuple[Any, ...]:
@@ -50,38 +59,55 @@ def _norm(x: Tensor, p: float = 2, *rest: Any, dtype: Any = None) -> tuple[Any, 
 
 
 for _name in "neg sin cos sqrt rsqrt exp tanh relu sigmoid silu".split():  # noqa: SIM905
-    serve(_name, _name, same, in_place=True)
+    serve(_name, _name, in_place=True)
 serve("add.Tensor", "add", lambda x, y, alpha=1: (x, y, alpha), in_place=True)
 serve("sub.Tensor", "sub", lambda x, y, alpha=1: (x, y, alpha), in_place=True)
-serve("mul.Tensor", "mul", same, in_place=True)
-serve("div.Tensor", "div", same, in_place=True)
-serve("pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar", "pow", same)
-serve("minimum", "minimum", same)
-serve("maximum", "maximum", same)
-serve("clamp clamp.Tensor clamp_min clamp_min.Tensor", "clamp", same, in_place=True)
+serve("mul.Tensor", "mul", in_place=True)
+serve("div.Tensor", "div", in_place=True)
+serve("pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar", "pow")
+
+
+@handles("pow_.Tensor", "pow_.Scalar")
+def _power_in_place(x: Tensor, exponent: Any) -> Tensor:
+    need(is_floating(x), "not a floating dtype")
+    run_into((x,), "pow", x, exponent)
+    return x
+
+
+serve("minimum", "minimum")
+serve("maximum", "maximum")
+serve("clamp clamp.Tensor clamp_min clamp_min.Tensor", "clamp", in_place=True)
 serve("clamp_max clamp_max.Tensor", "clamp", lambda x, high: (x, None, high), in_place=True)
 serve("hardtanh", "clamp", _hardtanh, in_place=True)
-serve("where.self", "where", same)
+serve("where.self", "where")
 serve("masked_fill.Scalar masked_fill.Tensor", "masked_fill", _fill, in_place=True)
 serve("gelu", "gelu", lambda x, approximate="none": (x, approximate), in_place=True)
-serve("softplus", "softplus", same)
-serve("sigmoid_backward", "sigmoid_backward", same)
-serve("tanh_backward", "tanh_backward", same)
+serve("softplus", "softplus")
+serve("sigmoid_backward", "sigmoid_backward")
+serve("tanh_backward", "tanh_backward")
 serve("_softmax", "softmax", _softmax)
 serve("_softmax_backward_data", "softmax_backward", _softmax_backward)
 serve("sum sum.dim_IntList", "sum", _sum)
 serve("mean mean.dim", "mean", _sum)
 serve("linalg_vector_norm", "vector_norm", _norm)
-serve("amax", "amax", same)
-serve("amin", "amin", same)
+serve("amax", "amax")
+serve("amin", "amin")
 
-# Choosing has the same rules for every dtype.
-HANDLERS["max.dim"] = lambda *args: tuple(run("max", *args))
-HANDLERS["min.dim"] = lambda *args: tuple(run("min", *args))
-HANDLERS["argmax"] = lambda *args: run("argmax", *args)[0]
-HANDLERS["argmin"] = lambda *args: run("argmin", *args)[0]
-HANDLERS["max"] = lambda x: run("amax", x)[0]
-HANDLERS["min"] = lambda x: run("amin", x)[0]
+# Choosing and comparing have the same rules for every dtype.
+for _name in ("max", "min"):
+    serve(f"{_name}.dim", _name, floating=False)
+    serve(f"arg{_name}", f"arg{_name}", floating=False)
+    serve(_name, f"a{_name}", floating=False)
+for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
+    serve(f"{_name}.Tensor {_name}.Scalar", _name, _comparison, floating=False)
+for _name in ("and", "or", "xor", "not"):
+    serve(f"logical_{_name}", f"logical_{_name}", floating=False)
+
+
+@handles("_foreach_norm.Scalar")
+def _foreach_norm(tensors: list[Tensor], order: float = 2, dtype: Any = None) -> list[Tensor]:
+    need(len({x.dtype for x in tensors}) == 1 and dtype is None)
+    return [norm.detach() for norm in run("foreach_norm", tensors, order)[0].unbind()]
 
 
 @handles("_to_copy")

@@ -6,11 +6,13 @@ import torch
 from torch import Tensor
 
 from eaves.torch.aten.base import (
+    COMPOSITES,
     gradients,
     handles,
     is_floating,
     need,
     run,
+    run_into,
 )
 
 
@@ -38,6 +40,7 @@ def _parameter_dtype(x: Tensor, *parameters: Tensor | None) -> torch.dtype:
 @handles("native_layer_norm")
 def _layer_norm(x: Tensor, shape: list[int], w: Any, b: Any, eps: float) -> tuple[Tensor, ...]:
     dtype = _parameter_dtype(x, w, b)
+    dtype = dtype if x.is_cpu else torch.promote_types(dtype, torch.float32)
     y, *stats = run("layer_norm_with_stats", x, shape, w, b, eps)
     mean, rstd = (s if s.dtype == dtype else run("cast", s, dtype)[0] for s in stats)
     return y, mean, _with_eps(rstd, eps)
@@ -56,6 +59,7 @@ def _layer_norm_backward(
 def _batch_norm(
     x: Tensor, w: Any, b: Any, mean: Any, var: Any, training: bool, momentum: float, eps: float
 ) -> tuple[Tensor, ...]:
+    need(x.is_cpu, "PyTorch's backward on a GPU reads what its forward saved")
     dtype = _parameter_dtype(x, w, b, mean, var)
     y = run("batch_norm", x, mean, var, w, b, training, momentum, eps)[0]
     return y, x.new_empty(0, dtype=dtype), x.new_empty(0, dtype=dtype)
@@ -71,14 +75,31 @@ def _batch_norm_backward(grad: Tensor, x: Tensor, w: Any, mean: Any, var: Any, *
     return found[0], found[3], found[4]
 
 
-def rms_norm_by_fused(x: Tensor, shape: list[int], w: Any = None, eps: Any = None) -> Any:
-    """On the CPU, PyTorch spells rms_norm out in five operators instead of the fused one."""
-    aten = torch.ops.aten
-    if is_floating(x) and len(shape) == 1 and x.numel() > 0 and x.shape[-1:] == tuple(shape):
-        return aten._fused_rms_norm(x, shape, w, eps)[0]
-    return aten.rms_norm.default._op_dk(
-        torch._C.DispatchKey.CompositeImplicitAutograd, x, shape, w, eps
+@handles("native_group_norm")
+def _group_norm(x: Tensor, w: Any, b: Any, *sizes: Any) -> tuple[Tensor, ...]:
+    """Only for channels-last, where PyTorch's variance cancels."""
+    batch, channels, _, groups, eps = sizes
+    need(not x.is_contiguous() and x.dtype == torch.float32, "PyTorch's kernel is as fast")
+    need(_parameter_dtype(x, w, b) == x.dtype and groups > 0 and channels % groups == 0)
+    need(
+        x.shape[:2] == (batch, channels)
+        and all(p is None or p.shape == (channels,) for p in (w, b))
     )
+    rows = run("contiguous", x)[0].view(batch, groups, -1)
+    y, mean, rstd = run("layer_norm_with_stats", rows, rows.shape[-1], None, None, eps)
+    y = y.view(x.shape)
+    for name, p in (("mul", w), ("add", b)):
+        if p is not None:
+            run_into((y,), name, y, p.view(-1, *[1] * (x.ndim - 2)))
+    return run("copy", torch.empty_like(x), y)[0], mean.squeeze(-1), rstd.squeeze(-1)
+
+
+@handles("rms_norm", table=COMPOSITES)
+def _rms_norm_by_fused(x: Tensor, shape: list[int], w: Any = None, eps: Any = None) -> Any:
+    """On the CPU, PyTorch spells rms_norm out in five operators instead of the fused one."""
+    need(is_floating(x) and len(shape) == 1 and x.numel() > 0 and x.shape[-1:] == tuple(shape))
+    need(w is None or (w.shape == x.shape[-1:] and w.dtype == x.dtype))
+    return torch.ops.aten._fused_rms_norm(x, shape, w, eps)[0]
 
 
 @handles("_fused_rms_norm")
@@ -90,7 +111,8 @@ def _rms_norm(x: Tensor, shape: list[int], w: Any, eps: float | None) -> tuple[T
     return y, _with_eps(rstd, eps)
 
 
-def rms_norm_backward(
+@handles("_fused_rms_norm_backward")
+def _rms_norm_backward(
     grad: Tensor, x: Tensor, shape: list[int], rstd: Tensor, w: Any, mask: list[bool]
 ) -> tuple[Any, ...]:
     return tuple(gradients("rms_norm", grad, mask, x, w, _eps_of(rstd)))

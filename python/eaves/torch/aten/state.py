@@ -4,8 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from eaves._ops import OPERATORS
-from eaves.torch.aten.base import handles, is_floating, need, run
+from eaves.torch.aten.base import handles, is_floating, need, run, run_into
 from eaves.torch.kind import TORCH
 
 
@@ -14,6 +13,7 @@ def _adamw(
     params: Any, grads: Any, first: Any, second: Any, peaks: Any, steps: Any, **options: Any
 ) -> None:
     need(options.get("grad_scale") is None and options.get("found_inf") is None)
+    need(steps and steps[0].is_cpu, "reading the step would wait for the GPU")
     counts = {int(step) for step in steps}
     need(len(counts) == 1)
     rates = (options[name] for name in ("lr", "beta1", "beta2", "eps", "weight_decay"))
@@ -33,8 +33,8 @@ def _adamw(
 
 
 def _fill(name: str, x: Tensor, generator: Any) -> Tensor:
-    need(is_floating(x))
-    OPERATORS[name].call_into(TORCH, (x, None, TORCH.seed(generator)), (x,))
+    need(is_floating(x) and (generator is None or generator.device.type == "cpu"))
+    run_into((x,), name, x, None, TORCH.seed(generator))
     return x
 
 

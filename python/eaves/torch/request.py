@@ -1,0 +1,62 @@
+"""A Step and its values in the types that PyTorch's operators take: a text, tensors and sizes."""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import SymBool, SymFloat, SymInt, Tensor
+
+from eaves._lists import list_lengths, with_lists
+from eaves._ops import OPERATORS
+from eaves.torch.step import Step
+
+#: A result's axes from the outermost in, and its dtype.
+Form = tuple[list[int], str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    step: Step
+    values: tuple[Any, ...]
+    forms: Sequence[Form] = ()
+
+    def packed(self, known: Sequence[Tensor] = ()) -> tuple[str, list[Tensor], list[SymInt]]:
+        """Tensors that are `known` are left out of the list, and counted before it."""
+        tensors, sizes = list(known), []
+
+        def pack(x: Any) -> Any:
+            if isinstance(x, Tensor):
+                if not any(x is y for y in tensors):
+                    tensors.append(x)
+                return {"tensor": next(i for i, y in enumerate(tensors) if y is x)}
+            if isinstance(x, SymInt):
+                sizes.append(x)
+                return {"size": len(sizes) - 1}
+            if isinstance(x, torch.dtype):
+                return {"dtype": str(x).removeprefix("torch.")}
+            if isinstance(x, list | tuple):
+                return list(map(pack, x))
+            return bool(x) if isinstance(x, SymBool) else float(x) if isinstance(x, SymFloat) else x
+
+        step = self.step
+        head = [step.op.name, list_lengths(step.op), step.direction, step.chosen, step.results]
+        text = json.dumps([*head, self.forms, pack(self.values)])
+        return text, tensors[len(known) :], sizes
+
+    @staticmethod
+    def unpacked(text: str, tensors: Sequence[Tensor], sizes: Sequence[Any]) -> "Request":
+        def unpack(item: dict[str, Any]) -> Any:
+            ((kind, key),) = item.items()
+            return (
+                getattr(torch, key)
+                if kind == "dtype"
+                else (tensors if kind == "tensor" else sizes)[key]
+            )
+
+        name, lengths, direction, chosen, results, forms, values = json.loads(
+            text, object_hook=unpack
+        )
+        op = with_lists(OPERATORS[name], tuple(lengths)) if lengths else OPERATORS[name]
+        return Request(Step(op, direction, tuple(chosen), results), tuple(values), forms)

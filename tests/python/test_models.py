@@ -1,0 +1,63 @@
+"""Whole models give what they give without eaves."""
+
+import pytest
+import torch
+from world_model import Size, Trainer
+
+
+def losses(mode, dtype):
+    trainer = Trainer(mode, dtype, Size(batch=4, side=32, width=128, depth=2))
+    with trainer.context() as log:
+        return torch.tensor([trainer.step() for _ in range(8)]), log
+
+
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.02)], ids=str
+)
+def test_the_world_models_loss_follows_pytorchs(dtype, tolerance):
+    stock, _ = losses("stock", torch.float32)
+    assert stock[-1] < 0.9 * stock[0]
+    for mode in ("enabled", "fused"):
+        ours, log = losses(mode, dtype)
+        torch.testing.assert_close(ours, stock, rtol=tolerance, atol=0)
+        assert log.served
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("always", [False, True])
+@torch.inference_mode()
+def test_a_pretrained_language_model(always):
+    import pretrained
+
+    model = pretrained.AutoModelForCausalLM.from_pretrained(
+        pretrained.LANGUAGE, dtype=torch.float32
+    )
+    tokenizer = pretrained.AutoTokenizer.from_pretrained(pretrained.LANGUAGE)
+    prompt = tokenizer(pretrained.PROMPT, return_tensors="pt").input_ids
+    tokens = pretrained.continuation(model, prompt)
+    logits = model(tokens[None]).logits
+    with pretrained.on_eaves(model, always) as (patch, log):
+        assert torch.equal(pretrained.continuation(model, prompt), tokens)
+        torch.testing.assert_close(model(tokens[None]).logits, logits, rtol=1e-4, atol=1e-3)
+    assert set(patch.swapped.values()) == {"rms_norm", "swiglu", "rope"} and not patch.skipped
+    assert bool(log.served["aten::mm"]) == always
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.2)], ids=str
+)
+@torch.inference_mode()
+def test_a_pretrained_vision_transformer(dtype, tolerance):
+    import pretrained
+
+    model = pretrained.AutoModelForImageClassification.from_pretrained(
+        pretrained.VISION, dtype=torch.float32
+    )
+    logits = model(pretrained.pictures(1)).logits
+    with pretrained.on_eaves(model.to(dtype), always=True) as (_, log):
+        ours = model(pretrained.pictures(1).to(dtype)).logits
+    torch.testing.assert_close(ours.float(), logits, rtol=0, atol=tolerance)
+    assert {"aten::convolution", "aten::addmm", "aten::gelu", "aten::native_layer_norm"} <= set(
+        log.served
+    )
