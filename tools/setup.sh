@@ -5,7 +5,6 @@ venv=$EAVES_HOME/venv
 build_dir=$EAVES_HOME/build-$(printf %s "$root" | cksum | cut -d' ' -f1)
 build_packages=(g++ cmake ninja-build ccache libhwy-dev libdnnl-dev libgtest-dev python3-dev python3-venv)
 
-# With paths relative to the checkout, another checkout can use the same cache entries.
 export CCACHE_DIR=${CCACHE_DIR:-$EAVES_HOME/ccache} CCACHE_BASEDIR=$root
 export CMAKE_GENERATOR=Ninja CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
 export PATH=$venv/bin:$PATH

@@ -104,3 +104,6 @@ def _function(op: _core.Operator) -> Callable[..., Any]:
 FUNCTIONS = {name: _function(op) for name, op in OPERATORS.items()}
 globals().update(FUNCTIONS, **_TUPLES)
 __all__ = [*FUNCTIONS, *_TUPLES]
+
+#: The functions as attributes, for the package's own code, which is checked without the stub.
+ops: Any = sys.modules[__name__]

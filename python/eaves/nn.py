@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-import eaves
+from eaves._ops import ops
 
 __all__ = [
     "AdaLayerNorm",
@@ -20,16 +20,16 @@ __all__ = [
 class RMSNorm(nn.RMSNorm):
     """`torch.nn.RMSNorm`, with the same arguments."""
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor) -> Any:
         shape = self.normalized_shape
         if x.shape[x.ndim - len(shape) :] != shape:
             raise ValueError(f"RMSNorm: x: expected last axes {list(shape)}, got {list(x.shape)}")
         wide = torch.promote_types(x.dtype, torch.float32)
         eps = torch.finfo(wide).eps if self.eps is None else self.eps
         if len(shape) == 1:
-            return eaves.rms_norm(x, self.weight, eps)
+            return ops.rms_norm(x, self.weight, eps)
         weight = None if self.weight is None else self.weight.flatten()
-        return eaves.rms_norm(x.flatten(-len(shape)), weight, eps).view(x.shape)
+        return ops.rms_norm(x.flatten(-len(shape)), weight, eps).view(x.shape)
 
 
 class GatedRMSNorm(nn.Module):
@@ -40,8 +40,8 @@ class GatedRMSNorm(nn.Module):
         self.eps = eps
         self.weight = nn.Parameter(torch.ones(dim, **factory))
 
-    def forward(self, x: Tensor, gate: Tensor) -> Tensor:
-        return eaves.rms_norm_gated(x, gate, self.weight, self.eps)
+    def forward(self, x: Tensor, gate: Tensor) -> Any:
+        return ops.rms_norm_gated(x, gate, self.weight, self.eps)
 
 
 class AdaLayerNorm(nn.Module):
@@ -67,8 +67,8 @@ class AdaLayerNorm(nn.Module):
         self.linear = nn.Linear(condition_dim or dim, parts * dim, **factory)
 
     def forward(self, x: Tensor, condition: Tensor) -> Any:
-        shift, scale, *others = self.linear(eaves.silu(condition)).chunk(self.parts, -1)
-        y = eaves.ada_layer_norm(x, scale, shift, self.eps)
+        shift, scale, *others = self.linear(ops.silu(condition)).chunk(self.parts, -1)
+        y = ops.ada_layer_norm(x, scale, shift, self.eps)
         return (y, *others) if others else y
 
 
@@ -84,10 +84,10 @@ class SwiGLUFeedForward(nn.Module):
 
     def forward(self, x: Tensor) -> Any:
         if self.recompute:
-            return eaves.swiglu_ffn(
+            return ops.swiglu_ffn(
                 x, self.gate_proj.weight, self.up_proj.weight, self.down_proj.weight
             )
-        return self.down_proj(eaves.swiglu(self.gate_proj(x), self.up_proj(x)))
+        return self.down_proj(ops.swiglu(self.gate_proj(x), self.up_proj(x)))
 
 
 class GELUFeedForward(nn.Module):
@@ -103,8 +103,8 @@ class GELUFeedForward(nn.Module):
 
     def forward(self, x: Tensor) -> Any:
         if self.recompute:
-            return eaves.gelu_ffn(x, self.fc1.weight, self.fc1.bias, self.fc2.weight, self.fc2.bias)
-        return self.fc2(eaves.gelu(self.fc1(x), approximate="tanh"))
+            return ops.gelu_ffn(x, self.fc1.weight, self.fc1.bias, self.fc2.weight, self.fc2.bias)
+        return self.fc2(ops.gelu(self.fc1(x), approximate="tanh"))
 
 
 class RotaryEmbedding(nn.Module):
@@ -122,14 +122,14 @@ class RotaryEmbedding(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """`cos` and `sin` for `eaves.rope`, which layers can share."""
         steps = torch.arange(0, self.dim, 2, dtype=torch.float64, device=positions.device)
-        angles = eaves.mul(positions[..., None], eaves.pow(self.theta, eaves.div(steps, -self.dim)))
-        cos, sin = (eaves.cast(f(angles), dtype) for f in (eaves.cos, eaves.sin))
+        angles = ops.mul(positions[..., None], ops.pow(self.theta, ops.div(steps, -self.dim)))
+        cos, sin = (ops.cast(f(angles), dtype) for f in (ops.cos, ops.sin))
         axis = -1 if self.interleaved else -2
-        return eaves.stack([cos, cos], axis).flatten(-2), eaves.stack([sin, sin], axis).flatten(-2)
+        return ops.stack([cos, cos], axis).flatten(-2), ops.stack([sin, sin], axis).flatten(-2)
 
-    def forward(self, x: Tensor, positions: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, positions: Tensor | None = None) -> Any:
         """`positions` broadcasts to all but `x`'s last axis. By default it counts the tokens."""
         if positions is None:
             positions = torch.arange(x.shape[-2], device=x.device)
         tables = self.tables(positions, torch.promote_types(x.dtype, torch.float32))
-        return eaves.rope(x, *tables, self.interleaved)
+        return ops.rope(x, *tables, self.interleaved)

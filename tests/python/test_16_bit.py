@@ -17,7 +17,7 @@ def is_unary(op):
     return (
         op.family in ("math", "activation")
         and len(tensors) == 1
-        and op.name not in ("cast", "softmax")
+        and op.name not in ("cast", "softmax", "logical_not")
     )
 
 

@@ -16,7 +16,7 @@ from eaves.spec.directions import Problem, changed
 from eaves.spec.samples import Sampler
 from eaves.torch import formulas, library
 from eaves.torch.step import Step
-from torch.autograd import gradcheck, gradgradcheck
+from torch.autograd import forward_ad, gradcheck, gradgradcheck
 from torch.func import jacfwd, jacrev
 from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -188,7 +188,7 @@ def test_opcheck(call):
 def test_compile_with_dynamic_shapes(call):
     """One graph serves both sizes, unless a size is an argument."""
     function, problems = FUNCTIONS[call.name], []
-    for sizes in ((7, 5, 11), (13, 9, 6)):
+    for sizes in ((7, 17, 11), (13, 9, 19)):
         arguments = sample(call, torch.float32, sizes)
         if smooth(call):
             arguments |= {k: arguments[k].requires_grad_() for k in differentiable(arguments)}
@@ -232,6 +232,16 @@ def test_inductor_with_a_jvp():
         )
         ours, eager = (f(x, w, v) for f in (compiled, loss))
         torch.testing.assert_close(*((y, torch.autograd.grad(y, w)) for y in (ours, eager)))
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_compiled_dual_tensors(backend):
+    def f(x):
+        with forward_ad.dual_level():
+            return forward_ad.unpack_dual(eaves.square(forward_ad.make_dual(x, x)) + x).tangent
+
+    torch.compiler.reset()
+    assert torch.compile(f, backend=backend, fullgraph=True)(torch.ones(2)).tolist() == [2, 2]
 
 
 def test_compiled_draws_and_outs():

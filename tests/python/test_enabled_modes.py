@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from eaves.torch import override, policy
 from torch import nn
+from torch.autograd import gradcheck, gradgradcheck
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, Dataset
 
@@ -107,8 +108,9 @@ def test_forked_workers():
 
 def test_reasons():
     small, large, counts = torch.ones(4), torch.ones(256, 256), torch.ones(1 << 16).long()
+    wide = large.double()
     with eaves.enabled() as log:
-        small.exp(), large.exp(), large @ large, counts + counts
+        small.exp(), large.exp(), wide @ wide, counts + counts
     assert log.served == {"aten::exp": 1}
     assert log.reasons == {
         ("aten::exp", "a small tensor"): 1,
@@ -119,8 +121,8 @@ def test_reasons():
 
 
 @pytest.mark.parametrize("native", [False, True])
-def test_short_products_are_served_unless_pytorch_has_instructions(native, monkeypatch):
-    monkeypatch.setattr(policy, "_has_instructions", lambda _: native)
+def test_products_are_served_unless_pytorchs_are_tuned(native, monkeypatch):
+    monkeypatch.setattr(policy, "_is_tuned", lambda *_: native)
     x = torch.ones(64, 64, dtype=torch.bfloat16)
     with eaves.enabled() as log:
         assert (x @ x)[0, 0] == 64
@@ -155,6 +157,50 @@ def test_attention_has_a_jvp():
         expected = derivatives()
     with eaves.enabled():
         torch.testing.assert_close(derivatives(), expected)
+
+
+def test_nested_tangents_of_layer_norm():
+    x, along = torch.tensor([[1, 2, 4.0], [1, 0, 0]], dtype=torch.float64)
+
+    def slope(x):
+        return torch.func.jvp(lambda z: F.layer_norm(z, [3]), (x,), (along,))[1]
+
+    with eaves.enabled():
+        found = torch.func.jvp(slope, (x,), (along,))[1]
+    assert found.tolist() == pytest.approx([0.196, -0.180, -0.016], abs=1e-3)
+
+
+def test_a_jvp_skips_weights_and_has_a_gradient():
+    torch.manual_seed(0)
+    block, (x, v) = Block().double(), torch.randn(2, 4, 9, 32, dtype=torch.float64)
+
+    def f(z):
+        torch.manual_seed(0)
+        return F.silu(block(z))
+
+    slope = (f(x + 1e-6 * v) - f(x - 1e-6 * v)) / 2e-6
+    with eaves.enabled() as log:
+        torch.testing.assert_close(torch.func.jvp(f, (x,), (v,)), (f(x), slope))
+        weights = [
+            block.first.weight,
+            block.qkv.weight,
+            block.mix.weight,
+        ]  # It moves them in place.
+        assert gradcheck(lambda *_: torch.func.jvp(f, (x,), (v,))[1], weights, fast_mode=True)
+    names = ("mm", "convolution", "layer_norm", "gelu", "silu", "_softmax")
+    assert {f"aten::{name}" for name in names} <= set(log.served)
+
+
+def test_a_backward_among_dual_tensors_keeps_their_tangents():
+    def f(x):
+        h = F.gelu(F.layer_norm(x, [4]))
+        return F.scaled_dot_product_attention(h, h, h)
+
+    x = torch.randn(1, 2, 3, 4, dtype=torch.float64, requires_grad=True)
+    with eaves.enabled():
+        assert gradgradcheck(
+            f, x, check_fwd_over_rev=True, check_rev_over_rev=False, check_undefined_grad=False
+        )
 
 
 @pytest.mark.skipif(torch.version.cuda is None, reason="this PyTorch has no CUDA kernels")

@@ -355,7 +355,7 @@ class TestDerivativesAndRuntime:
         assert nested.tolist() == pytest.approx([0.196, -0.180, -0.016], abs=1e-3)
         assert torch.autograd.grad(tangent(x)[0], x)[0][0] == pytest.approx(0.196, abs=1e-3)
         with pytest.raises(NotImplementedError, match="only its first result has a backward"):
-            eaves.rms_norm_with_stats(x).rstd.backward()
+            eaves.vjp(eaves.rms_norm_with_stats, (one, one[:1]), ["x"], x.detach())
 
     def test_a_constant_has_no_tangent_to_multiply_infinity(self):
         x, ones = torch.full((40,), INF), torch.ones(40)

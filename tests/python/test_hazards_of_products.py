@@ -29,11 +29,31 @@ X, IMAGE, KERNEL = torch.ones(2, 3, 4), torch.ones(1, 4, 5, 5), torch.ones(2, 4,
         "matmul(T[70000,1,2], T[70000,2,2])",
     ],
 )
-def test_seams(text):
-    case = Call(text).case(torch.float32, {})
+def test_seams(text, dtype=torch.float32):
+    case = Call(text).case(dtype, {})
     arguments = Sampler().arguments(SPECS[case.name], case)
     for direction in DIRECTIONS:
         assert_right(case, arguments, direction)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+@pytest.mark.parametrize(
+    "text",
+    [
+        # Several tiles along each axis, and sides of one.
+        "linear(T[1100,67], T[2100,67], T[2100])",
+        "addmm(T[70,1], T[2101,70].permute(1,0), T[2101,35])",
+        "matmul(T[1500,1], T[1,1500])",
+        "matmul(T[1500,1501], T[1501,1])",
+        "matmul(T[2,130,140].narrow(2,1,131), T[2,131,150].narrow(2,3,129))",
+        # One token.
+        "linear(T[9001], T[261,9001])",
+        "matmul(T[300], T[300,9008])",
+    ],
+)
+def test_large_products(text, dtype):
+    test_seams(text, dtype)
 
 
 def test_sums_are_wide():

@@ -40,7 +40,7 @@ def _max_pool(
     ceil_mode: bool,
 ) -> Tensor:
     def pair(given: Any) -> list[int]:
-        given = [given] * 2 if isinstance(given, int) else given
+        given = [given] * 2 if isinstance(given, int | torch.SymInt) else given
         return list(given if len(given) == 2 else given[2:] if layout == "NCHW" else given[1:3])
 
     image = x if layout == "NCHW" else x.permute(0, 3, 1, 2)

@@ -72,11 +72,11 @@ def _l2norm(x: Tensor, dim: int, eps: float) -> Tensor:
 
 
 def _per_row(m: Tensor, x: Tensor) -> Tensor:
-    return m.view(len(m), *[1] * (x.ndim - 2), m.shape[1]) if m.ndim == 2 else m
+    return m.view(m.shape[0], *[1] * (x.ndim - 2), m.shape[1]) if m.ndim == 2 else m
 
 
 def _ada_layer_norm(x: Tensor, scale: Tensor, shift: Tensor, eps: float) -> Tensor:
-    y = _layer_norm(x, x.shape[-1], None, None, eps)
+    y = _layer_norm(x, x.shape[-1:], None, None, eps)
     return (y * (1 + _per_row(scale, x)) + _per_row(shift, x)).to(x.dtype)
 
 

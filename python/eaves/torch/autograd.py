@@ -1,7 +1,7 @@
 """Every operator and its derivatives as one autograd function."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ from eaves._ops import FUNCTIONS
 from eaves.torch.batching import batch
 from eaves.torch.formulas import STATISTICS
 from eaves.torch.hessian import hessian, pull_by_formula
-from eaves.torch.kind import TORCH, tracks_derivatives
+from eaves.torch.kind import TORCH, is_alias, tracks_derivatives
 from eaves.torch.step import Step
 
 Tensors = dict[int, Tensor]
@@ -72,9 +72,9 @@ class Point:
         return Point(self.step, arguments).pull(grads, [wanted])[wanted]
 
 
-def _alive(x: Any) -> Any:
+def alive(x: Any) -> Any:
     """Without the wrappers of torch.func's transforms that have ended."""
-    while x is not None and torch._C._functorch.is_dead_tensor_wrapper(x):
+    while x is not None and torch._C._functorch.is_dead_tensor_wrapper(x):  # type: ignore[attr-defined]
         x = torch._C._functorch.unwrap_if_dead(x)
     return x
 
@@ -83,13 +83,11 @@ def _primal(x: Any) -> Any:
     return x if x is None or not x.is_floating_point() else forward_ad.unpack_dual(x).primal
 
 
-def _shares_memory(y: Any, others: Sequence[Any]) -> bool:
-    def bare(x: Tensor) -> Tensor:
-        return torch.func.debug_unwrap(x)
-
-    return y is not None and any(
-        x is not None and torch._C._is_alias_of(bare(x), bare(y)) for x in others
-    )
+def own_tangent(y: Any, given: Iterable[Any]) -> Any:
+    """A change in place to a result must not reach an argument's tangent."""
+    bare = torch.func.debug_unwrap
+    shares = y is not None and any(x is not None and is_alias(bare(x), bare(y)) for x in given)
+    return y.clone() if shares else y
 
 
 def _restored(ctx: Any, bare: Callable[[Tensor], Tensor]) -> tuple[Point, tuple[Any, ...]]:
@@ -113,8 +111,8 @@ class Apply(torch.autograd.Function):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, ...]) -> None:
         step, values = inputs[0], inputs[1:]
-        counted = step.direction == "forward" and len(output) > 1
-        ctx.step = Step(step.op, results=len(output)) if counted else step
+        count = len(output) if step.direction == "forward" else step.results
+        ctx.step = Step(step.op, step.direction, step.chosen, count)
         ctx.positions = [i for i, x in enumerate(values) if isinstance(x, Tensor)]
         ctx.constants = [None if isinstance(x, Tensor) else x for x in values]
         ctx.forms = [
@@ -129,8 +127,8 @@ class Apply(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *given: Any) -> tuple[Any, ...]:
         step = ctx.step
-        point, seeds = _restored(ctx, _alive)
-        given = tuple(map(_alive, given))
+        point, seeds = _restored(ctx, alive)
+        given = tuple(map(alive, given))
         count, results = len(point.arguments), range(step.results)
         needed = [i for i in ctx.positions if ctx.needs_input_grad[i + 1]]
         wanted = [i for i in needed if i < count]
@@ -154,9 +152,7 @@ class Apply(torch.autograd.Function):
     def jvp(ctx: Any, _: None, *given: Any) -> tuple[Any, ...]:
         # PyTorch switches forward mode off here, which would drop an outer JVP's tangents.
         with forward_ad._set_fwd_grad_enabled(True):
-            tangents = Apply._tangents(ctx, given)
-        # A change in place to the result must not reach an argument's tangent.
-        return tuple(y.clone() if _shares_memory(y, given) else y for y in tangents)
+            return tuple(own_tangent(y, given) for y in Apply._tangents(ctx, given))
 
     @staticmethod
     def _tangents(ctx: Any, given: tuple[Any, ...]) -> tuple[Any, ...]:

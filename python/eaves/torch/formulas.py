@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-import eaves as e
+from eaves._ops import ops as e
 
 Formula = Callable[..., Any]
 

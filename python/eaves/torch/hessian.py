@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import eaves
 from eaves._core import Operator
 from eaves._lists import gathered
+from eaves._ops import ops
 from eaves.torch.formulas import BILINEAR, FLAT, FORMULAS, SLOPES
 
 Tensors = dict[int, Tensor]
@@ -36,7 +36,7 @@ def _pull(
 
 def _as(x: Any, dtype: torch.dtype) -> Any:
     differs = isinstance(x, Tensor) and x.is_floating_point() and x.dtype != dtype
-    return eaves.cast(x, dtype) if differs else x
+    return ops.cast(x, dtype) if differs else x
 
 
 def _evaluate(op: Operator, formula: Callable[..., Any], at: Arguments) -> Tensors:
@@ -72,10 +72,8 @@ def hessian(
         }
 
     def push(at: Arguments) -> Tensors:
-        terms = [
-            eaves.mul(_evaluate(op, SLOPES[op.name][i], at)[0], t) for i, t in tangents.items()
-        ]
-        return {0: functools.reduce(eaves.add, terms).expand(grads[0].shape)}
+        terms = [ops.mul(_evaluate(op, SLOPES[op.name][i], at)[0], t) for i, t in tangents.items()]
+        return {0: functools.reduce(ops.add, terms).expand(grads[0].shape)}
 
     def pull(at: Arguments) -> Tensors:
         return pull_by_formula(op, at, list(tangents), grads)

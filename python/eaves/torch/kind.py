@@ -13,13 +13,16 @@ from eaves._lists import list_name
 from eaves.torch.step import Step
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
-_CPU = torch.device("cpu")
+# What compiled graphs allocate with. It takes a third of the time of torch.empty_strided.
+_empty_on_cpu = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
+is_alias = torch._C._is_alias_of  # type: ignore[attr-defined]
 _forward = functools.lru_cache(maxsize=1024)(Step)
 
 
 def _empty(shape: Sizes, strides: Sizes, dtype: str, gpu: int) -> torch.Tensor:
-    device = _CPU if gpu < 0 else torch.device("cuda", gpu)
-    return torch.empty_strided(shape, strides, dtype=getattr(torch, dtype), device=device)
+    if gpu < 0:
+        return _empty_on_cpu(shape, strides, getattr(torch, dtype))  # type: ignore[no-any-return]
+    return torch.empty_strided(shape, strides, dtype=getattr(torch, dtype), device=f"cuda:{gpu}")
 
 
 def _in_memory(op: Operator, x: torch.Tensor) -> torch.Tensor:
@@ -52,9 +55,22 @@ def tracks_derivatives(values: Sequence[Any]) -> bool:
     return torch._C._are_functorch_transforms_active() or has_derivatives(values)
 
 
+def is_first_order(values: Sequence[Any]) -> bool:
+    """Whether forward mode may take `values` apart into primals and tangents. No other transform
+    may be running, and no backward may come that would need the tangents."""
+    if stack := torch._C._functorch.get_interpreter_stack():
+        return [level.key() for level in stack] == [torch._C._functorch.TransformType.Jvp]
+    grad = torch.is_grad_enabled()
+    return not any(grad and isinstance(x, torch.Tensor) and x.requires_grad for x in values)
+
+
 def is_traced() -> bool:
     """Whether something records calls, and would miss one that went round the dispatcher."""
     return torch._C._len_torch_dispatch_stack() > 0 or torch._C._is_tracing()
+
+
+def has_meta(values: Sequence[Any]) -> bool:
+    return any(isinstance(x, torch.Tensor) and x.is_meta for x in values)
 
 
 class Shapes(Kind):
@@ -88,7 +104,7 @@ class TorchKind(Kind):
             from eaves.torch import library
 
             return library.call(step, values)
-        if any(isinstance(x, torch.Tensor) and x.is_meta for x in values):
+        if has_meta(values):
             # Tensors on the CPU keep their data, on which a shape may depend.
             described = tuple(
                 (x.shape, x.stride(), x.dtype)
@@ -106,9 +122,9 @@ class TorchKind(Kind):
         if tracks_derivatives(arguments + outs):
             if outs:
                 raise ValueError(f"{op.name}: out: cannot be given when a derivative is tracked")
-            from eaves.torch.autograd import Apply
+            from eaves.torch.dual import run_tracked
 
-            return Apply.apply(_forward(op), *arguments)  # type: ignore[no-any-return]
+            return run_tracked(_forward(op), arguments)
         if not outs:
             return self.compute(_forward(op), arguments)
         if is_traced():

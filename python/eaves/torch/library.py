@@ -47,7 +47,7 @@ def _ready(request: Request) -> tuple[Any, tuple[Any, ...]]:
 
 
 def _memory(x: Tensor) -> int:
-    return x.untyped_storage()._cdata
+    return int(x.untyped_storage()._cdata)
 
 
 def _call(text: str, tensors: list[Tensor], sizes: list[int]) -> list[Tensor]:

@@ -4,6 +4,7 @@ They sit below autograd, so PyTorch's own derivative formulas keep working above
 """
 
 import collections
+import contextlib
 import functools
 import os
 import re
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from eaves import _core
 from eaves._enable import Log
@@ -68,12 +70,19 @@ def _kernel(name: str, handler: aten.Handler, fallback: Kernel, key: str) -> Ker
     return kernel
 
 
-def _composite(name: str) -> Kernel:
-    """PyTorch's way of spelling an operator out in others."""
-    base, _, overload = name.partition(".")
-    op = getattr(getattr(torch.ops.aten, base), overload or "default")
-    key = torch._C.DispatchKey.CompositeImplicitAutograd
-    return lambda _, *args, **kwargs: op._op_dk(key, *args, **kwargs)
+def _in_forward_mode(name: str, handler: aten.Handler, fallback: Kernel) -> Kernel:
+    """What it declines is not counted, since it goes on to kernels that do count it."""
+
+    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        if forward_ad._current_level >= 0:
+            with contextlib.suppress(*_DECLINED):
+                result = handler(*args, **kwargs)
+                for log in _logs:
+                    log.served[name] += 1
+                return result
+        return fallback(keys, *args, **kwargs)
+
+    return kernel
 
 
 def _device_keys() -> list[str]:
@@ -93,8 +102,17 @@ def _kernels() -> dict[tuple[str, str], Kernel]:
             if torch._C._dispatch_has_computed_kernel_for_dispatch_key(full, key):
                 kernels[name, key] = _kernel(full, handler, original(full, key), key)
         for name, handler in aten.COMPOSITES.items():
-            kernel = _kernel(f"aten::{name}", handler, _composite(name), key)
-            kernels[name, key] = kernels[name, f"Autograd{key}"] = kernel
+            for place in (key, f"Autograd{key}"):
+                full = f"aten::{name}"
+                kernels[name, place] = _kernel(full, handler, original(full, place), key)
+    places = {f"Autograd{key}": aten.TANGENTS for key in _device_keys()} | {
+        "ZeroTensor": aten.ZEROS
+    }
+    for place, table in places.items():
+        for name, handler in table.items():
+            full = f"aten::{name}"
+            fallback = torch.library.get_kernel(full, place).call_boxed
+            kernels[name, place] = _in_forward_mode(full, handler, fallback)
     if "CPU" in _device_keys():
         del kernels["_fused_rms_norm_backward", "CPU"]
     return kernels

@@ -9,6 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from eaves import _core
+from eaves.torch.kind import is_alias
+
 #: Takes a call's positional arguments, and gives any reason to leave it to PyTorch.
 Objection = Callable[[tuple[Any, ...]], str | None]
 
@@ -24,7 +27,7 @@ def _is_short(args: tuple[Any, ...]) -> bool:
 
 def _shares_memory(args: tuple[Any, ...]) -> bool:
     x = args[0]
-    return any(isinstance(y, Tensor) and y is not x and torch._C._is_alias_of(x, y) for y in args)
+    return any(isinstance(y, Tensor) and y is not x and is_alias(x, y) for y in args)
 
 
 def _is_short_with_number(args: tuple[Any, ...]) -> bool:
@@ -36,7 +39,7 @@ _UNSOUND: dict[str, Callable[[tuple[Any, ...]], bool]] = {
     **dict.fromkeys(
         """_fused_adamw native_layer_norm native_layer_norm_backward native_group_norm rms_norm
         _fused_rms_norm _fused_rms_norm_backward linalg_vector_norm _foreach_norm maximum minimum
-        gelu gelu_backward silu quantile scaled_dot_product_attention""".split(),  # noqa: SIM905
+        gelu gelu_backward silu quantile""".split(),  # noqa: SIM905
         lambda _: True,
     ),
     **dict.fromkeys(
@@ -55,11 +58,22 @@ _UNSOUND: dict[str, Callable[[tuple[Any, ...]], bool]] = {
 }
 
 
+#: In float32, memory binds PyTorch's kernels too, so only streaming stores gain anything.
+_PLAIN = frozenset(["add", "sub", "mul", "div", "neg", "fill", "cat", "relu", "sum", "pow"])
+
+
+def _is_plain(base: str, args: tuple[Any, ...]) -> bool:
+    if base == "pow" and (isinstance(args[1], Tensor) or args[1] not in (1, 2)):
+        return False
+    x = args[0][0] if base == "cat" else args[0]
+    return getattr(x, "dtype", None) == torch.float32
+
+
 def _elements(args: tuple[Any, ...]) -> int:
     most = 0
     for x in args:
-        if isinstance(x, Tensor) and x.numel() > most:
-            most = x.numel()
+        if isinstance(x, Tensor) and (count := x.numel()) > most:
+            most = count
     return most
 
 
@@ -77,23 +91,31 @@ _WORK: dict[str, Callable[[tuple[Any, ...]], int]] = {
 
 
 @functools.cache
-def _has_instructions(dtype: torch.dtype) -> bool:
-    """Whether PyTorch multiplies this dtype faster than float32 on this CPU."""
+def _cpu_words() -> frozenset[str]:
+    return frozenset(Path("/proc/cpuinfo").read_text().split())
+
+
+@functools.cache
+def _is_tuned(dtype: torch.dtype, on_blas: bool) -> bool:
+    """Whether PyTorch's large products of this dtype run at the CPU's own rate."""
+    if dtype not in _SHORT:
+        # MKL keeps its best kernels for Intel's CPUs.
+        on_mkl = on_blas and torch.backends.mkl.is_available()
+        return dtype != torch.float32 or not on_mkl or "GenuineIntel" in _cpu_words()
+    if not torch.backends.mkldnn.is_available():
+        return False
     if dtype == torch.float16:
         return bool(torch.ops.mkldnn._is_mkldnn_fp16_supported())
     # With plain AVX-512 it says yes too, and imitates the instructions at a third of the speed.
-    flags = set(Path("/proc/cpuinfo").read_text().split())
-    is_native = platform.machine() != "x86_64" or flags & {"avx512_bf16", "avx_ne_convert"}
+    is_native = platform.machine() != "x86_64" or _cpu_words() & {"avx512_bf16", "avx_ne_convert"}
     return bool(is_native and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
-def _product_objection(args: tuple[Any, ...]) -> str | None:
-    x = args[0]
-    if not x.is_cpu or x.dtype not in _SHORT:
+def _product_objection(on_blas: bool, args: tuple[Any, ...]) -> str | None:
+    x = args[1]  # A backward's first argument may be missing.
+    if not x.is_cpu or _is_tuned(x.dtype, on_blas):
         return "PyTorch's library is as fast"
-    if torch.backends.mkldnn.is_available() and _has_instructions(x.dtype):
-        return "PyTorch has this CPU's 16-bit instructions"
-    return _SMALL if _elements(args) < 1 << 10 else None
+    return _SMALL if _elements(args) < 1 << (10 if x.dtype in _SHORT else 15) else None
 
 
 _PRODUCTS = """mm bmm addmm baddbmm mv dot convolution convolution_backward
@@ -107,12 +129,22 @@ def objection_to(name: str, key: str) -> Objection:
     in_place = base.endswith("_")
     base = base.removesuffix("_")
     if base in _PRODUCTS:
-        return _product_objection
+        return functools.partial(_product_objection, not base.startswith("convolution"))
+    if base == "mean":  # PyTorch's calls five more operators, each of which would come here.
+        return lambda _: None
     fewest, work, is_unsound = _FEWEST[key], _WORK.get(base, _elements), _UNSOUND.get(base)
+    fewest_plain = _core.cache_bytes() // 4 if key == "CPU" and base in _PLAIN else 0
 
     def objection(args: tuple[Any, ...]) -> str | None:
-        if (is_unsound and is_unsound(args)) or work(args) >= fewest:
+        if is_unsound and is_unsound(args):
             return None
-        return None if in_place and _shares_memory(args) else _SMALL
+        count = work(args)
+        if count < fewest:
+            reason = _SMALL
+        elif count < fewest_plain and _is_plain(base, args):
+            reason = "PyTorch is as fast within the cache"
+        else:
+            return None
+        return None if in_place and _shares_memory(args) else reason
 
     return objection

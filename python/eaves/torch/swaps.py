@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-import eaves
+from eaves._ops import ops
 
 Draw = Callable[..., Tensor]
 
@@ -43,33 +43,33 @@ def _eps(m: Any) -> Any:
 def _rms_norm(m: Any, hidden_states: Tensor) -> Any:
     if m.weight is not None and (m.weight.dtype != hidden_states.dtype or m.weight.ndim != 1):
         return _own(m, hidden_states)  # Which has its own idea of the result's dtype.
-    return eaves.rms_norm(hidden_states, m.weight, _eps(m), bias=getattr(m, "bias", None))
+    return ops.rms_norm(hidden_states, m.weight, _eps(m), bias=getattr(m, "bias", None))
 
 
 def _offset_rms_norm(m: Any, x: Tensor) -> Any:
-    return eaves.rms_norm(x, m.weight, _eps(m), offset=1.0)
+    return ops.rms_norm(x, m.weight, _eps(m), offset=1.0)
 
 
 def _gated_rms_norm(m: Any, hidden_states: Tensor, gate: Tensor) -> Any:
-    return eaves.rms_norm_gated(hidden_states, gate, m.weight, _eps(m))
+    return ops.rms_norm_gated(hidden_states, gate, m.weight, _eps(m))
 
 
 def _gated_mlp(m: Any, x: Tensor) -> Any:
-    return m.down_proj(eaves.swiglu(m.gate_proj(x), m.up_proj(x)))
+    return m.down_proj(ops.swiglu(m.gate_proj(x), m.up_proj(x)))
 
 
 def _projected_gelu(m: Any, hidden_states: Tensor) -> Any:
-    return eaves.gelu(m.proj(hidden_states), approximate=m.approximate)
+    return ops.gelu(m.proj(hidden_states), approximate=m.approximate)
 
 
 def _projected_swiglu(m: Any, hidden_states: Tensor) -> Any:
     up, gate = m.proj(hidden_states).chunk(2, -1)
-    return eaves.swiglu(gate, up)
+    return ops.swiglu(gate, up)
 
 
 def _modulated(m: Any, x: Tensor, scale: Tensor, shift: Tensor) -> Any:
     if x.ndim == 3 and x.dtype == scale.dtype and len(x) == len(scale):
-        return eaves.ada_layer_norm(x, scale, shift, m.norm.eps)
+        return ops.ada_layer_norm(x, scale, shift, m.norm.eps)
     return m.norm(x) * (1 + scale[:, None]) + shift[:, None]
 
 
@@ -97,7 +97,7 @@ def _ada_continuous(m: Any, x: Tensor, conditioning_embedding: Tensor) -> Any:
 
 
 def _linear_attention(m: Any, query: Tensor, key: Tensor, value: Tensor) -> Any:
-    return eaves.linear_attention(query, key, value, m.eps)
+    return ops.linear_attention(query, key, value, m.eps)
 
 
 def _heads(m: Any, draw: Draw) -> tuple[Any, ...]:
@@ -112,7 +112,7 @@ def _rotate(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor, unsqueeze_dim: int =
     tables = cos.unsqueeze(unsqueeze_dim), sin.unsqueeze(unsqueeze_dim)
     if q.dtype != cos.dtype:  # As under autocast, where the module's own code promotes.
         q, k = (x.to(dtype=torch.promote_types(x.dtype, cos.dtype)) for x in (q, k))
-    return eaves.rope(q, *tables), eaves.rope(k, *tables)
+    return ops.rope(q, *tables), ops.rope(k, *tables)
 
 
 #: For each attention class, its forward with another meaning for one global name.

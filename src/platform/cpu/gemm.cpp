@@ -104,14 +104,12 @@ class Multiplier {
     size_[kRows] = std::min(tiling_.rows, plan_.shape[kRows] - start_[kRows]);
     const bool adds = plan_.inputs > 2;
     const bool direct = tiling_.method == Tiling::library && out_.dtype == plan_.compute &&
-                        has_rows(plan_, out_, kRows, kColumns) &&
-                        (!adds || plan_.in[2].data == out_.data);
-    Matrix<T> c = in_place<T>(out_, kRows);
-    if (!direct) {
-      c = room(sums_, round_up(tiling_.rows, packed::kRows),
-               round_up(tiling_.columns, packed::kColumns));
-      if (adds) widen(c, plan_.in[2], kRows, kColumns);
-    }
+                        has_rows(plan_, out_, kRows, kColumns);
+    const Matrix<T> c = direct ? in_place<T>(out_, kRows)
+                               : room(sums_, round_up(tiling_.rows, packed::kRows),
+                                      round_up(tiling_.columns, packed::kColumns));
+    if (adds && !direct) widen(c, plan_.in[2], kRows, kColumns);
+    if (adds && direct && plan_.in[2].data != out_.data) copy_addend(c);
     for (; start_[kDepth] < plan_.shape[kDepth]; start_[kDepth] += tiling_.depth) {
       size_[kDepth] = std::min(tiling_.depth, plan_.shape[kDepth] - start_[kDepth]);
       add_product(c, {size_[kRows], size_[kColumns], size_[kDepth], !adds && start_[kDepth] == 0});
@@ -159,6 +157,20 @@ class Multiplier {
       prefetch_run(row, 4 * x.stride[down], bytes);
       gather(reinterpret_cast<char*>(to.row(i)), row, {1, size_[along], 0, x.stride[along], false});
       std::fill(to.row(i) + size_[along], to.row(i) + round_up(size_[along], 16), 0);
+    }
+  }
+
+  // Through a spare row, since a gather may write past its last value.
+  void copy_addend(Matrix<T> to) {
+    const Operand& x = plan_.in[2];
+    const Gather gather = gather_for(x.dtype, plan_.compute);
+    T* const spare = room(spare_, 2, tiling_.columns).data;
+    for (std::int64_t i = 0; i < size_[kRows]; ++i) {
+      if (i == 0 || x.stride[kRows] != 0) {
+        gather(reinterpret_cast<char*>(spare), corner(x) + i * x.stride[kRows],
+               {1, size_[kColumns], 0, x.stride[kColumns], false});
+      }
+      std::copy_n(spare, size_[kColumns], to.row(i));
     }
   }
 

@@ -53,6 +53,12 @@ Walker::Walker(const Plan& plan, const MapLoops* loops, const void* functor)
   } else {
     loop_ = plan.compute == DType::float64 ? loops->real : loops->integer;
   }
+  // Short rows too, if they would have to be gathered.
+  const auto is_scattered = [](const Port& port) {
+    return port.constant_axes == 1 || (port.dense_axes == 1 && port.operand->stride[1] != 0);
+  };
+  by_rows_ = is_float && !always_stages_ && plan.shape[0] % step_ == 0 &&
+             plan.shape[0] >= (std::any_of(in_, in_ + plan.inputs, is_scattered) ? 64 : kLongRow);
 }
 
 Walker::~Walker() {
@@ -187,9 +193,54 @@ void Walker::run(std::int64_t count) {
   if (whole < count) run_steps(count - whole, whole);
 }
 
+// From the start of a row. Nothing is staged, so each row only moves the pointers on.
+void Walker::run_rows(std::int64_t rows) {
+  MapPiece piece;
+  piece.count = plan_.shape[0];
+  const char* sources[kMaxInputs];
+  unsigned converted = 0;
+  for (int i = 0; i < plan_.inputs; ++i) {
+    const Port& port = in_[i];
+    piece.in[i] = sources[i] = port.operand->data + cursor_.offset(port.operand->stride);
+    piece.in_access[i] = port.constant_axes > 0 ? Access::uniform : port.in_place;
+    if (port.constant_axes > 0 && port.in_place != Access::wide) converted |= 1U << i;
+  }
+  for (int k = 0; k < plan_.outputs; ++k) {
+    const Operand& y = *out_[k].operand;
+    piece.out[k] = y.data == nullptr ? nullptr : y.data + cursor_.offset(y.stride);
+    piece.out_access[k] = y.data == nullptr ? Access::none : out_[k].in_place;
+    piece.stream[k] =
+        streams_ &&
+        (reinterpret_cast<std::intptr_t>(piece.out[k]) | y.stride[1]) % (4 * kLanes) == 0;
+  }
+  for (std::int64_t row = 0; row < rows; ++row) {
+    for (int i = 0; i < plan_.inputs; ++i) {
+      const char* source = sources[i] + row * plan_.in[i].stride[1];
+      piece.in[i] = ((converted >> i) & 1U) != 0 ? uniform(in_[i], source) : source;
+    }
+    for (int k = 0; k < plan_.outputs && row > 0; ++k) {
+      if (piece.out[k] != nullptr) piece.out[k] += plan_.out[k].stride[1];
+    }
+    loop_(functor_, piece);
+  }
+  cursor_.advance(rows * piece.count);
+}
+
 void Walker::walk(std::int64_t count) {
-  const bool long_rows = plan_.shape[0] >= kLongRow;
+  const bool long_rows = by_rows_ || plan_.shape[0] >= kLongRow;
   while (count > 0) {
+    if (by_rows_ && cursor_.index(0) == 0 && count >= 2 * plan_.shape[0]) {
+      const std::int64_t rows = std::min(count / plan_.shape[0], plan_.shape[1] - cursor_.index(1));
+      run_rows(rows);
+      count -= rows * plan_.shape[0];
+      continue;
+    }
+    if (by_rows_ && !streams_) {
+      const std::int64_t rest = std::min(count, left_in(1));
+      run(rest);
+      count -= rest;
+      continue;
+    }
     // Long rows go in whole steps, with one staged step across each boundary. Pieces then stay
     // aligned in a contiguous output, whatever the row length.
     std::int64_t next = long_rows ? std::max(left_in(1) & -step_, step_) : tile_;

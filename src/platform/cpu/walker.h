@@ -57,6 +57,7 @@ class Walker {
   const char* repeated(Port& port, std::int64_t count) const;
   const char* gathered(Port& port, std::int64_t count) const;
   void run(std::int64_t count);
+  void run_rows(std::int64_t rows);
   void run_steps(std::int64_t count, std::int64_t sum_offset);
 
   const Plan& plan_;
@@ -67,6 +68,7 @@ class Walker {
   std::int64_t capacity_;
   bool streams_;
   bool always_stages_ = false;
+  bool by_rows_ = false;
   Cursor cursor_;
   Port in_[kMaxInputs];
   Port out_[kMaxOutputs];

@@ -1,18 +1,7 @@
-"""ATen operators in terms of eaves operators. Each module adds its own to `HANDLERS`."""
+"""ATen operators in terms of eaves operators. Each module adds its own to a table in base.py."""
 
-from eaves.torch.aten import data, image, math, norm, products, state
-from eaves.torch.aten.base import COMPOSITES, RANDOM, Handler
+from eaves.torch.aten import data, image, math, norm, products, state, tangents  # noqa: F401
+from eaves.torch.aten.base import COMPOSITES, RANDOM, TANGENTS, ZEROS, Handler
 from eaves.torch.aten.forms import handlers
 
-__all__ = [
-    "COMPOSITES",
-    "RANDOM",
-    "Handler",
-    "data",
-    "handlers",
-    "image",
-    "math",
-    "norm",
-    "products",
-    "state",
-]
+__all__ = ["COMPOSITES", "RANDOM", "TANGENTS", "ZEROS", "Handler", "handlers"]

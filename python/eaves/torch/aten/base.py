@@ -13,7 +13,7 @@ from torch import Tensor
 
 from eaves._core import Operator
 from eaves._kinds import Kind
-from eaves._lists import flatten
+from eaves._lists import flatten, takes_lists
 from eaves._ops import OPERATORS
 from eaves.torch.kind import TORCH, Shapes, is_traced, tracks_derivatives
 
@@ -21,11 +21,16 @@ Handler = Callable[..., Any]
 HANDLERS: dict[str, Handler] = {}
 #: For operators that PyTorch spells out in others. These handlers stand above autograd too.
 COMPOSITES: dict[str, Handler] = {}
+#: For calls with forward-mode tangents. These stand in place of autograd's kernels.
+TANGENTS: dict[str, Handler] = {}
+#: For calls with one of PyTorch's tensors that hold only zeros, and no memory.
+ZEROS: dict[str, Handler] = {}
 #: Those that would change what a seed gives. They are served only on request.
 RANDOM = ("normal_", "uniform_")
 
 FLOATING = (torch.bfloat16, torch.float32, torch.float16, torch.float64)
 _DEFAULTS = {name: tuple(p.default for p in op.parameters) for name, op in OPERATORS.items()}
+_WITH_LISTS = {name for name, op in OPERATORS.items() if takes_lists(op)}
 
 
 def need(condition: object, otherwise: str = "") -> None:
@@ -35,8 +40,10 @@ def need(condition: object, otherwise: str = "") -> None:
 
 
 def _ready(name: str, given: tuple[Any, ...]) -> tuple[Operator, Kind, tuple[Any, ...]]:
-    op, flat = flatten(OPERATORS[name], given + _DEFAULTS[name][len(given) :])
-    if torch.cuda.is_initialized():
+    op, flat = OPERATORS[name], given + _DEFAULTS[name][len(given) :]
+    if name in _WITH_LISTS:
+        op, flat = flatten(op, flat)
+    if torch.cuda._initialized:
         return op, *TORCH.prepare(op, flat)
     return op, TORCH, flat
 

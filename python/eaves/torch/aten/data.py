@@ -19,6 +19,7 @@ from eaves.torch.aten.base import (
     run_into,
     serve,
 )
+from eaves.torch.kind import is_alias
 
 _serve_any = functools.partial(serve, floating=False)
 
@@ -85,7 +86,7 @@ def _serve_update(name: str, adapt: Callable[..., tuple[Any, ...]]) -> None:
 
     @handles(f"{name}_")
     def in_place(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        need(not any(isinstance(y, Tensor) and torch._C._is_alias_of(x, y) for y in args))
+        need(not any(isinstance(y, Tensor) and is_alias(x, y) for y in args))
         run_into((x,), name, *checked(x, *args, **kwargs))
         return x
 
@@ -104,7 +105,7 @@ def _index_put(
     """Sums at integer indices on the leading axes, as in the backward of `x[index]`."""
     need(adds and is_floating(x) and values.dtype == x.dtype, "not a floating sum")
     need(0 < len(indices) <= x.ndim and all(i is not None and _index(i).numel() for i in indices))
-    need(not torch._C._is_alias_of(x, values) and (len(indices) == 1 or x.is_contiguous()))
+    need(not is_alias(x, values) and (len(indices) == 1 or x.is_contiguous()))
     places: Any = 0
     for index, size in zip(indices, x.shape, strict=False):
         need(index.device == x.device and size > 0)

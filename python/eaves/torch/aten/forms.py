@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from eaves.torch.aten.base import HANDLERS, Direct, Handler, need, run
+from eaves.torch.kind import is_alias
 from eaves.torch.original import schema_of
 
 
@@ -46,7 +47,7 @@ def _with_out(handler: Handler, names: Sequence[str]) -> Handler:
         tensors = [x for x in given if isinstance(x, Tensor)]
         # PyTorch's rules for that differ from operator to operator.
         need(
-            not any(torch._C._is_alias_of(x, y) for x in tensors for y in outs)
+            not any(is_alias(x, y) for x in tensors for y in outs)
             or getattr(handler, "in_place", False),
             "out is an input",
         )

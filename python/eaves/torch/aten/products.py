@@ -6,11 +6,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
-from eaves._ops import OPERATORS
-from eaves.torch.aten.base import COMPOSITES, gradients, handles, need, run, serve
-from eaves.torch.step import Step
+from eaves.torch.aten.base import gradients, handles, need, run, serve
 
 
 def _alike(*tensors: Any) -> None:
@@ -19,9 +16,9 @@ def _alike(*tensors: Any) -> None:
 
 def _with_ranks(*ranks: int) -> Callable[..., tuple[Any, ...]]:
     def checked(*tensors: Tensor, **factors: Any) -> tuple[Any, ...]:
-        _alike(*tensors)
         a, b = tensors[-2:]
-        need((a.ndim, b.ndim) == ranks and a.shape[:-2] == b.shape[:-2])
+        need(tensors[0].dtype == a.dtype == b.dtype, "mixed dtypes")
+        need((a.ndim, b.ndim) == ranks and (a.ndim < 3 or len(a) == len(b)))
         if len(tensors) == 2:
             return tensors
         need(factors.get("alpha") != 0)  # Libraries differ in whether the matrices are then read.
@@ -49,7 +46,7 @@ serve("convolution", "convolution", _convolution)
 def _convolution_backward(grad: Tensor, x: Tensor, weight: Tensor, _: Any, *rest: Any) -> Any:
     *options, wanted = rest
     _alike(grad, x)
-    need(grad.ndim > 1)
+    need(grad is not None and grad.ndim > 1)
     bias = grad.new_empty(grad.shape[1])  # Only its shape matters.
     return tuple(gradients("convolution", grad, wanted, *_convolution(x, weight, bias, *options)))
 
@@ -99,27 +96,3 @@ def _flash_backward(
     return tuple(
         (y if y.is_contiguous() else run("contiguous", y)[0]).transpose(1, 2) for y in turned
     )
-
-
-@handles("scaled_dot_product_attention", table=COMPOSITES)
-def _attention_with_tangents(*args: Any, scale: Any = None, enable_gqa: bool = False) -> Tensor:
-    """PyTorch's fused kernels have no JVP. An autograd function cannot run here under torch.func,
-    so the tangent comes from an operator of the dispatcher."""
-    from eaves.torch import library
-
-    args = (*args, *(None, 0.0, False)[len(args) - 3 :])
-    need(forward_ad._current_level >= 0, "no tangent")
-    pairs = [(x, None) if x is None else forward_ad.unpack_dual(x) for x in args[:4]]
-    tangents = {i: t for i, (_, t) in enumerate(pairs) if t is not None}
-    need(tangents, "no tangent")
-    _alike(*args[:3])
-    arguments = (*(x for x, _ in pairs), *args[4:])
-    if args[4] or len(torch._C._functorch.get_interpreter_stack() or ()) > 1:
-        with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
-            key = torch._C.DispatchKey.CompositeImplicitAutograd
-            op = torch.ops.aten.scaled_dot_product_attention.default
-            return op._op_dk(key, *args, scale=scale, enable_gqa=enable_gqa)  # type: ignore[no-any-return]
-    y = torch.ops.aten.scaled_dot_product_attention(*arguments, scale=scale, enable_gqa=enable_gqa)
-    step = Step(OPERATORS["scaled_dot_product_attention"], "jvp", tuple(tangents))
-    (dy,) = library.call(step, (*arguments, scale, enable_gqa, *tangents.values()))
-    return forward_ad.make_dual(y, dy)
