@@ -81,7 +81,7 @@ struct Attender {
   }
 
   Jvp jvp(const Tensors& in, const Tensors& moves, bool values) const {
-    const Jvp both = {values ? results(in) : Tensors(1), results(in)};
+    Jvp both = {values ? results(in) : Tensors(1), results(in)};
     Tensors out(4);
     std::ranges::copy(both.values, out.begin());
     std::ranges::copy(both.tangents, out.begin() + 2);
