@@ -6,6 +6,7 @@ PYTHONPATH=examples python benchmarks/steps.py world|memory|pretrained [--dtype 
 import argparse
 import contextlib
 import multiprocessing
+import os
 import resource
 import statistics
 import time
@@ -55,6 +56,8 @@ def peak_mib(mode: str, dtype: torch.dtype) -> int:
 
 
 def memory(dtype: torch.dtype) -> None:
+    # glibc then gives freed tensors back at once. What it keeps otherwise varies from run to run.
+    os.environ["MALLOC_MMAP_THRESHOLD_"] = "65536"
     for mode in MODES:
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             print(f"{mode}: {pool.apply(peak_mib, (mode, dtype))} MiB resident at most")

@@ -111,9 +111,16 @@ def _is_tuned(dtype: torch.dtype, on_blas: bool) -> bool:
     return bool(is_native and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
+def _is_one_row(args: tuple[Any, ...]) -> bool:
+    left = args[-2]
+    return isinstance(left, Tensor) and left.ndim == 2 and len(left) == 1
+
+
 def _product_objection(on_blas: bool, args: tuple[Any, ...]) -> str | None:
     x = args[1]  # A backward's first argument may be missing.
-    if not x.is_cpu or _is_tuned(x.dtype, on_blas):
+    # PyTorch's 16-bit kernels are made for many rows, and read a single token's weight slowly.
+    is_thin = on_blas and x.dtype == torch.bfloat16 and _is_one_row(args)
+    if not x.is_cpu or (_is_tuned(x.dtype, on_blas) and not is_thin):
         return "PyTorch's library is as fast"
     return _SMALL if _elements(args) < 1 << (10 if x.dtype in _SHORT else 15) else None
 

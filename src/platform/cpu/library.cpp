@@ -164,7 +164,7 @@ std::int64_t count_from(int axis, const Dims& shape) {
 
 // The library adds a weight's terms one after another, so it gets a few images or rows at a time.
 bool add_in_blocks(const Job& job) {
-  constexpr std::int64_t kPositions = 8192;
+  constexpr std::int64_t kPositions = 1024;
   const Dims& x = job.shapes[Job::image];
   const Dims& y = job.shapes[Job::result];
   const std::int64_t rows = std::max<std::int64_t>(kPositions / count_from(3, y), 1);
