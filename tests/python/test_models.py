@@ -1,5 +1,7 @@
 """Whole models give what they give without eaves."""
 
+import gc
+
 import pytest
 import torch
 from world_model import Size, Trainer
@@ -21,6 +23,22 @@ def test_the_world_models_loss_follows_pytorchs(dtype, tolerance):
         ours, log = losses(mode, dtype)
         torch.testing.assert_close(ours, stock, rtol=tolerance, atol=0)
         assert log.served
+
+
+@pytest.mark.parametrize("mode", ["enabled", "fused"])
+def test_a_step_leaves_no_tensor_to_the_garbage_collector(mode):
+    trainer = Trainer(mode, torch.float32, Size(batch=2, side=16, width=64, depth=1))
+    with trainer.context():
+        trainer.step()
+        gc.collect()
+        gc.set_debug(gc.DEBUG_SAVEALL)
+        try:
+            trainer.step()
+            gc.collect()
+            assert not sum(type(x) is torch.Tensor for x in gc.garbage)
+        finally:
+            gc.set_debug(0)
+            gc.garbage.clear()
 
 
 @pytest.mark.long

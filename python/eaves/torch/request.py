@@ -16,6 +16,21 @@ from eaves.torch.step import Step
 Form = tuple[list[int], str]
 
 
+def _pack(x: Any, tensors: list[Tensor], sizes: list[SymInt]) -> Any:
+    if isinstance(x, Tensor):
+        if not any(x is y for y in tensors):
+            tensors.append(x)
+        return {"tensor": next(i for i, y in enumerate(tensors) if y is x)}
+    if isinstance(x, SymInt):
+        sizes.append(x)
+        return {"size": len(sizes) - 1}
+    if isinstance(x, torch.dtype):
+        return {"dtype": str(x).removeprefix("torch.")}
+    if isinstance(x, list | tuple):
+        return [_pack(item, tensors, sizes) for item in x]
+    return bool(x) if isinstance(x, SymBool) else float(x) if isinstance(x, SymFloat) else x
+
+
 @dataclasses.dataclass(frozen=True)
 class Request:
     step: Step
@@ -24,25 +39,11 @@ class Request:
 
     def packed(self, known: Sequence[Tensor] = ()) -> tuple[str, list[Tensor], list[SymInt]]:
         """Tensors that are `known` are left out of the list, and counted before it."""
-        tensors, sizes = list(known), []
-
-        def pack(x: Any) -> Any:
-            if isinstance(x, Tensor):
-                if not any(x is y for y in tensors):
-                    tensors.append(x)
-                return {"tensor": next(i for i, y in enumerate(tensors) if y is x)}
-            if isinstance(x, SymInt):
-                sizes.append(x)
-                return {"size": len(sizes) - 1}
-            if isinstance(x, torch.dtype):
-                return {"dtype": str(x).removeprefix("torch.")}
-            if isinstance(x, list | tuple):
-                return list(map(pack, x))
-            return bool(x) if isinstance(x, SymBool) else float(x) if isinstance(x, SymFloat) else x
-
+        tensors = list(known)
+        sizes: list[SymInt] = []
         step = self.step
         head = [step.op.name, list_lengths(step.op), step.direction, step.chosen, step.results]
-        text = json.dumps([*head, self.forms, pack(self.values)])
+        text = json.dumps([*head, self.forms, _pack(self.values, tensors, sizes)])
         return text, tensors[len(known) :], sizes
 
     @staticmethod

@@ -17,27 +17,22 @@ def _example(size: Any) -> Any:
     return int(size) if size.node.hint is None else size.node.hint
 
 
-def _described(op: Operator, arguments: Sequence[Any], value_of: Callable[[Any], Any]) -> Any:
-    def describe(x: Any) -> Any:
-        if isinstance(x, Tensor):
-            # Counts keep their data, on which a shape may depend.
-            if (
-                type(x) is Tensor
-                and x.is_cpu
-                and op.name == "repeat_interleave"
-                and x is arguments[1]
-            ):
-                return x
-            shape = [
-                int(n) if isinstance(n, Tensor) else n for n in x.shape
-            ]  # As torch.jit has it.
-            return tuple(describe(shape)), tuple(describe(x.stride())), x.dtype
-        if isinstance(x, SymInt | SymFloat):
-            return value_of(x) if isinstance(x, SymInt) else float(x)
-        return [describe(item) for item in x] if isinstance(x, list | tuple) else x
+def _describe(x: Any, value_of: Callable[[Any], Any]) -> Any:
+    if isinstance(x, Tensor):
+        shape = [int(n) if isinstance(n, Tensor) else n for n in x.shape]  # As torch.jit has it.
+        return tuple(_describe(shape, value_of)), tuple(_describe(x.stride(), value_of)), x.dtype
+    if isinstance(x, SymInt | SymFloat):
+        return value_of(x) if isinstance(x, SymInt) else float(x)
+    return [_describe(item, value_of) for item in x] if isinstance(x, list | tuple) else x
 
-    pairs = zip(op.parameters, arguments, strict=True)
-    return tuple(0 if p.name == "seed" else describe(x) for p, x in pairs)
+
+def _described(op: Operator, arguments: Sequence[Any], value_of: Callable[[Any], Any]) -> Any:
+    def describe(name: str, x: Any) -> Any:
+        if name == "repeats" and type(x) is Tensor and x.is_cpu:  # A shape depends on their data.
+            return x
+        return 0 if name == "seed" else _describe(x, value_of)
+
+    return tuple(describe(p.name, x) for p, x in zip(op.parameters, arguments, strict=True))
 
 
 def _outermost_first(strides: Sequence[int]) -> list[int]:
