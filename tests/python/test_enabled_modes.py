@@ -176,7 +176,7 @@ def test_a_jvp_skips_weights_and_has_a_gradient():
 
     def f(z):
         torch.manual_seed(0)
-        return F.silu(block(z))
+        return F.silu(block(z) @ v[0].T)
 
     slope = (f(x + 1e-6 * v) - f(x - 1e-6 * v)) / 2e-6
     with eaves.enabled() as log:
@@ -187,7 +187,7 @@ def test_a_jvp_skips_weights_and_has_a_gradient():
             block.mix.weight,
         ]  # It moves them in place.
         assert gradcheck(lambda *_: torch.func.jvp(f, (x,), (v,))[1], weights, fast_mode=True)
-    names = ("mm", "convolution", "layer_norm", "gelu", "silu", "_softmax")
+    names = ("linear", "mm", "convolution", "layer_norm", "gelu", "silu", "_softmax")
     assert {f"aten::{name}" for name in names} <= set(log.served)
 
 

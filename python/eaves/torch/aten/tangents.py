@@ -49,6 +49,15 @@ _serve("gelu", "gelu", lambda approximate="none": (approximate,))
 _serve("_softmax", "softmax", lambda dim, _: (dim,))
 
 
+@handles("linear", table=TANGENTS)
+def _linear(x: Tensor, weight: Tensor, bias: Any = None) -> Any:
+    """Adding even a tangent of zeros would cost a copy."""
+    need(is_first_order([x, weight, bias]) and not is_traced())
+    arguments, tangents = _split([x, weight, bias])
+    need(list(tangents) == [0])
+    return forward_ad.make_dual(aten.linear(*arguments), aten.linear(tangents[0], arguments[1]))
+
+
 @handles("layer_norm", table=TANGENTS)
 def _layer_norm(
     x: Tensor, shape: list[int], w: Any = None, b: Any = None, eps: float = 1e-5, *_: Any
