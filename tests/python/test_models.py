@@ -58,7 +58,8 @@ def test_a_pretrained_language_model(always):
         assert torch.equal(pretrained.continuation(model, prompt), tokens)
         torch.testing.assert_close(model(tokens[None]).logits, logits, rtol=1e-4, atol=1e-3)
     assert set(patch.swapped.values()) == {"rms_norm", "swiglu", "rope"} and not patch.skipped
-    assert bool(log.served["aten::mm"]) == always
+    # Unasked, whether products are served depends on the CPU.
+    assert log.served["aten::mm"] if always else log.served["aten::mm"] + log.passed["aten::mm"]
 
 
 @pytest.mark.long
