@@ -7,7 +7,7 @@ from eaves.spec.base import Arguments, Spec
 
 
 def _convolution(x: Tensor, weight: Tensor, bias: Any, *options: Any) -> Tensor:
-    def sizes(given: Any, default: int) -> list[int]:
+    def sizes(given: Any, default: int) -> list[Any]:
         listed = [given] if isinstance(given, int | torch.SymInt) else list(given or [default])
         return listed * (x.ndim - 2) if len(listed) == 1 else listed
 
