@@ -3,7 +3,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE src/python/arrays.cpp src/python/module.cpp)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE
+  src/python/arrays.cpp src/python/kind.cpp src/python/module.cpp)
 target_link_libraries(_core PRIVATE eaves eaves_internal)
 set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN)
 

@@ -5,12 +5,17 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
-if TYPE_CHECKING:
-    from eaves._core import Operator
+from eaves._core import Operator, add_plain_type
 
 Sizes = tuple[int, ...]
+
+#: In the order of the C++ enum.
+DTYPE_NAMES = (
+    *("bool", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64"),
+    *("float16", "bfloat16", "float32", "float64"),
+)
 
 
 class DLPackArray(Protocol):
@@ -26,11 +31,21 @@ class Kind:
     stream = 0
     shape_only = False
 
-    #: (shape, strides, dtype name, GPU index or -1) -> array. None lets eaves allocate.
-    empty: Callable[[Sizes, Sizes, str, int], Any] | None = None
+    #: (shape, strides, one of `dtypes`) -> array. None lets eaves allocate, on any device.
+    empty_on_cpu: Callable[[Sizes, Sizes, Any], Any] | None = None
+    #: (shape, strides, dtype name, GPU index) -> array
+    empty_on_gpu: Callable[[Sizes, Sizes, str, int], Any] | None = None
+    #: The library's own for each of `DTYPE_NAMES`.
+    dtypes: tuple[Any, ...] = DTYPE_NAMES
+
+    @staticmethod
+    def is_plain(*arrays: Any) -> bool:
+        """Whether a call may skip `run` and `prepare`, if these arrays are in the CPU's memory.
+        It is asked only about types that were given to `add_plain_type`."""
+        return True
 
     def view(self, base: Any, shape: Sizes, strides: Sizes, offset: int) -> Any:
-        """A view of what `empty` gave, or of an argument. Strides and offset count elements."""
+        """A view of a result or an argument. Strides and offset count elements."""
         raise NotImplementedError
 
     def adopt(self, dlpack: DLPackArray) -> Any:
@@ -65,18 +80,23 @@ class NumpyKind(Kind):
         import numpy
 
         self._numpy = numpy
-        self.empty = self._empty
+        self.empty_on_cpu = self._empty
+        add_plain_type(numpy.ndarray, self)
 
-    def _empty(self, shape: Sizes, strides: Sizes, name: str, gpu: int) -> Any:
+    def _empty(self, shape: Sizes, strides: Sizes, name: str) -> Any:
         np = self._numpy
         try:
             dtype = np.dtype(name)
         except TypeError:
             raise TypeError(f"NumPy has {name} only after `import ml_dtypes`") from None
+        size = dtype.itemsize
+        steps = [s * size for s in strides]
+        if (count := math.prod(shape)) < 1 << 14:
+            return np.ndarray(shape, dtype, None, 0, steps)
         # NumPy aligns to 16 bytes; streaming stores need whole cache lines.
-        memory = np.empty(math.prod(shape) * dtype.itemsize + 64, np.uint8)
+        memory = np.empty(count * size + 64, np.uint8)
         offset = -memory.__array_interface__["data"][0] % 64
-        return np.ndarray(shape, dtype, memory.data, offset, [s * dtype.itemsize for s in strides])
+        return np.ndarray(shape, dtype, memory.data, offset, steps)
 
     def view(self, base: Any, shape: Sizes, strides: Sizes, offset: int) -> Any:
         as_strided = self._numpy.lib.stride_tricks.as_strided
@@ -115,7 +135,7 @@ def _classify(value: Any) -> Kind | None:
     if numpy and isinstance(value, numpy.ndarray):
         if isinstance(value, numpy.ma.MaskedArray):
             raise TypeError("eaves would ignore a masked array's mask; pass its filled() form")
-        return _by_library.setdefault("numpy", NumpyKind())
+        return _by_library.get("numpy") or _by_library.setdefault("numpy", NumpyKind())
     if hasattr(type(value), "__dlpack__"):
         return _by_library.setdefault(type(value).__module__.partition(".")[0], ForeignKind(value))
     return None

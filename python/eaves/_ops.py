@@ -68,7 +68,7 @@ def call_by_name(name: str, arguments: tuple[Any, ...], out: Any) -> Any:
 
 
 def _is_compiling() -> bool:
-    return "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+    return sys.modules["torch"].compiler.is_dynamo_compiling()  # type: ignore[no-any-return]
 
 
 def _record(name: str, result_type: str, arguments: tuple[Any, ...], out: Any) -> Any:
@@ -79,9 +79,13 @@ def _record(name: str, result_type: str, arguments: tuple[Any, ...], out: Any) -
 
 
 _BODY = """def {op.name}({parameters}):
-    if _is_compiling():
+    if "torch._dynamo" in _sys.modules and _is_compiling():
         return _record({op.name!r}, {op.result_type!r}, ({names}), {out})
-    return _call(_op, ({names}), {out})
+{shortcut}    return _call(_op, ({names}), {out})
+"""
+
+_SHORTCUT = """    if out is None and (_y := _op.call_plain(({names}))) is not None:
+        return {result}
 """
 
 
@@ -89,13 +93,19 @@ def _function(op: _core.Operator) -> Callable[..., Any]:
     # A real `def` has a real signature, and binds its arguments at the interpreter's speed.
     names = "".join(f"{p.name}, " for p in op.parameters)
     out = None if _changed(op) else "out"
+    result = "_new(_Tuple, _y) if _y.__class__ is list else _y" if op.results else "_y"
+    shortcut = _SHORTCUT.format(names=names, result=result) if _caller(op) is _call else ""
     scope: dict[str, Any] = {
+        "_sys": sys,
+        "_new": tuple.__new__,
+        "_Tuple": _TUPLES.get(op.result_type),
         "_call": _caller(op),
         "_op": op,
         "_is_compiling": _is_compiling,
         "_record": _record,
     }
-    exec(_BODY.format(op=op, parameters=parameter_list(op), names=names, out=out), scope)
+    parameters = parameter_list(op)
+    exec(_BODY.format(op=op, parameters=parameters, names=names, out=out, shortcut=shortcut), scope)
     function: Callable[..., Any] = scope[op.name]
     function.__doc__, function.__module__ = op.doc, "eaves"
     return function

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "eaves/error.h"
 #include "eaves/ops/math.h"
@@ -17,7 +18,7 @@ using Code = nb::dlpack::dtype_code;
 
 constexpr int kDTypes = static_cast<int>(DType::float64) + 1;
 
-nb::dlpack::dtype to_dlpack(DType dtype) {
+constexpr nb::dlpack::dtype to_dlpack(DType dtype) {
   Code code = dtype >= DType::int8 ? Code::Int : Code::UInt;
   if (is_floating(dtype)) code = dtype == DType::bfloat16 ? Code::Bfloat : Code::Float;
   if (dtype == DType::boolean) code = Code::Bool;
@@ -26,7 +27,7 @@ nb::dlpack::dtype to_dlpack(DType dtype) {
 
 template <class F>
 std::optional<DType> find_dtype(F matches) {
-  for (int i = 0; i < kDTypes; ++i) {
+  for (int i = kDTypes - 1; i >= 0; --i) {  // The common ones come last.
     if (matches(static_cast<DType>(i))) return static_cast<DType>(i);
   }
   return std::nullopt;
@@ -35,7 +36,7 @@ std::optional<DType> find_dtype(F matches) {
 nb::tuple to_tuple(const Dims& dims) {
   auto items = nb::steal<nb::tuple>(PyTuple_New(dims.size()));
   for (int i = 0; i < dims.size(); ++i)
-    PyTuple_SetItem(items.ptr(), i, PyLong_FromLongLong(dims[i]));
+    PyTuple_SET_ITEM(items.ptr(), i, PyLong_FromLongLong(dims[i]));
   return items;
 }
 
@@ -78,11 +79,18 @@ struct ExchangeApi {
 
 const ExchangeApi* exchange_api(nb::handle array) {
   static const nb::handle attribute = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
-  const nb::object capsule = nb::getattr(array.type(), attribute, nb::none());
+  static nb::handle last_capsule;
+  static const ExchangeApi* last_api = nullptr;
+  // Unlike getattr, this raises nothing for the types that have no table.
+  const nb::handle capsule = _PyType_Lookup(Py_TYPE(array.ptr()), attribute.ptr());
+  if (!capsule.is_valid()) return nullptr;
+  if (capsule.is(last_capsule)) return last_api;
   if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) return nullptr;
   const auto* api =
       static_cast<ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
-  return api->major == 1 && api->borrow != nullptr ? api : nullptr;
+  if (api->major != 1 || api->borrow == nullptr) return nullptr;
+  std::exchange(last_capsule, capsule.inc_ref()).dec_ref();
+  return last_api = api;
 }
 
 // NumPy's __array_struct__. Unlike its DLPack export, it also describes ml_dtypes' bfloat16.
@@ -159,63 +167,79 @@ DType to_dtype(nb::handle dtype, const Place& place) {
   return *found;
 }
 
-Arrays::Arrays(nb::handle kind) : kind_(kind), empty_(kind.attr("empty")) { known_.reserve(8); }
+Arrays::Arrays(const Kind& kind) : kind_(kind) { known_.reserve(3); }
+
+Tensor Arrays::view_of(nb::handle array, const Place& place, bool writable) {
+  if (const ExchangeApi* api = exchange_api(array)) {
+    nb::dlpack::dltensor raw;
+    if (api->borrow(array.ptr(), &raw) == 0) return from_dlpack(raw, array, place);
+    const nb::python_error refusal;
+    place.fail("a dense array",
+               "one of which its library says: " + std::string(nb::str(refusal.value()).c_str()));
+  }
+  static const nb::handle attribute = PyUnicode_InternFromString("__array_struct__");
+  if (const nb::object capsule = nb::getattr(array, attribute, nb::none());
+      PyCapsule_IsValid(capsule.ptr(), nullptr) != 0) {
+    imports_.push_back(std::make_shared<nb::object>(capsule));
+    return from_numpy(capsule, array, place, writable);
+  }
+  const auto import = [&](auto view) {
+    if (!nb::try_cast(array, view, false)) {
+      place.fail(writable ? "a writable array" : "an array or a number", array);
+    }
+    imports_.push_back(std::make_shared<decltype(view)>(view));
+    return from_dlpack({const_cast<void*>(static_cast<const void*>(view.data())),
+                        {view.device_type(), view.device_id()},
+                        static_cast<std::int32_t>(view.ndim()),
+                        view.dtype(),
+                        const_cast<std::int64_t*>(view.shape_ptr()),
+                        const_cast<std::int64_t*>(view.stride_ptr())},
+                       array, place);
+  };
+  return writable ? import(nb::ndarray<>()) : import(nb::ndarray<nb::ro>());
+}
 
 Tensor Arrays::read(nb::handle array, const Place& place, bool writable) {
-  if (context().shape_only && nb::isinstance<nb::tuple>(array))
-    return from_description(array, place);
-  Tensor tensor;
-  nb::dlpack::dltensor raw;
-  if (const ExchangeApi* api = exchange_api(array)) {
-    if (api->borrow(array.ptr(), &raw) != 0) {
-      const nb::python_error refusal;
-      place.fail("a dense array",
-                 "one of which its library says: " + std::string(nb::str(refusal.value()).c_str()));
-    }
-    tensor = from_dlpack(raw, array, place);
-  } else if (const nb::object capsule = nb::getattr(array, "__array_struct__", nb::none());
-             PyCapsule_IsValid(capsule.ptr(), nullptr) != 0) {
-    tensor = from_numpy(capsule, array, place, writable);
-    imports_.push_back(std::make_shared<nb::object>(capsule));
-  } else {
-    const auto import = [&](auto view) {
-      if (!nb::try_cast(array, view, false)) {
-        place.fail(writable ? "a writable array" : "an array or a number", array);
-      }
-      imports_.push_back(std::make_shared<decltype(view)>(view));
-      return from_dlpack({const_cast<void*>(static_cast<const void*>(view.data())),
-                          {view.device_type(), view.device_id()},
-                          static_cast<std::int32_t>(view.ndim()),
-                          view.dtype(),
-                          const_cast<std::int64_t*>(view.shape_ptr()),
-                          const_cast<std::int64_t*>(view.stride_ptr())},
-                         array, place);
-    };
-    tensor = writable ? import(nb::ndarray<>()) : import(nb::ndarray<nb::ro>());
-  }
+  if (kind_.shape_only && nb::isinstance<nb::tuple>(array)) return from_description(array, place);
+  Tensor tensor = view_of(array, place, writable);
   if (!allocates() && std::ranges::find(devices_, tensor.device()) == devices_.end()) {
     devices_.push_back(tensor.device());
   }
-  known_.push_back({nb::borrow(array), tensor});
+  known_.emplace_back(nb::borrow(array), tensor);
   return tensor;
 }
 
+bool Arrays::are_on_cpu() const {
+  return std::ranges::all_of(known_, [](const Known& k) {
+    return k.tensor.device().kind == Device::cpu && k.tensor.data() != nullptr;
+  });
+}
+
+nb::object Arrays::empty(const Dims& shape, const Dims& strides, DType dtype, Device device) const {
+  if (device.kind == Device::cuda) {
+    return kind_.empty_on_gpu(to_tuple(shape), to_tuple(strides), dtype_name(dtype), device.index);
+  }
+  const nb::handle own = PyTuple_GET_ITEM(kind_.dtypes.ptr(), static_cast<int>(dtype));
+  return kind_.empty_on_cpu(to_tuple(shape), to_tuple(strides), own);
+}
+
 Tensor Arrays::allocate(const Dims& shape, const Dims& strides, DType dtype, Device device) {
-  const nb::gil_scoped_acquire gil;
-  const int gpu = device.kind == Device::cuda ? device.index : -1;
-  const nb::object array = empty_(to_tuple(shape), to_tuple(strides), dtype_name(dtype), gpu);
+  std::optional<nb::gil_scoped_acquire> gil;
+  if (!holds_gil) gil.emplace();
+  nb::object array = empty(shape, strides, dtype, device);
   // Libraries report their own strides for axes of size 0 and 1.
-  const Tensor made = read(array, {"allocate", "result"}, true);
-  return known_.back().tensor = Tensor(made.data(), dtype, shape, strides, device, made.owner());
+  Tensor made(view_of(array, {"allocate", "result"}, true).data(), dtype, shape, strides, device,
+              label(array));
+  known_.emplace_back(std::move(array), made);
+  return made;
 }
 
 std::shared_ptr<void> Arrays::scratch(std::size_t bytes, Device device) {
   const nb::gil_scoped_acquire gil;
   const Dims shape = static_cast<std::int64_t>(std::max<std::size_t>(bytes, 1));
-  nb::object array = empty_(to_tuple(shape), to_tuple(1), dtype_name(DType::uint8), device.index);
-  void* data = read(array, {"allocate", "scratch"}, true).data();
-  known_.pop_back();
-  return {data, [owner = array.release()](void* /*data*/) {
+  nb::object array = empty(shape, 1, DType::uint8, device);
+  const Tensor memory = view_of(array, {"allocate", "scratch"}, true);
+  return {memory.data(), [owner = array.release()](void* /*data*/) {
             const nb::gil_scoped_acquire again;
             owner.dec_ref();
           }};
@@ -227,12 +251,12 @@ void Arrays::wait() const {
 
 nb::object Arrays::to_python(const Tensor& x) const {
   if (!x.defined()) return nb::none();
-  if (context().shape_only) {
+  if (kind_.shape_only) {
     return nb::make_tuple(to_tuple(x.shape()), to_tuple(x.strides()), dtype_name(x.dtype()));
   }
   const auto base = std::ranges::find(known_, x.owner().get(),
                                       [](const Known& k) -> void* { return k.array.ptr(); });
-  if (base == known_.end()) return kind_.attr("adopt")(export_dlpack(x));
+  if (base == known_.end()) return kind_.self.attr("adopt")(export_dlpack(x));
   const Tensor& whole = base->tensor;
   const auto offset = static_cast<char*>(x.data()) - static_cast<char*>(whole.data());
   if (offset == 0 && x.shape() == whole.shape() && x.strides() == whole.strides())
@@ -240,10 +264,10 @@ nb::object Arrays::to_python(const Tensor& x) const {
   if (!allocates()) {
     const Tensor own = cast(x, x.dtype());
     wait();
-    return kind_.attr("adopt")(export_dlpack(own));
+    return kind_.self.attr("adopt")(export_dlpack(own));
   }
-  return kind_.attr("view")(base->array, to_tuple(x.shape()), to_tuple(x.strides()),
-                            offset / size_of(x.dtype()));
+  return kind_.self.attr("view")(base->array, to_tuple(x.shape()), to_tuple(x.strides()),
+                                 offset / size_of(x.dtype()));
 }
 
 }  // namespace eaves::python

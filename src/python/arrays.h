@@ -6,10 +6,9 @@
 #include <vector>
 
 #include "eaves/context.h"
+#include "python/kind.h"
 
 namespace eaves::python {
-
-namespace nb = nanobind;
 
 /// Where an error lies: "operator: argument".
 struct Place {
@@ -23,19 +22,22 @@ struct Place {
 /// The dtype that a string, a NumPy dtype or type, or a torch.dtype names.
 DType to_dtype(nb::handle dtype, const Place& place);
 
-/// The arrays of one call. `kind` is a class from eaves/_kinds.py, which makes that kind of array.
-/// Every tensor's owner() points at the Python object that it is a view of.
+/// The arrays of one call. Every tensor's owner() points at the Python object that it is a view of.
 class Arrays : public Allocator {
  public:
-  explicit Arrays(nb::handle kind);
+  explicit Arrays(const Kind& kind);
 
   /// False if the kind leaves allocation to eaves.
-  bool allocates() const { return !empty_.is_none(); }
+  bool allocates() const { return !kind_.empty_on_cpu.is_none(); }
+
+  /// Whether the values of all that were read are in the CPU's memory.
+  bool are_on_cpu() const;
 
   Tensor read(nb::handle array, const Place& place, bool writable = false);
   nb::object to_python(const Tensor& x) const;
 
-  /// Takes the GIL.
+  /// Whether the calling thread keeps the GIL. If not, allocating takes it.
+  bool holds_gil = true;
   Tensor allocate(const Dims& shape, const Dims& strides, DType dtype, Device device) override;
   std::shared_ptr<void> scratch(std::size_t bytes, Device device) override;
 
@@ -45,12 +47,16 @@ class Arrays : public Allocator {
 
  private:
   struct Known {
+    Known(nb::object a, const Tensor& x) : array(std::move(a)), tensor(x) {}
+
     nb::object array;
     Tensor tensor;
   };
 
-  nb::handle kind_;
-  nb::object empty_;
+  Tensor view_of(nb::handle array, const Place& place, bool writable);
+  nb::object empty(const Dims& shape, const Dims& strides, DType dtype, Device device) const;
+
+  const Kind& kind_;
   std::vector<Known> known_;
   std::vector<Device> devices_;
   std::vector<std::shared_ptr<void>> imports_;  // DLPack hand-overs that must stay open.

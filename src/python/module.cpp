@@ -41,8 +41,12 @@ double to_real(nb::handle x, const Place& place) {
 // One call from Python: its arguments, and the context that it runs in.
 class Call {
  public:
-  Call(const Operator& op, nb::handle kind, const nb::tuple& arguments)
-      : op_(op), arrays_(kind), scope_(make_context(kind)) {
+  Call(const Operator& op, const Kind& kind, const nb::tuple& arguments)
+      : op_(op),
+        arrays_(kind),
+        scope_({.allocator = arrays_.allocates() ? &arrays_ : nullptr,
+                .stream = kind.stream,
+                .shape_only = kind.shape_only}) {
     if (arguments.size() != op.parameters.size()) throw nb::type_error("wrong number of arguments");
     values_.reserve(arguments.size());
     for (const Parameter& parameter : op.parameters) {
@@ -52,6 +56,13 @@ class Call {
 
   nb::object results() {
     return to_python(released([&] { return op_.call(values_); }));
+  }
+
+  // A single result is not put in a list. None if an array is not in the CPU's memory.
+  nb::object plain_results() {
+    if (!arrays_.are_on_cpu()) return nb::none();
+    const Tensors results = released([&] { return op_.call(values_); });
+    return results.size() == 1 ? arrays_.to_python(results[0]) : to_python(results);
   }
 
   void results_into(const nb::tuple& outs) {
@@ -75,12 +86,6 @@ class Call {
   }
 
  private:
-  Context make_context(nb::handle kind) {
-    return {.allocator = arrays_.allocates() ? &arrays_ : nullptr,
-            .stream = PyLong_AsVoidPtr(kind.attr("stream").ptr()),
-            .shape_only = nb::cast<bool>(kind.attr("shape_only"))};
-  }
-
   Tensor to_tensor(nb::handle x, const Place& place, bool writable = false) {
     if (x.is_none()) return {};
     if (PyBool_Check(x.ptr())) return x.is(Py_True);
@@ -159,9 +164,10 @@ class Call {
 
   // Tiny calls keep the GIL: getting it back from a busy thread would take far longer than they do.
   template <class F>
-  std::invoke_result_t<F> released(const F& f) const {
+  std::invoke_result_t<F> released(const F& f) {
     std::optional<nb::gil_scoped_release> release;
-    if (work_ >= 16384) release.emplace();
+    arrays_.holds_gil = work_ < 16384;
+    if (!arrays_.holds_gil) release.emplace();
     try {
       auto results = f();
       arrays_.wait();
@@ -187,6 +193,20 @@ class Call {
   std::vector<Value> values_;
   double work_ = 1;  // A bound on the size of what the arguments broadcast to.
 };
+
+// Most calls need nothing of their kind's Python code, which takes longer than a small kernel.
+// None for the others.
+nb::object call_plain(const Operator& op, const nb::tuple& arguments) {
+  const Kind* kind = plain_kind(arguments);
+  if (kind == nullptr) return nb::none();
+  std::optional<Call> call;
+  try {
+    call.emplace(op, *kind, arguments);
+  } catch (const Error&) {
+    return nb::none();  // The kind may know arrays that cannot be read, such as PyTorch's meta.
+  }
+  return call->plain_results();
+}
 
 nb::object default_of(const Parameter& parameter) {
   return std::visit(
@@ -245,20 +265,26 @@ void define(nb::module_& m) {
       .def_ro("result_type", &Operator::result_type)
       .def_ro("results", &Operator::results)
       .def("with_lists", &detail::with_lists, nb::keep_alive<0, 1>())
-      .def("call", [](const Operator& op, nb::handle kind,
-                      const nb::tuple& arguments) { return Call(op, kind, arguments).results(); })
-      .def("call_into", [](const Operator& op, nb::handle kind, const nb::tuple& arguments,
-                           const nb::tuple& outs) { Call(op, kind, arguments).results_into(outs); })
+      .def("call",
+           [](const Operator& op, nb::handle kind, const nb::tuple& arguments) {
+             return Call(op, Kind(kind), arguments).results();
+           })
+      .def("call_plain", call_plain)
+      .def("call_into",
+           [](const Operator& op, nb::handle kind, const nb::tuple& arguments,
+              const nb::tuple& outs) { Call(op, Kind(kind), arguments).results_into(outs); })
       .def("jvp",
            [](const Operator& op, nb::handle kind, const nb::tuple& arguments,
-              const std::vector<int>& chosen, const nb::tuple& tangents,
-              bool values) { return Call(op, kind, arguments).jvp(chosen, tangents, values); })
+              const std::vector<int>& chosen, const nb::tuple& tangents, bool values) {
+             return Call(op, Kind(kind), arguments).jvp(chosen, tangents, values);
+           })
       .def("vjp", [](const Operator& op, nb::handle kind, const nb::tuple& arguments,
                      const std::vector<int>& chosen, const nb::tuple& grads) {
-        return Call(op, kind, arguments).vjp(chosen, grads);
+        return Call(op, Kind(kind), arguments).vjp(chosen, grads);
       });
 
   m.def("operators", &detail::operators, nb::rv_policy::reference);
+  m.def("add_plain_type", &add_plain_type);
   m.def("version", &version);
   m.def("platform", &platform);
   m.def("platforms", &platforms);

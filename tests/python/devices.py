@@ -1,6 +1,6 @@
 """Runs tests that are written for CPU tensors on the CUDA module: see `--device` in conftest.py.
 
-Both ways wrap the four methods through which Python calls any operator.
+Both ways wrap the methods through which Python calls any operator.
 """
 
 import contextlib
@@ -25,6 +25,7 @@ def wrap_calls(around):
 
     for name in ("call", "call_into", "jvp", "vjp"):
         setattr(Operator, name, wrapped(getattr(Operator, name)))
+    Operator.call_plain = lambda *_: None
 
 
 class Shuttle:
@@ -66,7 +67,7 @@ class Emulator:
         self._lock = threading.Lock()
         self.waits_at_once = True
         self._kind = kind.TorchKind(self.STREAM)
-        self._kind.empty = self._empty
+        self._kind.empty_on_gpu = self._empty
 
     def _disguise_tensors(self):
         get, make = ctypes.pythonapi.PyCapsule_GetPointer, ctypes.pythonapi.PyCapsule_New

@@ -13,6 +13,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
+from eaves._ops import OPERATORS
 from eaves.spec.calls import DTYPES
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -89,6 +90,21 @@ def test_results_are_ordinary_torch_tensors():
 
 def test_lazily_negated_tensors_are_read_with_their_sign():
     assert eaves.relu(torch._neg_view(-torch.ones(2))).tolist() == [1, 1]
+
+
+def test_only_plain_arrays_take_the_short_way():
+    def short(*arrays):
+        return OPERATORS["mul"].call_plain(arrays)
+
+    x, w = torch.full((2,), 3.0), torch.nn.Parameter(torch.ones(2))
+    eaves.relu(x), eaves.relu(x.numpy())  # A library is known from its first call on.
+    assert short(x, 2).tolist() == short(x.numpy(), 2).tolist() == [6, 6]
+    with torch.no_grad():
+        assert short(x, w).tolist() == [3, 3]
+    for other in w, x._neg_view(), x.to("meta"), torch._efficientzerotensor(2), x.numpy():
+        assert short(x, other) is None
+    with torch.autograd.forward_ad.dual_level():
+        assert short(x, x) is None
 
 
 def test_promotion_follows_pytorch():

@@ -7,21 +7,20 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from eaves._core import Operator
-from eaves._kinds import Kind, Sizes
+from eaves._core import Operator, add_plain_type
+from eaves._kinds import DTYPE_NAMES, Kind, Sizes
 from eaves._lists import list_name
 from eaves.torch.step import Step
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
-# What compiled graphs allocate with. It takes a third of the time of torch.empty_strided.
-_empty_on_cpu = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
+_is_transformed = torch._C._are_functorch_transforms_active
+_dispatch_modes = torch._C._len_torch_dispatch_stack
+_is_tracing = torch._C._is_tracing
 is_alias = torch._C._is_alias_of  # type: ignore[attr-defined]
 _forward = functools.lru_cache(maxsize=1024)(Step)
 
 
-def _empty(shape: Sizes, strides: Sizes, dtype: str, gpu: int) -> torch.Tensor:
-    if gpu < 0:
-        return _empty_on_cpu(shape, strides, getattr(torch, dtype))  # type: ignore[no-any-return]
+def _empty_on_gpu(shape: Sizes, strides: Sizes, dtype: str, gpu: int) -> torch.Tensor:
     return torch.empty_strided(shape, strides, dtype=getattr(torch, dtype), device=f"cuda:{gpu}")
 
 
@@ -52,7 +51,7 @@ def has_derivatives(values: Sequence[Any]) -> bool:
 
 def tracks_derivatives(values: Sequence[Any]) -> bool:
     """The same, or whether a transform of torch.func is running."""
-    return torch._C._are_functorch_transforms_active() or has_derivatives(values)
+    return _is_transformed() or has_derivatives(values)
 
 
 def is_first_order(values: Sequence[Any]) -> bool:
@@ -66,7 +65,7 @@ def is_first_order(values: Sequence[Any]) -> bool:
 
 def is_traced() -> bool:
     """Whether something records calls, and would miss one that went round the dispatcher."""
-    return torch._C._len_torch_dispatch_stack() > 0 or torch._C._is_tracing()
+    return _dispatch_modes() > 0 or _is_tracing()
 
 
 def has_meta(values: Sequence[Any]) -> bool:
@@ -80,9 +79,25 @@ class Shapes(Kind):
 
 
 class TorchKind(Kind):
+    dtypes = tuple(getattr(torch, name) for name in DTYPE_NAMES)
+
     def __init__(self, stream: int = 0) -> None:
-        self.empty = _empty
+        # What compiled graphs allocate with. It takes a third of the time of torch.empty_strided.
+        self.empty_on_cpu = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
+        self.empty_on_gpu = _empty_on_gpu
         self.stream = stream
+
+    @staticmethod
+    def is_plain(*arrays: Any) -> bool:
+        for x in arrays:
+            if x.is_neg() or (x.requires_grad and torch.is_grad_enabled()):
+                return False
+        return not (
+            forward_ad._current_level >= 0
+            or _is_transformed()
+            or _dispatch_modes()
+            or _is_tracing()
+        )
 
     def view(self, base: Any, shape: Sizes, strides: Sizes, offset: int) -> Any:
         # Detached, so that autograd does not hold a result to the rules for views.
@@ -161,3 +176,5 @@ class TorchKind(Kind):
 
 
 TORCH = TorchKind()
+for _type in _PLAIN:
+    add_plain_type(_type, TORCH)

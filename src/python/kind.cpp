@@ -1,0 +1,61 @@
+#include "python/kind.h"
+
+#include <algorithm>
+#include <deque>
+
+namespace eaves::python {
+namespace {
+
+struct PlainType {
+  nb::object type;
+  Kind kind;
+  nb::object is_plain;
+};
+
+// Never destroyed, since the interpreter is gone by then. Items keep their places as it grows.
+auto& plain_types = *new std::deque<PlainType>;
+
+bool is_option(PyObject* x) {
+  return x == Py_None || PyLong_CheckExact(x) || PyFloat_CheckExact(x) || PyBool_Check(x) ||
+         PyUnicode_CheckExact(x) || PyTuple_Check(x) || PyList_CheckExact(x);
+}
+
+}  // namespace
+
+Kind::Kind(nb::handle described) : self(nb::borrow(described)) {
+  static const nb::handle names[] = {
+      PyUnicode_InternFromString("empty_on_gpu"), PyUnicode_InternFromString("empty_on_cpu"),
+      PyUnicode_InternFromString("dtypes"), PyUnicode_InternFromString("stream"),
+      PyUnicode_InternFromString("shape_only")};
+  empty_on_gpu = nb::getattr(self, names[0]);
+  empty_on_cpu = nb::getattr(self, names[1]);
+  dtypes = nb::getattr(self, names[2]);
+  stream = PyLong_AsVoidPtr(nb::getattr(self, names[3]).ptr());
+  shape_only = nb::getattr(self, names[4]).is(Py_True);
+}
+
+void add_plain_type(nb::handle type, nb::handle kind) {
+  plain_types.push_back({nb::borrow(type), Kind(kind), kind.attr("is_plain")});
+}
+
+const Kind* plain_kind(const nb::tuple& arguments) {
+  constexpr std::size_t kMostArrays = 16;
+  PyObject* arrays[kMostArrays];
+  std::size_t count = 0;
+  const PlainType* first = nullptr;
+  for (const nb::handle x : arguments) {
+    if (is_option(x.ptr())) continue;
+    const auto found =
+        std::ranges::find_if(plain_types, [&](const PlainType& p) { return p.type.is(x.type()); });
+    if (found == plain_types.end() || count == kMostArrays) return nullptr;
+    if (first == nullptr) first = &*found;
+    if (!found->kind.self.is(first->kind.self)) return nullptr;
+    arrays[count++] = x.ptr();
+  }
+  if (first == nullptr) return nullptr;
+  const auto answer = nb::steal(PyObject_Vectorcall(first->is_plain.ptr(), arrays, count, nullptr));
+  if (!answer.is_valid()) throw nb::python_error();
+  return answer.is(Py_True) ? &first->kind : nullptr;
+}
+
+}  // namespace eaves::python

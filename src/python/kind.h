@@ -1,0 +1,28 @@
+// What `_core` needs of a class from eaves/_kinds.py.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace eaves::python {
+
+namespace nb = nanobind;
+
+/// The attributes that every call uses. eaves/_kinds.py says what they mean.
+struct Kind {
+  explicit Kind(nb::handle described);
+
+  nb::object self;
+  nb::object empty_on_cpu;
+  nb::object empty_on_gpu;
+  nb::object dtypes;
+  void* stream;
+  bool shape_only;
+};
+
+/// Lets arrays of exactly this type, which are of `kind`, be plain.
+void add_plain_type(nb::handle type, nb::handle kind);
+
+/// The kind of the arrays among `arguments`, if they have one and it calls them plain. Else null.
+const Kind* plain_kind(const nb::tuple& arguments);
+
+}  // namespace eaves::python
