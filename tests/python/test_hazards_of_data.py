@@ -23,6 +23,22 @@ def same(got, expected):
     torch.testing.assert_close(got, expected, rtol=0, atol=0, equal_nan=True)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int16], ids=str)
+@pytest.mark.parametrize("length", [1, 4, 7, 32, 33])
+def test_many_short_lines_with_ties_and_nans(dtype, length):
+    choices = tensor([-1.0, -0.0, 0, 2, *([NAN, INF, -INF] if dtype.is_floating_point else [])])
+    picks = torch.randint(len(choices), (3, 21, length), generator=torch.Generator().manual_seed(0))
+    for x, dim in (choices[picks].to(dtype), 2), (choices[picks.mT.contiguous()].to(dtype), 1):
+        for descending in False, True:
+            values, indices = x.sort(dim=dim, stable=True, descending=descending)
+            same(eaves.sort(x, dim, descending).values, values)
+            same(eaves.argsort(x, dim, descending), indices)
+            same(eaves.topk(x, 1, dim, descending).indices, indices.narrow(dim, 0, 1))
+        middle = eaves.median(x, dim, True)
+        same(middle.values, x.median(dim, True).values)
+        same(middle.values, x.gather(dim, middle.indices))
+
+
 @pytest.mark.parametrize("dtype", EVERY_DTYPE[1:], ids=str)
 def test_moves_keep_every_bit(dtype):
     raw = torch.randint(256, (3, 67, 130, dtype.itemsize), dtype=torch.uint8)

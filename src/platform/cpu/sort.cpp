@@ -11,6 +11,8 @@
 namespace eaves::cpu {
 namespace {
 
+using Keys [[gnu::vector_size(kVectorBytes)]] = std::int32_t;
+
 // Finds the positions of the wanted ranks of one line's keys.
 template <class Key>
 class Ranker {
@@ -62,7 +64,6 @@ class Ranker {
   // Each key's rank is the number that come before it. For a short line, comparing all pairs in
   // vectors costs less than a sort's mispredicted branches.
   void count_ranks() {
-    using Keys [[gnu::vector_size(kVectorBytes)]] = std::int32_t;
     const std::int32_t* keys = keys_.data();
     const int length = static_cast<int>(length_);
     Keys lanes;
@@ -127,13 +128,90 @@ void sort_lines(const Plan& plan, const SortKernel& job, std::int64_t first, std
   }
 }
 
+constexpr int kShortLine = 32;
+
+// For each rank, its position in each lane's line.
+void rank_across(const Keys* keys, int length, const SortKernel& job, std::int32_t nan,
+                 std::int32_t (*positions)[kLanes]) {
+  Keys ranks[kShortLine];
+  for (int i = 0; i < length; ++i) {
+    Keys rank = Keys{} + i;
+    for (int j = 0; j < i; ++j) {
+      const Keys overtakes = keys[i] < keys[j];  // -1 or 0
+      rank += overtakes;
+      ranks[j] -= overtakes;
+    }
+    ranks[i] = rank;
+  }
+  for (int k = 0; k < job.count; ++k) {
+    const auto wanted = static_cast<std::int32_t>(job.first + k);
+    Keys found = {};
+    for (int i = 1; i < length; ++i) found = ranks[i] == wanted ? i : found;
+    for (int i = length - 1; i >= 0 && job.nan_wins; --i) found = keys[i] == nan ? i : found;
+    std::memcpy(positions[k], &found, sizeof found);
+  }
+}
+
+// Short lines, one to a lane, with no branch on a value.
+template <class S>
+void sort_short_lines(const Plan& plan, SortKernel job, std::int64_t first, std::int64_t last) {
+  const Operand x = plan.in[0];
+  const Operand values = plan.out[0];
+  const Operand indices = plan.out[1];
+  const auto length = static_cast<int>(plan.shape[0]);
+  const std::int32_t flip = job.descending ? ~0 : 0;
+  job.nan_wins = job.nan_wins && kIsReal<S>;
+  Cursor cursor(plan.shape + 1, plan.rank - 1);
+  cursor.seek(first);
+  while (first < last) {
+    const auto lines =
+        std::min<std::int64_t>({kLanes, last - first, plan.shape[1] - cursor.index(0)});
+    const auto start = [&](const Operand& a) { return a.data + cursor.offset(a.stride + 1); };
+    const char* source = start(x);
+    S items[kShortLine][kLanes];
+    Keys keys[kShortLine];
+    for (int lane = 0; lane < kLanes; ++lane) {  // Spare lanes repeat the last line.
+      const char* line = source + std::min<std::int64_t>(lane, lines - 1) * x.stride[1];
+      for (int i = 0; i < length; ++i)
+        std::memcpy(&items[i][lane], line + i * x.stride[0], sizeof(S));
+    }
+    for (int i = 0; i < length; ++i) {
+      std::int32_t own[kLanes];
+#pragma omp simd
+      for (int lane = 0; lane < kLanes; ++lane) own[lane] = key_of(items[i][lane]) ^ flip;
+      std::memcpy(keys + i, own, sizeof own);
+    }
+    std::int32_t positions[kShortLine][kLanes];
+    rank_across(keys, length, job, std::numeric_limits<std::int32_t>::max() ^ flip, positions);
+    const auto write = [&](const Operand& y, auto item) EAVES_INLINE {
+      char* target = start(y);
+      for (int k = 0; k < job.count; ++k) {
+        for (int lane = 0; lane < lines; ++lane) {
+          const auto found = item(positions[k][lane], lane);
+          std::memcpy(target + k * y.stride[0] + lane * y.stride[1], &found, sizeof found);
+        }
+      }
+    };
+    write(indices, [](std::int64_t i, int /*lane*/) { return i; });
+    if (values.data != nullptr) write(values, [&](int i, int lane) { return items[i][lane]; });
+    first += lines;
+    cursor.advance(lines);
+  }
+}
+
 void sort(const Plan& plan, const SortKernel& job) {
   constexpr std::int64_t kCost = 8;  // Of an element, beside one of a map.
-  parallel(plan, plan.count(1, plan.rank), kCost * plan.count(0, plan.rank),
-           [&](auto first, auto last) {
-             math::visit_storage(plan.in[0].dtype,
-                                 [&]<class S>(S) { sort_lines<S>(plan, job, first, last); });
-           });
+  const bool is_short = plan.shape[0] <= kShortLine && plan.shape[1] >= kLanes / 4 &&
+                        plan.out[1].dtype == DType::int64;
+  const auto body = [&](std::int64_t first, std::int64_t last) {
+    math::visit_storage(plan.in[0].dtype, [&]<class S>(S) {
+      if constexpr (sizeof(KeyOf<S>) == 4) {
+        if (is_short) return sort_short_lines<S>(plan, job, first, last);
+      }
+      sort_lines<S>(plan, job, first, last);
+    });
+  };
+  parallel(plan, plan.count(1, plan.rank), kCost * plan.count(0, plan.rank), body);
 }
 
 const Register<SortKernel, sort> registered;
