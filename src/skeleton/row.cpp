@@ -57,7 +57,7 @@ std::int64_t chunk_rows(const Resolved& resolved, Device device) {
   const std::int64_t fewest = std::max<std::int64_t>(32, 32768 / std::max<std::int64_t>(length, 1));
   const std::int64_t chunks = std::max(std::min<std::int64_t>(rows / fewest, 16),
                                        std::clamp<std::int64_t>(rows / (8 * fewest), 1, 512));
-  return (rows / chunks + 32) / 32 * 32;
+  return std::max<std::int64_t>((rows + 32 * chunks - 1) / (32 * chunks), 1) * 32;
 }
 
 // `partials` is the set of outputs that are Partials.

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import random
 from collections.abc import Callable, Iterator, Sequence
 
 import torch
@@ -123,3 +124,37 @@ def limit(call: Call, symbols: Sequence[Symbols], dtype: torch.dtype, fits: Fits
     picker = _Picker(call, symbols, dtype)
     # Odd sizes leave tails, and carry a case just past a power of two rather than just short of it.
     return Pick("limit", picker.grow(picker.groups, {}, fits, _odd))
+
+
+def thin(call: Call, symbols: Sequence[Symbols], dtype: torch.dtype, budget: int) -> list[Case]:
+    """For each symbol, the largest case that fits with that one at its smallest."""
+    picker = _Picker(call, symbols, dtype)
+    others = ([g for g in picker.groups if g is not group] or [group] for group in picker.groups)
+    cases = (picker.grow(groups, {}, _within(budget), _odd) for groups in others)
+    return list({str(case): case for case in cases}.values())
+
+
+def anywhere(
+    call: Call, symbols: Sequence[Symbols], dtype: torch.dtype, budget: int, rng: random.Random
+) -> Case:
+    """A random case of about `budget` bytes a tensor, or as near as the ranges come to that. Half
+    of them have odd sizes."""
+    picker, fits = _Picker(call, symbols, dtype), _within(budget)
+    tidy = rng.choice((_odd, _round))
+
+    def draw() -> Case:
+        # Two ranges grow until the case fits no more. The other symbols stand anywhere.
+        groups = rng.sample(picker.groups, len(picker.groups))
+        grown = [group for group in groups if isinstance(group, Range)][:2]
+        fixed = {k: n for group in groups for k, n in _at(group, rng.random(), tidy).items()}
+        return picker.grow(grown, fixed, fits, tidy)
+
+    def distance(case: Case) -> float:
+        return abs(math.log(max(cost_of(case).size, 1) / budget))
+
+    found = [picker.grow(picker.groups, {}, fits, tidy)]
+    for _ in range(6):
+        found.append(draw())
+        if distance(found[-1]) < math.log(1.5):
+            return found[-1]
+    return min(found, key=distance)

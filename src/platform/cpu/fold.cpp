@@ -6,7 +6,7 @@
 #include "platform/cpu/fold_shortcuts.h"
 #include "platform/cpu/fold_sink.h"
 #include "platform/cpu/fold_vectors.h"
-#include "platform/cpu/parallel.h"
+#include "platform/cpu/strips.h"
 #include "platform/cpu/walker.h"
 
 namespace eaves::cpu {
@@ -28,9 +28,11 @@ struct Split {
     const auto with = [&](std::int64_t rows, std::int64_t tasks) {
       return std::min({folded * strip / kGrain, folded / rows, ceil_div(tasks, outer * strips)});
     };
-    chunks = std::max({with(128, 8), with(1024, 256), std::int64_t{1}});
+    chunks = std::max({with(128, 16), with(1024, 256), std::int64_t{1}});
     chunk = round_up(ceil_div(folded, chunks), 64);
     chunks = ceil_div(folded, chunk);
+    strip = strip_for_team(plan, outer * chunks, inner, strip);
+    strips = ceil_div(inner, strip);
   }
 
   std::int64_t outer, folded, inner, strips, strip, chunks, chunk;

@@ -5,6 +5,7 @@
 #include "platform/cpu/cursor.h"
 #include "platform/cpu/mixer.h"
 #include "platform/cpu/outlet.h"
+#include "platform/cpu/strips.h"
 
 namespace eaves::cpu {
 namespace {
@@ -18,8 +19,9 @@ constexpr std::int64_t kEnoughTasks = 32;
 void sum_rows(const Plan& plan) {
   const Operand& x = plan.in[0];
   const Operand& y = plan.out[0];
-  const std::int64_t strips = ceil_div(plan.shape[0], kStrip);
   const std::int64_t outer = plan.outer_count();
+  const std::int64_t strip = strip_for_team(plan, outer, plan.shape[0], kStrip);
+  const std::int64_t strips = ceil_div(plan.shape[0], strip);
   const bool large = outer * plan.shape[0] * size_of(y.dtype) * plan.shape[1] > plan.cache_bytes;
   parallel(plan, outer * strips, plan.count(0, plan.rank),
            [&](std::int64_t first, std::int64_t last) {
@@ -35,8 +37,8 @@ void sum_rows(const Plan& plan) {
                      : round_up(kPrefetchBytes, std::max<std::int64_t>(abreast, 1));
              for (std::int64_t task = first; task < last; ++task) {
                cursor.seek(task / strips);
-               const std::int64_t start = task % strips * kStrip;
-               const std::int64_t count = std::min(kStrip, plan.shape[0] - start);
+               const std::int64_t start = task % strips * strip;
+               const std::int64_t count = std::min(strip, plan.shape[0] - start);
                const auto address = [&](const Operand& a) {
                  return a.data + cursor.offset(a.stride + 2) + start * a.stride[0];
                };
