@@ -39,8 +39,8 @@ def jobs(build: Path) -> list[Job]:
     ]
     on_cuda = found["src/platform/cuda/row.cu", True]
     chosen.append(("src/ops/activation/softmax.cpp", on_cuda))
-    examples = ROOT.glob("examples/**/*.cpp")
-    return chosen + [(str(path), ["-std=c++20", "-Iinclude", "-Isrc"]) for path in examples]
+    programs = [*ROOT.glob("examples/**/*.cpp"), *ROOT.glob("benchmarks/*.cpp")]
+    return chosen + [(str(path), ["-std=c++20", "-Iinclude", "-Isrc"]) for path in programs]
 
 
 def tidy(job: Job) -> bool:

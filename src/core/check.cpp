@@ -104,9 +104,9 @@ Axes axes(const Dims& dims, int rank, Site site, std::string_view argument) {
 }
 
 double number(const Tensor& x) {
-  if (x.dtype() == DType::float64) return *x.data<double>();
+  if (x.dtype() == DType::int64) return static_cast<double>(*static_cast<std::int64_t*>(x.data()));
   if (x.dtype() == DType::boolean) return *x.data<bool>() ? 1 : 0;
-  return static_cast<double>(*x.data<std::int64_t>());
+  return *x.data<double>();
 }
 
 }  // namespace eaves

@@ -3,7 +3,7 @@
 #include <cstdlib>
 
 #include "core/check.h"
-#include "eaves/context.h"
+#include "core/thread_state.h"
 
 namespace eaves {
 namespace {
@@ -11,7 +11,7 @@ namespace {
 // Streaming stores write whole cache lines.
 constexpr std::size_t kAlignment = 64;
 
-thread_local Context current_context;
+thread_local ThreadState state;
 
 Tensor from_scratch(const Tensor& like) {
   const auto bytes = static_cast<std::size_t>(like.numel()) * size_of(like.dtype());
@@ -25,18 +25,20 @@ Tensor from_scratch(const Tensor& like) {
 
 }  // namespace
 
-const Context& context() { return current_context; }
+ThreadState& thread_state() { return state; }
 
-ContextScope::ContextScope(const Context& next) : previous_(current_context) {
+const Context& context() { return state.context; }
+
+ContextScope::ContextScope(const Context& next) : previous_(state.context) {
   require(next.threads >= 0, "threads", "zero or more", next.threads, "Context");
-  current_context = next;
+  state.context = next;
 }
 
-ContextScope::~ContextScope() { current_context = previous_; }
+ContextScope::~ContextScope() { state.context = previous_; }
 
 Tensor allocate(const Dims& shape, const Dims& strides, DType dtype, Device device) {
   Tensor description(nullptr, dtype, shape, strides, device);
-  const Context& now = current_context;
+  const Context& now = state.context;
   if (now.shape_only) return description;
   if (now.allocator != nullptr) {
     Tensor x = now.allocator->allocate(shape, strides, dtype, device);
@@ -49,7 +51,7 @@ Tensor allocate(const Dims& shape, const Dims& strides, DType dtype, Device devi
 }
 
 std::shared_ptr<void> scratch_memory(std::size_t bytes, Device device) {
-  const Context& now = current_context;
+  const Context& now = state.context;
   if (device.kind == Device::cpu) {
     return {std::aligned_alloc(kAlignment, (bytes / kAlignment + 1) * kAlignment), std::free};
   }

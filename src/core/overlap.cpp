@@ -83,6 +83,11 @@ bool overlaps(const Tensor& a, const Tensor& b) {
   if (!a.defined() || !b.defined() || a.is_number() || b.is_number()) return false;
   if (a.data() == nullptr || b.data() == nullptr || a.device() != b.device()) return false;
   if (a.numel() == 0 || b.numel() == 0) return false;
+  if (a.is_contiguous() && b.is_contiguous()) {
+    const std::int64_t lead =
+        reinterpret_cast<std::intptr_t>(b.data()) - reinterpret_cast<std::intptr_t>(a.data());
+    return lead < a.numel() * size_of(a.dtype()) && -lead < b.numel() * size_of(b.dtype());
+  }
   // A byte of a, counted up from its lowest, must meet a byte of b, counted down from its highest.
   Offsets offsets;
   const std::int64_t b_lowest = offsets.add(b);

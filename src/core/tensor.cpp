@@ -16,11 +16,10 @@ namespace {
 // Below this, byte offsets and sums of two of them fit in 64 bits.
 constexpr double kMaxElements = 0x1p59;
 
-// The product of the sizes that are not zero, in double so that it cannot overflow.
-double volume(const Dims& shape) {
-  double count = 1;
-  for (const std::int64_t size : shape) count *= std::max(static_cast<double>(size), 1.0);
-  return count;
+template <class T>
+[[noreturn, gnu::noinline]] void fail_layout(const char* argument, const char* expected,
+                                             const T& got) {
+  fail(Error::Kind::value, "Tensor", argument, expected, text(got));
 }
 
 void require_memory(const Tensor& x, Site site = EAVES_CALLER) {
@@ -47,15 +46,20 @@ Tensor::Tensor(const void* data, DType dtype, const Dims& shape, const Dims& str
       state_(State::memory),
       shape_(shape),
       strides_(strides) {
-  require(static_cast<int>(dtype) < kDTypeCount, "dtype", "a DType", static_cast<int>(dtype));
-  require(strides.size() == shape.size(), "strides", "one for each axis", strides);
+  if (static_cast<int>(dtype) >= kDTypeCount)
+    fail_layout("dtype", "a DType", static_cast<int>(dtype));
+  if (strides.size() != shape.size()) fail_layout("strides", "one for each axis", strides);
+  // In double, so that they cannot overflow. Sizes of zero do not count.
+  double volume = 1;
   double reach = 0;
   for (int i = 0; i < shape.size(); ++i) {
-    require(shape[i] >= 0, "shape", "sizes of zero or more", shape);
-    reach += std::abs(static_cast<double>(strides[i])) * static_cast<double>(shape[i] - 1);
+    if (shape[i] < 0) fail_layout("shape", "sizes of zero or more", shape);
+    const auto size = static_cast<double>(std::max<std::int64_t>(shape[i], 1));
+    volume *= size;
+    reach += std::abs(static_cast<double>(strides[i])) * (size - 1);
   }
-  require(volume(shape) < kMaxElements, "shape", "fewer than 2^59 elements", shape);
-  require(reach < kMaxElements, "strides", "offsets under 2^59", strides);
+  if (volume >= kMaxElements) fail_layout("shape", "fewer than 2^59 elements", shape);
+  if (reach >= kMaxElements) fail_layout("strides", "offsets under 2^59", strides);
 }
 
 Tensor::Tensor(const void* data, DType dtype, const Dims& shape, Device device)

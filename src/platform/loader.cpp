@@ -106,7 +106,6 @@ std::string_view platform() {
 }
 
 Kernel find_kernel(KernelSlot& slot, Device::Kind kind) {
-  if (const Kernel known = slot.found[kind].load(std::memory_order_acquire)) return known;
   const std::string name = readable(*slot.type);
   const bool is_private = name.find("(anonymous namespace)") != std::string::npos;
   for (const KernelEntry* entry = module_for(kind).kernels; entry != nullptr; entry = entry->next) {

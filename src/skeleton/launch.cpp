@@ -7,8 +7,8 @@
 #include "core/overlap.h"
 #include "core/registry.h"
 #include "core/variable.h"
-#include "eaves/platform.h"
 #include "skeleton/basic.h"
+#include "skeleton/run_kernel.h"
 #include "skeleton/tape.h"
 
 namespace eaves {
@@ -23,18 +23,13 @@ Tensor viewed_as(const Tensor& out, const Dims& shape) {
 
 }  // namespace
 
-Transform* exchange_transform(Transform* next) {
-  thread_local Transform* current = nullptr;
-  return std::exchange(current, next);
-}
-
 Aside::Aside(bool computes)
-    : hidden_(exchange_transform(nullptr)),
+    : hidden_(replace_transform(nullptr)),
       allocator_(context().allocator),
       scope_(
           {&allocator_, context().stream, context().threads, context().shape_only && !computes}) {}
 
-Aside::~Aside() { exchange_transform(hidden_); }
+Aside::~Aside() { thread_state().transform = hidden_; }
 
 Launch::Launch(Site site, Inputs inputs) : site_(site), inputs_(inputs) {
   // A single value on the CPU may join tensors on any device.
@@ -57,12 +52,12 @@ Launch::Launch(Site site, Inputs inputs) : site_(site), inputs_(inputs) {
     }
     traced_ = traced_ || is_variable(x);
   }
-  transform_ = exchange_transform(nullptr);
+  transform_ = replace_transform(nullptr);
   if (transform_ != nullptr) last_ = ++transform_->launches == transform_->expected_launches;
 }
 
 Launch::~Launch() {
-  if (transform_ != nullptr) exchange_transform(transform_);
+  if (transform_ != nullptr) thread_state().transform = transform_;
 }
 
 std::string Launch::name_of(int input) const {
@@ -158,23 +153,7 @@ Tensor Launch::exact_output(int index, const Dims& shape, const Dims& order, DTy
 }
 
 void Launch::run(KernelSlot* kernel, Plan& plan, const void* functor) const {
-  const Context& now = context();
-  plan.threads = now.threads;
-  plan.cache_bytes = cache_bytes();
-  plan.device = device_.index;
-  plan.stream = now.stream;
-  plan.site = site_;
-  plan.scratch = [](std::size_t bytes, int gpu) {
-    return scratch_memory(bytes, {Device::cuda, gpu});
-  };
-  const Kernel found = find_kernel(*kernel, device_.kind);
-  try {
-    found(plan, functor);
-  } catch (const std::bad_alloc&) {
-    throw Error(Error::Kind::memory, text(site_) + ": out of memory for scratch");
-  } catch (const Error& error) {
-    throw Error(error.kind(), text(site_) + ": " + error.what());
-  }
+  run_kernel(*kernel, plan, functor, site_, device_, context());
 }
 
 }  // namespace eaves

@@ -5,6 +5,7 @@
 #include "core/layout.h"
 #include "core/promotion.h"
 #include "skeleton/basic.h"
+#include "skeleton/map_dense.h"
 #include "skeleton/planning.h"
 #include "skeleton/reduce.h"
 
@@ -156,10 +157,9 @@ Rules rules_for(const MapCall& call, const Resolved& resolved) {
           }};
 }
 
-}  // namespace
-
-void run_map(const MapCall& call, Inputs inputs, const MapOptions& options,
-             std::span<Tensor> results) {
+// Apart from run_map, so that a dense map does not pay for this one's large frame.
+[[gnu::noinline]] void run_any_map(const MapCall& call, Inputs inputs, const MapOptions& options,
+                                   std::span<Tensor> results) {
   Launch launch(call.site, inputs);
   const Resolved resolved = resolve(launch, call, inputs, options);
   if (launch.traced()) {
@@ -181,6 +181,16 @@ void run_map(const MapCall& call, Inputs inputs, const MapOptions& options,
     }
   }
   execute(launch, call.forward.kernel, call.functor.data, resolved, inputs, results);
+}
+
+}  // namespace
+
+void run_map(const MapCall& call, Inputs inputs, const MapOptions& options,
+             std::span<Tensor> results) {
+  const bool is_plain = results.size() == 1 && !options.dtype && !options.compute &&
+                        !options.sum_to && options.out == nullptr;
+  if (!is_plain || !run_dense_map(call, inputs, results[0]))
+    run_any_map(call, inputs, options, results);
 }
 
 }  // namespace eaves

@@ -6,9 +6,10 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 #include <vector>
 
-#include "eaves/context.h"
+#include "core/thread_state.h"
 #include "skeleton/launch.h"
 
 namespace eaves {
@@ -52,34 +53,63 @@ class Tape {
   std::vector<Record> records_;
 };
 
+/// Room for a small result. If all that into()'s function does is one small map, the rehearsal
+/// computes it here and the real run is spared. Nothing of the caller's is written until then.
+struct Draft {
+  static constexpr std::int64_t kBytes = 4096;
+
+  explicit Draft(const Tensor* target) : out(target) {}
+
+  const Tensor* out;
+  std::int64_t bytes = 0;
+  alignas(64) char memory[kBytes];
+};
+
 struct Transform {
   Tape* tape = nullptr;
   std::span<const Tensor> outs = {};
   int expected_launches = 0;  ///< Zero in the rehearsal.
   int launches = 0;
+  Draft* draft = nullptr;  ///< Null again once any work has been only rehearsed.
 };
 
-/// Replaces the calling thread's transform, and returns the old one.
-Transform* exchange_transform(Transform* next);
+/// Gives the thread's transform, which sees no work until it is put back.
+inline Transform* replace_transform(Transform* next, ThreadState& thread = thread_state()) {
+  if (thread.transform != nullptr) thread.transform->draft = nullptr;
+  return std::exchange(thread.transform, next);
+}
 
 class TransformScope {
  public:
-  explicit TransformScope(Transform* next) : previous_(exchange_transform(next)) {}
-  ~TransformScope() { exchange_transform(previous_); }
+  explicit TransformScope(Transform* next, ThreadState& thread = thread_state())
+      : thread_(thread), previous_(replace_transform(next, thread)) {}
+  ~TransformScope() { thread_.transform = previous_; }
   TransformScope(const TransformScope&) = delete;
   TransformScope& operator=(const TransformScope&) = delete;
 
   Transform* previous() const { return previous_; }
 
  private:
+  ThreadState& thread_;
   Transform* previous_;
+};
+
+class ShapeOnlyScope {
+ public:
+  explicit ShapeOnlyScope(ThreadState& thread = thread_state())
+      : flag_(thread.context.shape_only), before_(std::exchange(flag_, true)) {}
+  ~ShapeOnlyScope() { flag_ = before_; }
+  ShapeOnlyScope(const ShapeOnlyScope&) = delete;
+  ShapeOnlyScope& operator=(const ShapeOnlyScope&) = delete;
+
+ private:
+  bool& flag_;
+  bool before_;
 };
 
 template <class F>
 auto shape_only(const F& f) {
-  Context dry = context();
-  dry.shape_only = true;
-  const ContextScope scope(dry);
+  const ShapeOnlyScope scope;
   return f();
 }
 

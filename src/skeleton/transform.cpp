@@ -1,6 +1,7 @@
 #include "eaves/transform.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "core/overlap.h"
 #include "core/promotion.h"
@@ -80,10 +81,28 @@ void deliver(std::span<const Tensor> outs, std::span<Tensor> results) {
 std::span<Tensor> as_span(Tensor& x) { return {&x, 1}; }
 std::span<Tensor> as_span(Tensors& x) { return x; }
 
+// True if the rehearsal's result is its draft, whole and in order, and is now in the output.
+bool deliver_draft(const Transform& rehearsal, const Tensor& result) {
+  const Draft* draft = rehearsal.draft;
+  if (draft == nullptr || result.data() != draft->memory) return false;
+  const Tensor& out = *draft->out;
+  if (result.shape() != out.shape() || result.strides() != out.strides()) return false;
+  std::memcpy(out.data(), draft->memory, draft->bytes);
+  return true;
+}
+
 template <class F>
 void run_into(std::span<const Tensor> outs, const F& f) {
-  Transform rehearsal;
-  auto results = shape_only([&] { return run_under(rehearsal, f); });
+  Draft draft(outs.data());
+  ThreadState& thread = thread_state();
+  const bool drafts = !thread.context.shape_only && outs.size() == 1;
+  Transform rehearsal = {.draft = drafts ? &draft : nullptr};
+  auto results = [&] {
+    const ShapeOnlyScope dry(thread);
+    const TransformScope scope(&rehearsal, thread);
+    return f();
+  }();
+  if (as_span(results).size() == 1 && deliver_draft(rehearsal, as_span(results)[0])) return;
   check_outs(outs, as_span(results));
   Transform real = {.outs = outs, .expected_launches = rehearsal.launches};
   results = run_under(real, f);

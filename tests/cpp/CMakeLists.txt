@@ -8,6 +8,11 @@ endfunction()
 
 eaves_add_test(api_test api_test.cpp transform_test.cpp sweep_test.cpp)
 
+if(EAVES_CPU_PLATFORMS AND NOT EAVES_SANITIZE)
+  eaves_add_test(heap_test heap_test.cpp)
+  add_test(NAME heap COMMAND heap_test)
+endif()
+
 # A platform that the CPU lacks is skipped.
 foreach(name IN LISTS EAVES_CPU_PLATFORMS)
   add_library(math_${name} MODULE math_functions.cpp)

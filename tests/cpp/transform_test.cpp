@@ -32,6 +32,40 @@ TEST(Into, ResultsMayBeViewsOrInputs) {
   EXPECT_EQ(values(y), (Values{-1, -3, -2, -4}));
 }
 
+// A small map is computed in the rehearsal, and a large one is not.
+TEST(Into, SmallAndLargeMapsFollowTheSameRules) {
+  for (const std::int64_t count : {4, 5000}) {
+    const auto all = [&](double x) { return Values(count, x); };
+    const Tensor x = make(all(3), count);
+    const Tensor longer = make(Values(count + 1, 1), count + 1);
+    const Tensor out = longer.narrow(0, 1, count);
+    into(out, [&] { return mul(x, 2); });
+    EXPECT_EQ(values(out), all(6));
+    into(out, [&] { return neg(x), out; });
+    EXPECT_EQ(values(out), all(6));
+    into(out, [&] { return neg(x), x; });
+    EXPECT_EQ(values(out), all(3));
+    into(out, [&] {
+      Tensor y = neg(x);
+      into(y, [&] { return square(y); });
+      return y;
+    });
+    EXPECT_EQ(values(out), all(9));
+
+    EXPECT_THROW(into(out, [&] { return neg(longer.narrow(0, 0, count)); }), Error);
+    EXPECT_THROW(into(out, [&] { return neg(x).narrow(0, 0, 2); }), Error);
+    {
+      const ContextScope scope({.shape_only = true});
+      into(out, [&] { return neg(x); });
+    }
+    EXPECT_EQ(values(out), all(9));
+
+    const Tensor rough = make(all(1 + 0x1p-7), count, DType::bfloat16);
+    into(out, [&] { return square(rough); });
+    EXPECT_EQ(values(out), all((1 + 0x1p-7) * (1 + 0x1p-7)));
+  }
+}
+
 TEST(Into, OutputsMustNotOverlapEachOther) {
   const Tensor x = make({1, 2}, 2);
   EXPECT_THROW(into({x, x}, [&] { return Tensors{neg(x), exp(x)}; }), Error);

@@ -36,10 +36,60 @@ class Tasks {
       head_;  // Those before the output's first cache line, so that all tasks start on one.
 };
 
-}  // namespace
+// The last `count` elements of a piece, which do not fill a step, by way of padded copies.
+[[gnu::noinline]] void run_tail(const Plan& plan, MapLoop loop, const void* functor,
+                                MapPiece& piece, std::int64_t count) {
+  const std::int64_t size = plan.out[0].stride[0];
+  const std::int64_t done = piece.count * size;
+  alignas(64) char padded[kMaxInputs + 1][kStep<FineLanes> * sizeof(float)];
+  for (int i = 0; i < plan.inputs; ++i) {
+    if (piece.in_access[i] == Access::uniform) continue;
+    std::memset(padded[i], 0, sizeof padded[i]);
+    piece.in[i] = static_cast<char*>(std::memcpy(padded[i], piece.in[i] + done, count * size));
+  }
+  piece.count = kStep<FineLanes>;
+  piece.out[0] = padded[kMaxInputs];
+  loop(functor, piece);
+  std::memcpy(plan.out[0].data + done, piece.out[0], count * size);
+}
 
-void run_map(const Plan& plan, const MapLoops& loops, const void* functor) {
-  if (plan.summed != 0) return run_fold(plan, &loops, functor);
+// One short run of float32 or of bfloat16, and single values, takes less time than a Walker takes
+// to start. False for any other plan.
+bool run_short(const Plan& plan, const MapLoops& loops, const void* functor) {
+  const Operand& y = plan.out[0];
+  const bool coarse = y.dtype == DType::bfloat16;
+  const std::int64_t size = coarse ? 2 : 4;
+  if (plan.rank != 2 || plan.shape[1] != 1 || plan.shape[0] >= kGrain || plan.outputs != 1 ||
+      plan.next != nullptr || plan.compute != DType::float32 || y.stride[0] != size ||
+      !(coarse || y.dtype == DType::float32)) {
+    return false;
+  }
+  const Access access = coarse ? Access::bfloat16 : Access::wide;
+  MapPiece piece;
+  float values[kMaxInputs];
+  for (int i = 0; i < plan.inputs; ++i) {
+    const Operand& x = plan.in[i];
+    piece.in[i] = x.data;
+    piece.in_access[i] = access;
+    if (x.stride[0] == size && x.dtype == y.dtype) continue;
+    if (x.stride[0] != 0) return false;
+    gather_for(x.dtype, DType::float32)(reinterpret_cast<char*>(values + i), x.data, {1, 1, 0, 1});
+    clear_nan_payloads(values + i, 1);
+    piece.in[i] = reinterpret_cast<char*>(values + i);
+    piece.in_access[i] = Access::uniform;
+  }
+  piece.count = plan.shape[0] & -kStep<FineLanes>;
+  piece.out[0] = y.data;
+  piece.out_access[0] = access;
+  piece.stream[0] = false;
+  const MapLoop loop = coarse ? loops.coarse : loops.fine;
+  loop(functor, piece);
+  if (piece.count < plan.shape[0])
+    run_tail(plan, loop, functor, piece, plan.shape[0] - piece.count);
+  return true;
+}
+
+[[gnu::noinline]] void run_tasks(const Plan& plan, const MapLoops& loops, const void* functor) {
   std::int64_t tasks = 0;
   std::int64_t elements = 0;
   for (const Plan* part = &plan; part != nullptr; part = part->next) {
@@ -57,6 +107,13 @@ void run_map(const Plan& plan, const MapLoops& loops, const void* functor) {
       last -= own.count();
     }
   });
+}
+
+}  // namespace
+
+void run_map(const Plan& plan, const MapLoops& loops, const void* functor) {
+  if (plan.summed != 0) return run_fold(plan, &loops, functor);
+  if (!run_short(plan, loops, functor)) run_tasks(plan, loops, functor);
 }
 
 }  // namespace eaves::cpu
