@@ -65,6 +65,12 @@ def traffic(spec: Spec, problem: Problem, results: Iterable[Tensor]) -> int:
     return written + values + sum(_bytes(x) for x in given if not x.is_floating_point())
 
 
+def are_views(problem: Problem, results: Iterable[Tensor]) -> bool:
+    """Whether no pass over the data made them, as in the backward of a sum."""
+    seed = _memory(problem.seeds[0]) if problem.seeds else None
+    return all(_memory(y) == seed or _bytes(y) < y.nbytes for y in results)
+
+
 def _seconds(run: Callable[[], Any], repeats: int, device: torch.device) -> float:
     start = time.perf_counter()
     for _ in range(repeats):
@@ -109,7 +115,7 @@ class Timer:
         self._effort, self._device = effort, device
         self._buffer = torch.empty(0)  # For the copies; all cases share it.
 
-    def _copy(self, total_bytes: int, dtype: torch.dtype, problem: Problem) -> Callable[[], Any]:
+    def copy(self, total_bytes: int, dtype: torch.dtype, problem: Problem) -> Callable[[], Any]:
         """Between the host and the device, if the problem has a tensor on the host."""
         half = (total_bytes // 2 + 63) // 64 * 64
         if self._buffer.numel() < 2 * half:
@@ -125,13 +131,12 @@ class Timer:
     def measure(
         self, spec: Spec, problem: Problem, ours: Run, compiles: bool = False
     ) -> Timing | None:
-        """None if there is no pass over the data to time, as in the backward of a sum."""
+        """None if there is no pass over the data to time."""
         results = ours()
         moved = traffic(spec, problem, results)
-        seed = _memory(problem.seeds[0]) if problem.seeds else None
-        if all(_memory(y) == seed or _bytes(y) < y.nbytes for y in results):
+        if are_views(problem, results):
             return None
-        copy = self._copy(moved, results[0].dtype, problem)
+        copy = self.copy(moved, results[0].dtype, problem)
         del results
         runs = [ours, problem.prepare(spec.peer or spec.reference), copy]
         runs += _compiled(spec, problem) if compiles and problem.direction == "forward" else []

@@ -66,12 +66,23 @@ class Problem:
         names = changed(self.name)
         return [k for k, x in self.arguments.items() if list_name(k) in names and x is not None]
 
-    def call(self, function: Function, replaced: Mapping[str, Any] | None = None) -> list[Tensor]:
-        flat = {**self.arguments, **(replaced or {})}
-        values = gathered(flat)
+    def bound(self, replaced: Mapping[str, Any] | None = None) -> tuple[list[Any], dict[str, Any]]:
+        """The positional and the keyword arguments."""
+        values = gathered({**self.arguments, **(replaced or {})})
         keywords = {k: values.pop(k) for k in _keyword_only(self.name)}
-        results = function(*values.values(), **keywords)
-        return [flat[k] for k in self.targets()] if changed(self.name) else _as_list(results)
+        return list(values.values()), keywords
+
+    def _ready(self, function: Function, replaced: Mapping[str, Any]) -> Run:
+        """With all but the call itself done, which matters to a tiny call's time."""
+        args, keywords = self.bound(replaced)
+        call = functools.partial(function, *args, **keywords)
+        if not changed(self.name):
+            return lambda: _as_list(call())
+        targets = [replaced.get(k, self.arguments[k]) for k in self.targets()]
+        return lambda: (call(), targets)[1]
+
+    def call(self, function: Function, replaced: Mapping[str, Any] | None = None) -> list[Tensor]:
+        return self._ready(function, replaced or {})()
 
     def inputs(self, spec: Spec) -> list[Tensor]:
         """The tensors that any implementation has to read."""
@@ -85,8 +96,7 @@ class Problem:
         """What to time. A backward's forward pass happens here, and a JVP gives the floating
         results followed by their tangents."""
         if self.direction == "forward":
-            own = {k: _own(self.arguments[k]) for k in self.targets()}
-            return lambda: self.call(function, own)
+            return self._ready(function, {k: _own(self.arguments[k]) for k in self.targets()})
         if self.direction == "backward":
             leaves = {k: self.arguments[k].detach().requires_grad_() for k in self.varied}
             y = self.call(function, leaves)[0]
