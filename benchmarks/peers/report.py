@@ -139,6 +139,9 @@ def main() -> None:
     print(setting, end="\n\n")
     head = ["Size", "Dtype", "Direction", *PEERS.values(), "Behind a peer", "Copies", "Over bound"]
     print(_table(head, _summary(records)), end="\n\n")
+    tried = {r.size for r in records if "compile" in r.seconds}
+    failed = {r.name for r in records if r.size in tried and "compile" not in r.seconds}
+    print(f"Not compiled in some direction: {', '.join(sorted(failed)) or 'none'}")
     scalar = {r.name for r in records if not r.vectorised}
     print(f"Compiled without vectors: {', '.join(sorted(scalar)) or 'none'}", end="\n\n")
     for size in dict.fromkeys(r.size for r in records):
