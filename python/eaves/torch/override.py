@@ -105,9 +105,10 @@ def _kernels() -> dict[tuple[str, str], Kernel]:
             for place in (key, f"Autograd{key}"):
                 full = f"aten::{name}"
                 kernels[name, place] = _kernel(full, handler, original(full, place), key)
-    places = {f"Autograd{key}": aten.TANGENTS for key in _device_keys()} | {
-        "ZeroTensor": aten.ZEROS
-    }
+    places = {f"Autograd{key}": aten.TANGENTS for key in _device_keys()}
+    places["ZeroTensor"] = aten.ZEROS
+    # torch.func takes this one apart before autograd sees it.
+    places["FuncTorchDynamicLayerFrontMode"] = {"linear": aten.TANGENTS["linear"]}
     for place, table in places.items():
         for name, handler in table.items():
             full = f"aten::{name}"
