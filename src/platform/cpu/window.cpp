@@ -7,6 +7,8 @@
 #include "platform/cpu/cursor.h"
 #include "platform/cpu/mixer.h"
 #include "platform/cpu/outlet.h"
+#include "platform/cpu/vector_taps.h"
+#include "platform/cpu/window_planes.h"
 #include "platform/register.h"
 
 namespace eaves::cpu {
@@ -24,81 +26,6 @@ void apply_singly(typename V::Element* out, const typename V::Element* row, cons
     out[i] = total.raw;
   }
 }
-
-// A table's taps, regrouped for float32: each step is the kth tap of a vector of outputs.
-class VectorTaps {
- public:
-  VectorTaps(const TapTable& taps, std::int64_t count) {
-    for (std::int64_t i = 0; i < count; i += kLanes) {
-      const int lanes = static_cast<int>(std::min<std::int64_t>(kLanes, count - i));
-      std::int64_t most = 1;
-      for (int j = 0; j < lanes; ++j)
-        most = std::max(most, taps.begin[i + j + 1] - taps.begin[i + j]);
-      for (std::int64_t k = 0; k < most; ++k) steps_.push_back(step_for(taps, i, lanes, k));
-      steps_.back().last = true;
-    }
-  }
-
-  template <bool Max>
-  void apply(float* out, const float* row) const {
-    const FineLanes nothing = Max ? -math::kInfinity : -0.0;
-    FineLanes total = nothing;
-    for (const Step& step : steps_) {
-      FineLanes x;
-      if (step.shifts) {
-        x = FineLanes::load(row + step.base);
-      } else if (step.reach <= 2 * kLanes) {
-        x = look_up(row + step.base, step.lanes, step.reach > kLanes);
-      } else {
-        float items[kLanes];
-        for (int j = 0; j < kLanes; ++j) items[j] = row[step.base + step.lanes[j]];
-        x = FineLanes::load(items);
-      }
-      const FineLanes weights = FineLanes::load(step.weights);
-      total = select(weights == 0, total, Max ? maximum(total, x) : mul_add(x, weights, total));
-      if (step.last) {
-        (step.has_gaps ? total + FineLanes::load(step.zeros) : total).store(out);
-        out += kLanes;
-        total = nothing;
-      }
-    }
-  }
-
- private:
-  struct alignas(kVectorBytes) Step {
-    std::int32_t lanes[kLanes];  // Positions, from `base`.
-    float weights[kLanes];       // Zero where an output has no such tap.
-    float zeros[kLanes];  // +0 where it has none at all; -0, which changes nothing, elsewhere.
-    std::int64_t base;
-    std::int32_t reach;
-    bool shifts;  // Lane i reads position i.
-    bool has_gaps;
-    bool last;
-  };
-
-  static Step step_for(const TapTable& taps, std::int64_t first, int lanes, std::int64_t k) {
-    Step step = {};
-    const std::int64_t* begin = taps.begin + first;
-    const auto has_tap = [&](int j) { return begin[j] + k < begin[j + 1]; };
-    step.base = taps.input_size;
-    step.shifts = true;
-    for (int j = 0; j < lanes; ++j) {
-      if (has_tap(j)) step.base = std::min(step.base, taps.position[begin[j] + k]);
-      step.zeros[j] = begin[j] < begin[j + 1] ? -0.0F : 0.0F;
-      step.has_gaps = step.has_gaps || begin[j] == begin[j + 1];
-    }
-    for (int j = 0; j < lanes; ++j) {
-      if (!has_tap(j)) continue;
-      step.lanes[j] = static_cast<std::int32_t>(taps.position[begin[j] + k] - step.base);
-      step.weights[j] = static_cast<float>(taps.weight[begin[j] + k]);
-      step.reach = std::max(step.reach, step.lanes[j] + 1);
-      step.shifts = step.shifts && step.lanes[j] == j;
-    }
-    return step;
-  }
-
-  std::vector<Step> steps_;
-};
 
 class Windows {
  public:
@@ -210,6 +137,7 @@ class Windows {
 };
 
 void window(const Plan& plan, const WindowKernel& job) {
+  if (try_small_planes(plan, job)) return;
   const Windows windows(plan, job);
   parallel(plan, plan.count(1, plan.rank), 4 * plan.count(0, plan.rank),
            [&](std::int64_t first, std::int64_t last) { windows.run(first, last); });

@@ -1,0 +1,126 @@
+#include "platform/cpu/window_planes.h"
+
+#include "platform/cpu/cursor.h"
+#include "platform/cpu/outlet.h"
+#include "platform/cpu/vector_taps.h"
+
+namespace eaves::cpu {
+namespace {
+
+constexpr std::int64_t kWidest = 256;
+constexpr std::int64_t kLargestPlane = 1 << 16;
+constexpr std::int64_t kMostTaps = 64;  // More would need a sum in float64.
+constexpr int kGroup = 4;               // Rows that share one reading of the inner taps.
+constexpr int kBatch = 8 * kGroup;
+
+// One thread's share. A plane is widened whole; then batches of its rows are mixed, and shuffled.
+template <bool Max>
+class Planes {
+ public:
+  Planes(const Plan& plan, const WindowKernel& job, const VectorTaps& inner)
+      : plan_(plan),
+        inner_(inner),
+        outer_(*job.tables[1]),
+        read_(job.tables[0]->input_size),
+        spacing_(round_up(read_, kLanes)),
+        plane_(outer_.input_size * read_ * sizeof(float)),
+        mixed_(kBatch * spacing_ * sizeof(float)),
+        outlet_(plan.out[0], 0, DType::float32, kGroup * plan.shape[0], should_stream(plan)) {}
+
+  void run(std::int64_t first, std::int64_t last) {
+    const Operand& x = plan_.in[0];
+    const Operand& out = plan_.out[0];
+    const std::int64_t height = plan_.shape[1];
+    const Gather gather = gather_for(x.dtype, DType::float32);
+    const std::int64_t share = ceil_div(outer_.input_size * x.stride[1], height);
+    const bool is_dense = x.stride[1] > 0 && x.stride[1] <= 2 * read_ * size_of(x.dtype);
+    Cursor cursor(plan_.shape + 2, plan_.rank - 2);
+    for (std::int64_t plane = first / height; plane * height < last; ++plane) {
+      cursor.seek(plane);
+      const char* source = x.data + cursor.offset(x.stride + 2);
+      gather(plane_.get(), source, {outer_.input_size, read_, x.stride[1], x.stride[0], false});
+      char* target = out.data + cursor.offset(out.stride + 2);
+      const std::int64_t end = std::min(height, last - plane * height);
+      for (auto row = std::max<std::int64_t>(first - plane * height, 0); row < end; row += kBatch) {
+        const std::int64_t rows = std::min<std::int64_t>(kBatch, end - row);
+        for (std::int64_t i = 0; i < rows; ++i) {
+          if (is_dense) prefetch_run(source, x.stride[2] + (row + i) * share, share);
+          mix(mixed_.get<float>() + i * spacing_, row + i);
+        }
+        shuffle(target + row * out.stride[1], rows);
+      }
+    }
+  }
+
+ private:
+  EAVES_FN void mix(float* to, std::int64_t row) const {
+    const std::int64_t first = outer_.begin[row];
+    const std::int64_t last = outer_.begin[row + 1];
+    if (first == last) std::fill_n(to, spacing_, 0.0F);
+    for (std::int64_t k = first; k < last; ++k) {
+      const float* from = plane_.get<float>() + outer_.position[k] * read_;
+      const FineLanes weight = Max ? 1 : outer_.weight[k];
+      for (std::int64_t i = 0; i < spacing_; i += kLanes) {
+        const FineLanes x = FineLanes::load(from + i);
+        if (k == first) {
+          (Max ? x : x * weight).store(to + i);
+        } else {
+          const FineLanes total = FineLanes::load(to + i);
+          (Max ? maximum(total, x) : mul_add(x, weight, total)).store(to + i);
+        }
+      }
+    }
+  }
+
+  void shuffle(char* target, std::int64_t rows) {
+    const std::int64_t width = plan_.shape[0];
+    const std::int64_t step = plan_.out[0].stride[1];
+    const bool joined = step == width * plan_.out[0].stride[0];
+    const float* from = mixed_.get<float>();
+    std::int64_t i = 0;
+    for (; joined && i + kGroup <= rows; i += kGroup) {
+      float* to = outlet_.claim<float>(target + i * step, kGroup * width);
+      inner_.apply<Max, kGroup>(to, from + i * spacing_, spacing_);
+    }
+    for (; i < rows; ++i)
+      inner_.apply<Max>(outlet_.claim<float>(target + i * step, width), from + i * spacing_);
+  }
+
+  const Plan& plan_;
+  const VectorTaps& inner_;
+  const TapTable outer_;
+  const std::int64_t read_;
+  const std::int64_t spacing_;
+  Scratch plane_;
+  Scratch mixed_;
+  ValueOutlet outlet_;
+};
+
+}  // namespace
+
+bool try_small_planes(const Plan& plan, const WindowKernel& job) {
+  const TapTable* inner = job.tables[0];
+  const TapTable* outer = job.tables[1];
+  if (inner == nullptr || outer == nullptr || plan.compute != DType::float32 ||
+      std::any_of(job.tables + 2, job.tables + plan.rank, [](auto* t) { return t != nullptr; })) {
+    return false;
+  }
+  const std::int64_t plane = inner->input_size * outer->input_size;
+  if (std::max(inner->input_size, plan.shape[0]) > 2 * kWidest || plane > kLargestPlane ||
+      std::min(inner->input_size, plan.shape[0]) > kWidest || plane == 0 ||
+      2 * outer->begin[plan.shape[1]] < outer->input_size) {  // Most rows would be read in vain.
+    return false;
+  }
+  for (std::int64_t i = 0; i < plan.shape[1]; ++i) {
+    if (outer->begin[i + 1] - outer->begin[i] > kMostTaps) return false;
+  }
+  const VectorTaps taps(*inner, plan.shape[0]);
+  parallel(plan, plan.count(1, plan.rank), 4 * plan.count(0, plan.rank),
+           [&](auto first, auto last) {
+             job.fold == Fold::max ? Planes<true>(plan, job, taps).run(first, last)
+                                   : Planes<false>(plan, job, taps).run(first, last);
+           });
+  return true;
+}
+
+}  // namespace eaves::cpu
