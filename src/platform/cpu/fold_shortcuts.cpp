@@ -128,7 +128,7 @@ bool try_fold_shortcut(const Plan& plan) {
   const Operand& x = plan.in[0];
   if (plan.folded != 1 || x.stride[0] != size_of(x.dtype) || plan.shape[0] < 32) return false;
   if (plan.fold == Fold::sum && plan.inner == 1 && plan.compute == DType::float32) {
-    const std::int64_t tasks = plan.outer_count() * ceil_div(plan.shape[0], kStrip);
+    const std::int64_t tasks = plan.outer_count() * ceil_div(plan.shape[0], kNarrowestStrip);
     const bool fits = plan.shape[1] <= 16 ||
                       (plan.shape[1] <= 4096 && plan.shape[0] >= 256 && tasks >= kEnoughTasks);
     if (fits) sum_rows(plan);

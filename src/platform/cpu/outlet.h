@@ -21,7 +21,19 @@ class Outlet {
   Outlet(const Outlet&) = delete;
   Outlet& operator=(const Outlet&) = delete;
 
-  /// Where to put the `bytes` that belong at `target`, before the next call.
+  /// When streaming, no byte may be written twice.
+  EAVES_FN void write(char* target, const char* from, std::int64_t bytes) {
+    if (streams_ && ((reinterpret_cast<std::intptr_t>(target) | bytes) & 63) == 0) {
+      for (std::int64_t i = 0; i < bytes; i += 64) stream_line(target + i, from + i);
+    } else {
+      copy_bytes(claim(target, bytes), from, bytes);
+    }
+  }
+
+ private:
+  static constexpr std::int64_t kBurst = 512;
+
+  // Where to put the `bytes` that belong at `target`, before the next call.
   EAVES_FN char* claim(char* target, std::int64_t bytes) {
     if (!streams_) return prefetch_run(target, kPrefetchBytes, bytes), target;
     if (target != line_ + used_) {
@@ -32,9 +44,6 @@ class Outlet {
     used_ += bytes;
     return buffer_ + used_ - bytes;
   }
-
- private:
-  static constexpr std::int64_t kBurst = 512;
 
   void drain();
   void restart(char* target);
@@ -83,7 +92,7 @@ class Courier {
 
   EAVES_FN void exchange(Parcel next) {
     const Parcel due = std::exchange(waiting_[turn_++ % kWaiting], next);
-    if (due.bytes > 0) copy_bytes(outlet_.claim(due.to, due.bytes), due.from, due.bytes);
+    if (due.bytes > 0) outlet_.write(due.to, due.from, due.bytes);
   }
 
   Outlet outlet_;
