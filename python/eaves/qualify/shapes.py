@@ -9,6 +9,7 @@ import torch
 
 from eaves.qualify.costs import Cost, cost_of
 from eaves.qualify.workload import Choice, Range, Symbols
+from eaves.spec import SPECS
 from eaves.spec.calls import Call, Case
 
 # Corners and awkward shapes test indexing, which does not need the whole budget.
@@ -140,7 +141,7 @@ def anywhere(
     """A random case of about `budget` bytes a tensor, or as near as the ranges come to that. Half
     of them have odd sizes."""
     picker, fits = _Picker(call, symbols, dtype), _within(budget)
-    tidy = rng.choice((_odd, _round))
+    tidy, reads = rng.choice((_odd, _round)), SPECS[call.name].reads
 
     def draw() -> Case:
         # Two ranges grow until the case fits no more. The other symbols stand anywhere.
@@ -150,7 +151,9 @@ def anywhere(
         return picker.grow(grown, fixed, fits, tidy)
 
     def distance(case: Case) -> float:
-        return abs(math.log(max(cost_of(case).size, 1) / budget))
+        cost = cost_of(case)  # A lookup reads only as much of its table as it writes.
+        size = min(cost.size, reads * cost.results) if reads else cost.size
+        return abs(math.log(max(size, 1) / budget))
 
     found = [picker.grow(picker.groups, {}, fits, tidy)]
     for _ in range(6):
