@@ -88,6 +88,24 @@ def _summary(records: Sequence[Record]) -> Iterator[list[str]]:
             yield [size, dtype, direction, *gains, behind, *(copies or ["", ""])]
 
 
+def _calls(records: Sequence[Record]) -> Iterator[list[str]]:
+    """Large cases, in each row's first dtype."""
+
+    def cell(r: Record | None) -> str:
+        if r is None:
+            return ""
+        gains = [f"{r.gain(p):.1f}x" if p in r.seconds else "-" for p in PEERS]
+        return f"{r.copies:.2f}: {', '.join(gains).rstrip('-, ')}"
+
+    large = [r for r in records if r.size == "large"]
+    dtypes = {r.row: r.dtype for r in reversed(large)}
+    for row, call in dict.fromkeys((r.row, r.call) for r in large if r.dtype == dtypes[r.row]):
+        found = {r.direction: r for r in large if r.call == call}
+        name, _, arguments = call.partition("(")
+        first = arguments.lstrip("[").partition("]")[0].replace("bfloat16", "") + "]"
+        yield [row, f"`{name}`", first, *(cell(found.get(d)) for d in DIRECTIONS)]
+
+
 def _misses(records: Iterable[Record]) -> Iterator[list[str]]:
     """The worst first."""
     for r in sorted(records, key=lambda r: min(r.lead / NO_SLOWER, r.bound / r.copies)):
@@ -139,6 +157,8 @@ def main() -> None:
     print(setting, end="\n\n")
     head = ["Size", "Dtype", "Direction", *PEERS.values(), "Behind a peer", "Copies", "Over bound"]
     print(_table(head, _summary(records)), end="\n\n")
+    head = ["Row", "Operator", "First argument", "Forward", "Backward", "JVP"]
+    print(_table(head, _calls(records)), end="\n\n")
     tried = {r.size for r in records if "compile" in r.seconds}
     failed = {r.name for r in records if r.size in tried and "compile" not in r.seconds}
     print(f"Not compiled in some direction: {', '.join(sorted(failed)) or 'none'}")
