@@ -104,7 +104,12 @@ void run_into(std::span<const Tensor> outs, const F& f) {
   }();
   if (as_span(results).size() == 1 && deliver_draft(rehearsal, as_span(results)[0])) return;
   check_outs(outs, as_span(results));
-  Transform real = {.outs = outs, .expected_launches = rehearsal.launches};
+  // A result that no launch makes may lie in an output, which the last launch must then leave be.
+  const bool is_direct = std::ranges::none_of(as_span(results), [&](const Tensor& result) {
+    return std::ranges::any_of(outs, [&](const Tensor& out) { return overlaps(out, result); });
+  });
+  Transform real = {.outs = is_direct ? outs : outs.first(0),
+                    .expected_launches = rehearsal.launches};
   results = run_under(real, f);
   deliver(outs, as_span(results));
 }

@@ -30,6 +30,9 @@ TEST(Into, ResultsMayBeViewsOrInputs) {
   into({x, y}, [&] { return Tensors{y, x}; });
   EXPECT_EQ(values(x), (Values{5, 6, 7, 8}));
   EXPECT_EQ(values(y), (Values{-1, -3, -2, -4}));
+  into({x, y}, [&] { return Tensors{x, neg(y)}; });
+  EXPECT_EQ(values(x), (Values{5, 6, 7, 8}));
+  EXPECT_EQ(values(y), (Values{1, 3, 2, 4}));
 }
 
 // A small map is computed in the rehearsal, and a large one is not.
