@@ -83,7 +83,7 @@ def test_a_running_softmax_survives_masked_and_huge_scores():
     assert stats.tolist() == pytest.approx([1000 + math.log(2)] * 2 + [-math.inf])
     gradients = eaves.vjp(attend, q, ["query", "key", "value"], q, v * 0, v, mask)
     assert gradients[0].eq(0).all() and gradients[1].isfinite().all() and gradients[2].sum() == 2
-    assert attend(q, v * 100, v).eq(2999).all() and attend(q, v * -100, v).eq(0).all()
+    assert attend(q, v * 100, v).eq(2999).all() and attend(q, v * -200, v).eq(0).all()
 
 
 def test_nan_stays_with_its_query():

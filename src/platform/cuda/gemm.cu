@@ -69,15 +69,18 @@ class Multiplier {
                        rights[0]};
     if (lefts.size() == rights.size() && multiply_at_once(product)) return;
 
-    // The sums are the output itself if that can hold them, and has the addend or needs none.
+    // An output that can hold the sums starts from the addend, wherever that lies, so that working
+    // in place changes no bit. Any other gets the addend as the sums are rounded.
     const Operand addend = plan_.inputs > 2 ? plan_.in[2] : nothing();
-    const bool has_addend = addend.data == out_.x.data && addend.dtype == out_.x.dtype &&
-                            std::equal(addend.stride, addend.stride + kBatch + 1, out_.x.stride);
-    const bool direct =
-        out_.x.dtype == plan_.compute && as_matrix(out_) && (plan_.inputs == 2 || has_addend);
+    const bool is_wide = out_.x.dtype == plan_.compute;
+    const bool direct = is_wide && as_matrix(out_);
     const Side sums = direct ? out_ : room_like(out_, plan_.compute);
     product.c = *as_matrix(sums);
-    product.adds = direct && has_addend;
+    product.adds = is_wide && plan_.inputs > 2;
+    const bool is_there = addend.data == sums.x.data && addend.dtype == sums.x.dtype &&
+                          std::equal(addend.stride, addend.stride + kBatch + 1, sums.x.stride);
+    if (product.adds && !is_there)
+      run_map<Plus, 2>(elementwise(out_, {addend, nothing()}, {sums.x}), {});
     for (const Matrix& left : lefts) {
       for (const Matrix& right : rights) {
         product.a = left;
@@ -87,7 +90,8 @@ class Multiplier {
         product.adds = true;
       }
     }
-    if (!direct) run_map<Plus, 2>(elementwise(out_, {sums.x, addend}, {out_.x}), {});
+    if (!direct)
+      run_map<Plus, 2>(elementwise(out_, {sums.x, is_wide ? nothing() : addend}, {out_.x}), {});
   }
 
  private:
