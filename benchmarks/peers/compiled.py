@@ -1,6 +1,9 @@
 """`torch.compile` as a peer: one whole graph for each shape, derivative included."""
 
+import contextlib
 import dataclasses
+import gc
+import warnings
 from typing import Any
 
 import torch
@@ -48,8 +51,7 @@ def _jvp(spec: Spec, problem: Problem) -> Run:
     return lambda: whole(primals, tangents)
 
 
-def prepare(spec: Spec, problem: Problem) -> Compiled | None:
-    """None if it cannot compile the case."""
+def _compile(spec: Spec, problem: Problem) -> Compiled | None:
     peer = spec.peer or spec.reference
     config.donated_buffer = False  # The same backward is timed again and again.
     torch.compiler.reset()
@@ -61,7 +63,23 @@ def prepare(spec: Spec, problem: Problem) -> Compiled | None:
             whole = torch.compile(lambda *a, **k: peer(*a, **k), dynamic=False, fullgraph=True)
             run = problem.prepare(whole)
         run()
-    except (torch._dynamo.exc.TorchDynamoException, NotImplementedError):
+    except (torch._dynamo.exc.TorchDynamoException, NotImplementedError) as error:
+        warnings.warn(
+            f"{spec.name} {problem.direction} was not compiled: {error!s:.300}", stacklevel=1
+        )
+        with contextlib.suppress(RuntimeError):  # A failure can leave forward mode on.
+            torch.autograd.forward_ad.exit_dual_level(level=0)
+        with contextlib.suppress(RuntimeError):
+            torch._C._exit_dual_level(0)
         return None
     has_loops = metrics.generated_kernel_count > 0
     return Compiled(run, metrics.generated_cpp_vec_kernel_count > 0 or not has_loops)
+
+
+def prepare(spec: Spec, problem: Problem) -> Compiled | None:
+    """None if it cannot compile the case."""
+    # The compiler's garbage holds guards, which change the dispatcher's state when they are freed.
+    with torch._C._PreserveDispatchKeyGuard():
+        made = _compile(spec, problem)
+        gc.collect()
+    return made

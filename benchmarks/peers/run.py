@@ -23,7 +23,7 @@ import torch
 from eaves import _core
 from eaves._ops import FUNCTIONS
 from eaves.qualify import shapes, timing, workload
-from eaves.qualify.costs import available_memory, cost_of
+from eaves.qualify.costs import cost_of
 from eaves.spec import SPECS
 from eaves.spec.calls import Case, dtype_name
 from eaves.spec.check import as_in_a_model, pose
@@ -164,8 +164,6 @@ def main() -> None:
         parser.error("torch.compile would not vectorise here")
     warnings.filterwarnings("ignore", "`torch.jit.script")
     timing.keep_freed_memory()
-    # The heap grows now and then as it fragments, and nobody should be charged for new pages.
-    torch.ones(min(48 * SIZES["large"], available_memory() // 2), dtype=torch.uint8)
     with options.results.open("w") as file:
         for record in records(options):
             print(json.dumps(record), file=file, flush=True)

@@ -3,6 +3,7 @@
 import ctypes
 import dataclasses
 import math
+import resource
 import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -21,6 +22,8 @@ _MOST_ROUNDS = 15
 _SECONDS = 0.12
 _SHORTEST_SAMPLE = 0.001
 _SHORTEST_ON_DEVICE = 0.005  # So that starting and waiting are a small part of it.
+_MOST_TRIES = 5
+_MANY_FAULTS = 256
 _SLOW_ROUND = 1.0  # Long enough to even out noise by itself.
 
 
@@ -71,12 +74,22 @@ def are_views(problem: Problem, results: Iterable[Tensor]) -> bool:
     return all(_memory(y) == seed or _bytes(y) < y.nbytes for y in results)
 
 
+def _page_faults() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+
+
 def _seconds(run: Callable[[], Any], repeats: int, device: torch.device) -> float:
-    start = time.perf_counter()
-    for _ in range(repeats):
-        run()
-    wait_for(device)
-    return (time.perf_counter() - start) / repeats
+    """A sample is taken again if the heap grew in it, as it does for a while even with freed memory
+    kept. New pages can cost far more than a kernel, and it is chance who gets them."""
+    for _ in range(_MOST_TRIES):
+        before, start = _page_faults(), time.perf_counter()
+        for _ in range(repeats):
+            run()
+        wait_for(device)
+        seconds = time.perf_counter() - start
+        if _page_faults() - before < _MANY_FAULTS:
+            break
+    return seconds / repeats
 
 
 def interleave(
