@@ -124,13 +124,13 @@ def plot(records: Sequence[Record]) -> str:
     height = 70 + 14 * len(first)
 
     def x(copies: float) -> int:
-        return round(240 + 75 * math.log2(min(max(copies, 0.4), 90)))
+        return round(200 + 58 * math.log2(copies))
 
     parts = [f'<rect width="740" height="{height}" fill="#fff"/>']
     for i, (peer, colour) in enumerate(colours.items()):
         label = PEERS.get(peer, peer).strip("`")
         parts.append(f'<text x="{160 + 120 * i}" y="16" fill="{colour}">&#9679; {label}</text>')
-    for tick in (0.5, 1, 2, 4, 8, 16, 32, 64):
+    for tick in (0.5, 1, 2, 4, 8, 16, 32, 64, 128, 256, 512):
         shade = "#000" if tick == 1 else "#ddd"
         parts.append(f'<path d="M{x(tick)} 26V{height - 36}" stroke="{shade}"/>')
         parts.append(f'<text x="{x(tick)}" y="{height - 22}" text-anchor="middle">{tick}</text>')

@@ -1,5 +1,5 @@
-// Ways to call any operator, or any function made of operators. Each calls the function twice,
-// first in shape-only mode, so the function must not read data or have effects of its own.
+// Ways to call any operator, or any function made of operators. Each may call the function
+// twice, first in shape-only mode, so it must not read data or have effects of its own.
 #pragma once
 
 #include <functional>
