@@ -20,8 +20,9 @@ from typing import Any
 
 import torch
 
-_NAMES = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 bfloat16 float32 float64"
-DTYPES: dict[str, torch.dtype] = {name: getattr(torch, name) for name in _NAMES.split()}
+from eaves._kinds import DTYPE_NAMES
+
+DTYPES: dict[str, torch.dtype] = {name: getattr(torch, name) for name in DTYPE_NAMES}
 RESERVED = {"T", "wide", "inf", *DTYPES}
 
 _ARITHMETIC = {
