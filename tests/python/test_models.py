@@ -4,6 +4,7 @@ import gc
 
 import pytest
 import torch
+from eaves.torch.policy import _is_tuned
 from world_model import Size, Trainer
 
 
@@ -58,8 +59,7 @@ def test_a_pretrained_language_model(always):
         assert torch.equal(pretrained.continuation(model, prompt), tokens)
         torch.testing.assert_close(model(tokens[None]).logits, logits, rtol=1e-4, atol=1e-3)
     assert set(patch.swapped.values()) == {"rms_norm", "swiglu", "rope"} and not patch.skipped
-    # Unasked, whether products are served depends on the CPU.
-    assert log.served["aten::mm"] if always else log.served["aten::mm"] + log.passed["aten::mm"]
+    assert bool(log.served["aten::mm"]) == (always or not _is_tuned(torch.float32, on_blas=True))
 
 
 @pytest.mark.long
