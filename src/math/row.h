@@ -131,7 +131,7 @@ EAVES_FN auto keep(R x) {
 }
 
 struct RowUsage {
-  int passes = 1;     ///< The last one stores.
+  int passes = 1;     ///< The last one stores. A peak takes too little time to count.
   int kept_rows = 0;  ///< Of plain numbers.
 };
 
@@ -145,7 +145,7 @@ struct ProbeRow {
   EAVES_FN Probe at(std::int64_t /*unused*/) const { return {}; }
   EAVES_FN Probe share() const { return {}; }
   EAVES_FN auto sum(Row auto x) const { return ++usage->passes, x.at(0); }
-  EAVES_FN auto peak(Row auto x) const { return sum(x); }
+  EAVES_FN auto peak(Row auto x) const { return x.at(0); }
   EAVES_FN auto keep(Row auto x) const {
     usage->kept_rows += sizeof(x.at(0)) / sizeof(Probe);  // NOLINT(bugprone-sizeof-expression)
     return pack(x, sum(x));

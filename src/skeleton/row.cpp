@@ -49,13 +49,12 @@ std::int64_t shared_rows(const Resolved& resolved) {
 // most 512 chunks, each with enough rows to keep the sums small.
 std::int64_t chunk_rows(const Resolved& resolved, Device device) {
   const std::int64_t rows = shared_rows(resolved);
-  if (device.kind != Device::cpu) {
-    const std::int64_t elements = Tensor(nullptr, DType::boolean, resolved.shape).numel();
-    return std::clamp<std::int64_t>(elements >> 20, 8, 128);
-  }
+  const std::int64_t elements = Tensor(nullptr, DType::boolean, resolved.shape).numel();
+  if (device.kind != Device::cpu) return std::clamp<std::int64_t>(elements >> 20, 8, 128);
   const std::int64_t length = resolved.shape.empty() ? 1 : resolved.shape[resolved.axis];
   const std::int64_t fewest = std::max<std::int64_t>(32, 32768 / std::max<std::int64_t>(length, 1));
-  const std::int64_t chunks = std::max(std::min<std::int64_t>(rows / fewest, 16),
+  const std::int64_t groups = std::max<std::int64_t>(elements / std::max<std::int64_t>(rows * length, 1), 1);
+  const std::int64_t chunks = std::max(std::min({rows / fewest, 128 / groups, std::int64_t{16}}),
                                        std::clamp<std::int64_t>(rows / (8 * fewest), 1, 512));
   return std::max<std::int64_t>((rows + 32 * chunks - 1) / (32 * chunks), 1) * 32;
 }

@@ -22,7 +22,8 @@ struct RowBatch {
   bool across;
   bool stream;
   int last_lanes;  ///< Across: how many lanes of the last tile hold rows.
-  char* kept;
+  int lag;  ///< 1 writes each row after the next one's passes, whose last steps then overlap it.
+  char* kept[2];  ///< For even and odd rows.
   Rows in[kMaxInputs];
   Rows out[kMaxOutputs];  ///< A per-row number takes a whole vector.
 };
@@ -41,11 +42,15 @@ struct RowLoops {
 
 void run_rows(const Plan& plan, const RowLoops& loops, const void* functor);
 
+/// Its lookahead has the activations and output 0.
+template <class V, class F>
+using PassOf = RowPass<V, kActivationsOf<F> + 1>;
+
 /// Writes one row's results.
 template <class V, class S, class F, class Results>
 class RowWriter {
  public:
-  EAVES_FN RowWriter(const RowBatch& batch, std::int64_t row, RowPass<V, kActivationsOf<F>>& pass,
+  EAVES_FN RowWriter(const RowBatch& batch, std::int64_t row, PassOf<V, F>& pass,
                      const Results& results)
       : batch_(batch), row_(row), pass_(pass), results_(results) {}
 
@@ -123,7 +128,7 @@ class RowWriter {
         accumulate(k, i, item(x, k));
         accumulate(k, i + V::kWidth, item(y, k));
       } else {
-        if (!batch_.stream) prefetch<kStep<V> * sizeof(S)>(target<S>(k) + i);
+        if (k > 0 && !batch_.stream) prefetch<kStep<V> * sizeof(S)>(target<S>(k) + i);
         store_pair(target<S>(k) + i, item(x, k), item(y, k), batch_.stream);
       }
     });
@@ -148,7 +153,7 @@ class RowWriter {
 
   const RowBatch& batch_;
   std::int64_t row_;
-  RowPass<V, kActivationsOf<F>>& pass_;
+  PassOf<V, F>& pass_;
   const Results& results_;
 };
 
@@ -157,24 +162,37 @@ std::int64_t row_loop(const void* functor, const RowBatch& shared) {
   using T = typename V::Element;
   const F f = *static_cast<const F*>(functor);
   const RowBatch batch = shared;  // A local copy, which the stores cannot alias.
-  for (std::int64_t row = 0; row < batch.rows; ++row) {
-    Lookahead<kActivationsOf<F>> next = {{}, batch.prefetch_step};
-    math::unrolled<kActivationsOf<F>>([&](auto k) EAVES_INLINE {
-      next.rows[k] = batch.in[k].data + (row + batch.rows_ahead) * batch.in[k].step;
-    });
-    RowPass<V, kActivationsOf<F>> pass(batch.length, batch.across, batch.share,
-                                       reinterpret_cast<T*>(batch.kept), next);
+  constexpr int kOwn = kActivationsOf<F>;
+  PassOf<V, F> pass(batch.length, batch.across, batch.share);
+  const auto reduce = [&](std::int64_t row) EAVES_INLINE {
+    const auto later = [&](RowBatch::Rows x)
+                           EAVES_INLINE { return x.data + (row + batch.rows_ahead) * x.step; };
+    Lookahead<kOwn + 1> next = {{}, batch.prefetch_step};
+    math::unrolled<kOwn>([&](auto k) EAVES_INLINE { next.rows[k] = later(batch.in[k]); });
+    next.rows[kOwn] =
+        batch.stream || batch.out[0].data == nullptr ? next.rows[0] : later(batch.out[0]);
+    pass.start_row(reinterpret_cast<T*>((row & 1) != 0 ? batch.kept[1] : batch.kept[0]), next);
     const auto input = [&](auto k) EAVES_INLINE {
-      using U = std::conditional_t<(k < kActivationsOf<F>), S, T>;
+      using U = std::conditional_t<(k < kOwn), S, T>;
       const char* data = batch.in[k].data + row * batch.in[k].step;
-      return Stored<V, decltype(pass), U>{&pass, reinterpret_cast<const U*>(data)};
+      return Stored<V, PassOf<V, F>, U>{&pass, reinterpret_cast<const U*>(data)};
     };
-    const auto results =
-        math::with_indices<N>([&](auto... k) EAVES_INLINE { return as_pack(f(input(k)...)); });
-    if (kMayOverflowOf<F> && pass.overflowed()) return row;
-    RowWriter<V, S, F, std::remove_const_t<decltype(results)>>(batch, row, pass, results).write();
+    return math::with_indices<N>([&](auto... k) EAVES_INLINE { return as_pack(f(input(k)...)); });
+  };
+  using Results = decltype(reduce(0));
+  const int lag = V::kWidth > 1 ? batch.lag : 0;
+  std::int64_t rows = batch.rows;
+  Results latest = {};
+  for (std::int64_t row = 0; row < rows + lag; ++row) {
+    Results due = latest;
+    if (row < rows) {
+      latest = reduce(row);
+      if (kMayOverflowOf<F> && pass.overflowed()) rows = row;
+    }
+    if (lag == 0) due = latest;
+    if (row >= lag && row - lag < rows) RowWriter<V, S, F, Results>(batch, row - lag, pass, due).write();
   }
-  return batch.rows;
+  return rows;
 }
 
 template <class F, int N>

@@ -68,19 +68,21 @@ struct Lookahead {
 /// Rows come in two forms. Along: the lanes hold neighbouring elements of one row, and a reduction
 /// ends by folding them. Across: each lane is a different row, and it does not. Either way `length`
 /// counts the stored numbers, at least a vector of them.
-template <class V, int Activations>
+template <class V, int Streams>
 class RowPass {
  public:
   using T = typename V::Element;
   static constexpr int kWidth = V::kWidth;
 
-  EAVES_FN RowPass(std::int64_t length, bool across, V share, T* kept, Lookahead<Activations> next)
-      : length_(length),
-        whole_(length & -kStep<V>),
-        across_(across),
-        share_(share),
-        kept_(kept),
-        next_(next) {}
+  EAVES_FN RowPass(std::int64_t length, bool across, V share)
+      : length_(length), whole_(length & -kStep<V>), across_(across), share_(share), overlap_(LaneMask::first(-length & (kWidth - 1))) {}
+
+  EAVES_FN void start_row(T* kept, Lookahead<Streams> next) {
+    magnitude_ = 0;
+    kept_ = kept;
+    kept_rows_ = 0;
+    next_ = next;
+  }
 
   EAVES_FN V share() const { return share_; }
 
@@ -92,7 +94,7 @@ class RowPass {
 
   template <math::Row R>
   EAVES_FN auto sum(const R& x) {
-    return sum_of([&](std::int64_t i) EAVES_INLINE { return x.at(i); });
+    return sum_of(x, [](std::int64_t /*i*/, auto /*value*/) EAVES_INLINE {});
   }
 
   template <math::Row R>
@@ -101,7 +103,6 @@ class RowPass {
     V top = -math::kInfinity;
     V other = top;
     for (std::int64_t i = 0; i < whole_; i += kStep<V>) {
-      look_ahead();
       top = larger(top, x.at(i));
       if constexpr (kWidth > 1) other = larger(other, x.at(i + kWidth));
     }
@@ -119,11 +120,7 @@ class RowPass {
     const std::int64_t spacing = (length_ + 15) & -16;
     const Kept<N, RowPass, T> kept = {this, kept_ + kept_rows_ * spacing, spacing};
     kept_rows_ += sizeof(N) / sizeof(V);  // NOLINT(bugprone-sizeof-expression)
-    return math::pack(kept, sum_of([&](std::int64_t i) EAVES_INLINE {
-                        const N value = x.at(i);
-                        kept.put(i, value);
-                        return value;
-                      }));
+    return math::pack(kept, sum_of(x, [&](std::int64_t i, N value) EAVES_INLINE { kept.put(i, value); }));
   }
 
   /// Calls f(i, seen) for the one or two vectors after the whole steps. The last steps back to end
@@ -132,12 +129,12 @@ class RowPass {
   EAVES_FN void tail(F f) const {
 #pragma GCC unroll 1
     for (std::int64_t i = whole_; i < length_; i += kWidth) {
-      const std::int64_t at = std::min(i, length_ - kWidth);
-      f(at, LaneMask::first(i - at));
+      const bool overlaps = i > length_ - kWidth;
+      f(overlaps ? length_ - kWidth : i, overlaps ? overlap_ : LaneMask::first(0));
     }
   }
 
-  /// Each step of each pass calls this.
+  /// Each step of each pass but a peak calls this.
   EAVES_FN void look_ahead() {
     if constexpr (kWidth > 1) next_.step();
   }
@@ -147,9 +144,9 @@ class RowPass {
 
  private:
   // Each lane adds a block of steps plainly; blocks are added with Kahan's compensation.
-  template <class F>
-  EAVES_FN auto sum_of(F at) {
-    using N = decltype(at(0));
+  template <class R, class F>
+  EAVES_FN auto sum_of(const R& row, F take) {
+    using N = decltype(row.at(0));
     constexpr std::int64_t kBlock = 128 * kStep<V>;
     const auto plus = [](N a, N b) EAVES_INLINE {
       return componentwise([](V x, V y) EAVES_INLINE { return x + y; }, a, b);
@@ -163,11 +160,16 @@ class RowPass {
     for (std::int64_t i = 0;;) {
       for (const std::int64_t end = std::min(whole_, i + kBlock); i < end; i += kStep<V>) {
         look_ahead();
+        const N first = row.at(i);
         if constexpr (kWidth > 1) {
-          block = plus(block, plus(at(i), at(i + kWidth)));
+          // A store between the two would keep the compiler from interleaving them.
+          const N second = row.at(i + kWidth);
+          take(i + kWidth, second);
+          block = plus(block, plus(first, second));
         } else {
-          block = plus(block, at(i));
+          block = plus(block, first);
         }
+        take(i, first);
       }
       if (i == whole_) break;
       const N next = plus(total, block);
@@ -178,8 +180,9 @@ class RowPass {
       return plus(total, block);
     } else {
       tail([&](std::int64_t i, LaneMask seen) EAVES_INLINE {
-        block =
-            plus(block, componentwise([&](V x) EAVES_INLINE { return select(seen, 0, x); }, at(i)));
+        const N last = row.at(i);
+        take(i, last);
+        block = plus(block, componentwise([&](V x) EAVES_INLINE { return select(seen, 0, x); }, last));
       });
       return componentwise(
           [&](V x) EAVES_INLINE {
@@ -195,10 +198,11 @@ class RowPass {
   std::int64_t whole_;
   bool across_;
   V share_;
+  LaneMask overlap_;
   V magnitude_ = 0;
-  T* kept_;
+  T* kept_ = nullptr;
   std::int64_t kept_rows_ = 0;
-  Lookahead<Activations> next_;
+  Lookahead<Streams> next_ = {};
 };
 
 }  // namespace eaves::cpu

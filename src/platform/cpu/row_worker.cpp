@@ -9,6 +9,8 @@ namespace {
 constexpr std::int64_t kShortRow = 2 * kLanes;
 // Above this, tiles of rows would outgrow the L2 cache by far.
 constexpr std::int64_t kLongestAcross = 16384;
+// Two longer rows would crowd the L1 cache.
+constexpr std::int64_t kLongestLagged = 1024;
 constexpr std::int64_t kMostRows = 256;
 
 bool has(unsigned set, int i) { return ((set >> i) & 1U) != 0; }
@@ -37,10 +39,11 @@ RowWorker::RowWorker(const Plan& plan, const RowLoops& loops, const void* functo
     if (has(plan.summed, k)) role = Role::summed;
     open(out_[k], plan.out[k], plan.out[k].data == nullptr ? Role::absent : role, batch_.out[k]);
   }
-  if (loops.usage.kept_rows > 0) {
-    kept_ = Scratch(loops.usage.kept_rows * round_up(batch_.length, 16) * size_of(compute_));
-  }
-  batch_.kept = kept_.get();
+  batch_.lag = batch_.length <= kLongestLagged ? 1 : 0;
+  const std::int64_t kept = loops.usage.kept_rows * round_up(batch_.length, 16) * size_of(compute_);
+  if (kept > 0) kept_ = Scratch(kept * (1 + batch_.lag));
+  batch_.kept[0] = kept_.get();
+  batch_.kept[1] = kept_.get() + kept * batch_.lag;
   if (batch_.across) spare_ = Scratch(capacity_ * length_ * size_of(compute_));
 }
 
