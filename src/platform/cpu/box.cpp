@@ -9,50 +9,56 @@ namespace {
 
 using Axis = Box::Axis;
 
+// From here on the C library's copy is faster: it need not read the lines that it replaces.
+constexpr std::int64_t kLongRun = 2048;
+
 // `down` is contiguous in the target and `along` in the source. False if the box is too small.
 template <class T, int Bytes>
-bool transpose(const Box& box) {
+bool transpose(const Box& box, Forecast& forecast) {
   constexpr int kSize = sizeof(T);
   constexpr int kWidth = Bytes / kSize;
   constexpr int kRows = 16 / kSize;
   const Axis down = box.axes[0];
   const Axis along = box.axes[1];
   if (down.size == 2 && along.to == 2 * kSize && along.size >= kWidth) {
-    box.for_each(2, [=](char* to, const char* from) {
+    box.for_each(2, [=, &forecast](char* to, const char* from) {
+      forecast.step(2 * kSize * along.size / 64);
       cover<kWidth>(0, along.size, [=](std::int64_t i) EAVES_INLINE {
         zip<T, Bytes>(to + 2 * i * kSize, from + i * kSize, from + down.from + i * kSize);
       });
     });
   } else if (along.size == 2 && down.from == 2 * kSize && down.size >= kWidth) {
-    box.for_each(2, [=](char* to, const char* from) {
+    box.for_each(2, [=, &forecast](char* to, const char* from) {
+      forecast.step(2 * kSize * down.size / 64);
       cover<kWidth>(0, down.size, [=](std::int64_t i) EAVES_INLINE {
         unzip<T, Bytes>(to + i * kSize, to + along.to + i * kSize, from + 2 * i * kSize);
       });
     });
   } else if (down.size >= kRows && along.size >= kWidth) {
-    box.for_each(2, [=](char* to, const char* from) {
-      cover<kWidth>(0, along.size, [=](std::int64_t j) EAVES_INLINE {
-        cover<kRows>(0, down.size, [=](std::int64_t i) EAVES_INLINE {
+    box.for_each(2, [=, &forecast](char* to, const char* from) {
+      cover<kWidth>(0, along.size, [=, &forecast](std::int64_t j) EAVES_INLINE {
+        cover<kRows>(0, down.size, [=, &forecast](std::int64_t i) EAVES_INLINE {
+          forecast.step(kRows * Bytes / 128);
           transpose_rows<T, Bytes>(to + j * along.to + i * kSize, along.to,
                                    from + i * down.from + j * kSize, down.from);
         });
       });
     });
   } else {
-    if constexpr (Bytes > 16) return transpose<T, 16>(box);
+    if constexpr (Bytes > 16) return transpose<T, 16>(box, forecast);
     return false;
   }
   return true;
 }
 
 template <class T>
-void move_elements(Box& box) {
+void move_elements(Box& box, Forecast& forecast) {
   constexpr std::int64_t kSize = sizeof(T);
   Axis* const end = box.axes + box.rank;
   Axis* along = std::find_if(box.axes + 1, end, [](const Axis& a) { return a.from == kSize; });
   if (box.axes[0].to == kSize && along != end) {
     std::rotate(box.axes + 1, along, along + 1);
-    if (transpose<T, kVectorBytes>(box)) return;
+    if (transpose<T, kVectorBytes>(box, forecast)) return;
   }
   if (box.rank > 1 && box.axes[0].size < 8 && box.axes[1].size > box.axes[0].size) {
     std::swap(box.axes[0], box.axes[1]);
@@ -73,18 +79,25 @@ void move_elements(Box& box) {
 
 }  // namespace
 
-void move_box(Box box, std::int64_t size) {
+void move_box(Box box, std::int64_t size, Forecast* given) {
+  Forecast none;
+  Forecast& forecast = given != nullptr ? *given : none;
   if (box.rank == 0) return copy_bytes(box.to, box.from, size);
   if (box.axes[0].to == size && box.axes[0].from == size) {
     size *= box.axes[0].size;
+    if (size >= kLongRun && given == nullptr)
+      return box.for_each(1, [=](char* to, const char* from) { std::memcpy(to, from, size); });
     if (box.rank == 1 || (size != 2 && size != 4 && size != 8)) {
-      return box.for_each(1, [=](char* to, const char* from) { copy_bytes(to, from, size); });
+      return box.for_each(1, [=, &forecast](char* to, const char* from) {
+        forecast.step((size + 63) / 128);
+        copy_bytes(to, from, size);
+      });
     }
     // So short a run is one larger element.
     std::copy(box.axes + 1, box.axes + box.rank, box.axes);
     --box.rank;
   }
-  visit_size(size, [&]<class T>(T) { move_elements<T>(box); });
+  visit_size(size, [&]<class T>(T) { move_elements<T>(box, forecast); });
 }
 
 }  // namespace eaves::cpu

@@ -1,6 +1,7 @@
 // Moves a box of elements that is, or soon will be, in the cache.
 #pragma once
 
+#include "platform/cpu/forecast.h"
 #include "platform/plan.h"
 
 namespace eaves::cpu {
@@ -50,7 +51,7 @@ struct Box {
   }
 };
 
-/// For elements of `size` bytes.
-void move_box(Box box, std::int64_t size);
+/// For elements of `size` bytes. It asks a `forecast` for about as many lines as it moves.
+void move_box(Box box, std::int64_t size, Forecast* forecast = nullptr);
 
 }  // namespace eaves::cpu

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <vector>
 
+#include "math/pack.h"
 #include "platform/cpu/box.h"
 #include "platform/cpu/forecast.h"
 #include "platform/cpu/parallel.h"
@@ -46,9 +47,15 @@ class Tiling {
     grow({target_order, target_order + plan.rank},
          source_axis_ == 0 ? 512 : (std::abs(main.stride[0]) >= 8192 ? 128 : 256));
     grow(source_order, 1024);
-    for (std::int64_t run = 1024; run <= kTileBytes && bytes() < kTileBytes; run *= 2) {
+    // Each piece costs a tile something, so a bordered one is larger.
+    const std::int64_t wanted =
+        pieces.size() > 2 && source_axis_ == 0 ? 4 * kTileBytes : kTileBytes;
+    for (std::int64_t run = 1024; run <= wanted && bytes() < wanted; run *= 2) {
       grow({target_order, target_order + plan.rank}, run);
     }
+    // Each tile fetches the next, for which a sliver would leave no time.
+    for (int a = 1; a < plan.rank && source_axis_ == 0; ++a)
+      extent_[a] = ceil_div(plan.shape[a], ceil_div(plan.shape[a], extent_[a]));
     for (int a = 0; a < plan.rank; ++a) count_ *= ceil_div(plan.shape[a], extent_[a]);
   }
 
@@ -164,7 +171,8 @@ class Copier {
     std::int64_t step = size_;
     for (int a = 0; a < plan_.rank; step *= tile.size[a++])
       whole.add({tile.size[a], out_.stride[a], strides[a] = step});
-    for_boxes(tile, stage_.get(), strides, [&](const Box& box) { move_box(box, size_); });
+    for_boxes(tile, stage_.get(), strides,
+              [&](const Box& box) { move_box(box, size_, &forecast_); });
     emit(whole);
   }
 
@@ -205,13 +213,23 @@ class Copier {
     if (box.rank == 0 || box.axes[0].to != size_ || box.axes[0].from != size_)
       return move_box(box, size_);
     const std::int64_t bytes = box.axes[0].size * size_;
-    box.for_each(1, [&](char* to, const char* from) {
+    box.for_each(1, [this, bytes](char* to, const char* from) {
+      const bool streams = streams_;
+      // A line that is written in part has to be read, and later stores would wait for that.
+      if ((reinterpret_cast<std::intptr_t>(to + bytes) & 63) != 0) prefetch<1>(to, bytes);
       std::int64_t i = std::min(-reinterpret_cast<std::intptr_t>(to) & 63, bytes);
       copy_bytes(to, from, i);
-      for (; i + 64 <= bytes; i += 64) {
-        forecast_.step();
-        streams_ ? stream_line(to + i, from + i) : copy_bytes(to + i, from + i, 64);
-      }
+      const auto lines = [&](auto count) EAVES_INLINE {
+        for (; i + 64 * count <= bytes; i += 64 * count) {
+          forecast_.step(count);
+          math::unrolled<count.kValue>([&](auto k) EAVES_INLINE {
+            const std::int64_t at = i + 64 * k;
+            streams ? stream_line(to + at, from + at) : copy_bytes(to + at, from + at, 64);
+          });
+        }
+      };
+      lines(math::Index<4>{});
+      lines(math::Index<1>{});
       copy_bytes(to + i, from + i, bytes - i);
     });
   }

@@ -28,23 +28,23 @@ void sum_rows(const Plan& plan) {
              Mixer mixer(DType::float32, Fold::sum, kStrip);
              ValueOutlet outlet(y, 0, DType::float32, kStrip, large);
              Cursor cursor(plan.shape + 2, plan.rank - 2);
-             std::vector<Term> terms(plan.shape[1]);
+             std::vector<Term> terms(plan.shape[1], {nullptr, nullptr, 1, x.stride[0], x.dtype});
              // Rows are read four abreast, so what is fetched meanwhile is the rows after those.
              const std::int64_t abreast = std::min<std::int64_t>(plan.shape[1], 4) * x.stride[1];
              const std::int64_t ahead =
                  strips > 1 && plan.shape[1] <= 4
                      ? kPrefetchBytes
                      : round_up(kPrefetchBytes, std::max<std::int64_t>(abreast, 1));
-             for (std::int64_t task = first; task < last; ++task) {
-               cursor.seek(task / strips);
-               const std::int64_t start = task % strips * strip;
+             cursor.seek(first / strips);
+             std::int64_t start = first % strips * strip;
+             for (std::int64_t task = first; task < last; ++task, start += strip) {
+               if (start >= plan.shape[0]) start = 0, cursor.advance(1);
                const std::int64_t count = std::min(strip, plan.shape[0] - start);
                const auto address = [&](const Operand& a) {
                  return a.data + cursor.offset(a.stride + 2) + start * a.stride[0];
                };
                const char* row = address(x);
-               for (Term& term : terms)
-                 term = {row, row + ahead, 1, x.stride[0], x.dtype}, row += x.stride[1];
+               for (Term& term : terms) term.row = row, term.later = row + ahead, row += x.stride[1];
                auto* sums = outlet.claim<float>(address(y), count);
                mixer.mix(reinterpret_cast<char*>(sums), terms, count);
                for (std::int64_t i = 0; plan.divisor != 1 && i < count; ++i)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -24,9 +25,18 @@ class Forecast {
     if (next_ < end_) __builtin_prefetch(lines_[next_++], 0, 2);
   }
 
+  EAVES_FN void step(std::size_t lines) {
+    const char* const* line = lines_.data() + next_;
+    lines = std::min(lines, end_ - next_);
+    next_ += lines;
+    for (std::size_t i = 0; i < lines; ++i) __builtin_prefetch(line[i], 0, 2);
+  }
+
+  std::int64_t waiting() const { return static_cast<std::int64_t>(end_ - next_); }
+
   /// Asks for all that are left.
   void finish() {
-    while (next_ < end_) step();
+    step(end_);
     next_ = end_ = 0;
   }
 

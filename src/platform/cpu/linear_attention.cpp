@@ -36,7 +36,8 @@ class Heads {
         state_size_((values_ + 1) * round_up(channels_, 16)),
         memory_((kTiles * tile_ + 2 * state_size_) * sizeof(T)) {
     // What the inputs leave of the cache does not hold the result.
-    const bool streams =
+    // Chunks of a longer head would leave it in runs that are too short to stream.
+    const bool streams = chunk_ >= std::max(queries_, job.keys) &&
         4 * plan.count(0, plan.rank) * size_of(plan.in[0].dtype) > plan.cache_bytes;
     for (int k = 0; k < plan.outputs; ++k) {
       if (plan.out[k].data != nullptr)
@@ -70,7 +71,7 @@ class Heads {
   using T = typename V::Element;
   using Tile = Matrix<T>;
 
-  static constexpr std::int64_t kChunk = 64;
+  static constexpr std::int64_t kChunk = 256;
   static constexpr std::int64_t kFewKeys = 32;
   enum Slot { kU = kDv + 1, kOther, kResult, kShare, kTurned, kTiles };
 
@@ -120,7 +121,7 @@ class Heads {
     Box box = {reinterpret_cast<char*>(slot(kTurned).data), reinterpret_cast<const char*>(b.data)};
     box.add({channels_, kSize, b.row_step * kSize});
     box.add({count_, channels_ * kSize, kSize});
-    move_box(box, kSize);
+    move_box(box, kSize, &forecast_);
     multiply<V>(state(which), a, Tile{slot(kTurned).data, channels_},
                 {values_ + 1, channels_, count_, false, 0, &forecast_});
   }
@@ -142,6 +143,7 @@ class Heads {
     if (!outlets_[output]) return;
     const Operand& y = plan_.out[output];
     char* target = start(y);
+    if (chunk_ < std::max(queries_, job_.keys)) foresee(y, rows);
     const std::int64_t group = y.stride[1] == count_ * y.stride[0] && count_ > 1 ? rows : 1;
     const std::int64_t count = count_;
     for (std::int64_t first = 0; first < rows; first += group) {

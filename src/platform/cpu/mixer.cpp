@@ -1,6 +1,7 @@
 #include "platform/cpu/mixer.h"
 
 #include <algorithm>
+#include <array>
 
 #include "math/composite.h"
 #include "math/pack.h"
@@ -10,6 +11,7 @@ namespace eaves::cpu {
 namespace {
 
 constexpr std::size_t kBlock = 64;
+constexpr std::int64_t kShortRow = 12 * kLanes;
 
 // Takes N contiguous rows of at least a vector into `out`, which they replace if they are `first`.
 template <class V, class S, int N, bool Max>
@@ -37,6 +39,26 @@ void take(typename V::Element* out, const Term* given, std::int64_t count, bool 
   store(out + count - V::kWidth, last);
 }
 
+// The same for any number of rows so short that their sums stay in N registers.
+template <class S, int N>
+void take_short(float* out, std::span<const Term> terms, std::int64_t count, bool first) {
+  std::int64_t at[N];
+  FineLanes sums[N];
+  math::unrolled<N>([&](auto k) EAVES_INLINE {
+    at[k] = k + 2 < N ? k * kLanes : std::min<std::int64_t>(k * kLanes, count - kLanes);
+    sums[k] = first ? FineLanes(-0.0) : FineLanes::load(out + at[k]);
+  });
+  for (const Term& term : terms) {
+    const FineLanes weight = term.weight;
+    prefetch<N * kLanes * sizeof(S)>(term.later, 0);
+    prefetch<1>(term.later, count * sizeof(S) - 1);
+    math::unrolled<N>([&](auto k) EAVES_INLINE {
+      sums[k] = mul_add(FineLanes::load(reinterpret_cast<const S*>(term.row) + at[k]), weight, sums[k]);
+    });
+  }
+  math::unrolled<N>([&](auto k) EAVES_INLINE { sums[k].store(out + at[k]); });
+}
+
 // Gives how many of the `available` it took.
 template <class V, class S>
 std::size_t take_some(char* target, const Term* terms, std::size_t available, std::int64_t count,
@@ -44,6 +66,11 @@ std::size_t take_some(char* target, const Term* terms, std::size_t available, st
   auto* out = reinterpret_cast<typename V::Element*>(target);
   if (max) return take<V, S, 1, true>(out, terms, count, first), 1;
   if constexpr (V::kWidth > 1) {
+    if (count <= kShortRow) {
+      constexpr std::array kTakes = {take_short<S, 2>, take_short<S, 4>, take_short<S, 6>,
+                                     take_short<S, 8>, take_short<S, 10>, take_short<S, 12>};
+      return kTakes[(count - 1) / (2 * kLanes)](out, {terms, available}, count, first), available;
+    }
     if (available >= 4) return take<V, S, 4, false>(out, terms, count, first), 4;
     if (available >= 2) return take<V, S, 2, false>(out, terms, count, first), 2;
   }
@@ -62,7 +89,8 @@ void Mixer::mix_block(char* out, std::span<const Term> terms, std::int64_t count
   for (std::size_t i = 0; i < terms.size();) {
     const Term& term = terms[i];
     std::size_t alike = 0;
-    while (alike < 4 && i + alike < terms.size() && terms[i + alike].dtype == term.dtype &&
+    const std::size_t most = V::kWidth > 1 && count <= kShortRow && !max ? kBlock : 4;
+    while (alike < most && i + alike < terms.size() && terms[i + alike].dtype == term.dtype &&
            terms[i + alike].step == size_of(term.dtype)) {
       ++alike;
     }

@@ -1,4 +1,4 @@
-// The rotate kernel: one row at a time, read where it lies if its dtype has vectors.
+// The rotate kernel: a few rows at a time, read where they lie if their dtype has vectors.
 #include <numeric>
 
 #include "platform/cpu/cursor.h"
@@ -8,24 +8,38 @@
 namespace eaves::cpu {
 namespace {
 
-template <class V, class S, class T = typename V::Element>
-EAVES_FN void rotate_row(T* y, const S* x, const T* cos, const T* sin, std::int64_t length,
-                         RotateKernel job, std::int64_t ahead) {
-  const auto read = [&](std::int64_t i) EAVES_INLINE {
-    prefetch<1>(x + i, ahead);
-    return load<V>(x + i);
+template <class T>
+struct Strided {
+  const char* data;
+  std::int64_t step;
+
+  EAVES_FN const T* row(std::int64_t i) const { return reinterpret_cast<const T*>(data + i * step); }
+};
+
+// A few rows into consecutive ones. The loop over them is innermost, since short rows have few steps.
+template <class V, bool Transposed, class S, class T>
+EAVES_FN void rotate_group(T* out, Strided<S> x, Strided<T> cos, Strided<T> sin, std::int64_t rows,
+                           std::int64_t length, RotateKernel job) {
+  const auto each = [&](auto f) EAVES_INLINE {
+#pragma GCC unroll 1
+    for (std::int64_t r = 0; r < rows; ++r) f(out + r * length, x.row(r), cos.row(r), sin.row(r));
   };
   // The rest goes first, since it may step back into the pairs.
-  if (job.width < length)
-    cover<V::kWidth>(job.width, length,
-                     [&](std::int64_t i) EAVES_INLINE { store(y + i, read(i)); });
+  if (job.width < length) {
+    cover<V::kWidth>(job.width, length, [&](std::int64_t i) EAVES_INLINE {
+      each([&](T* y, const S* from, const T* /*c*/, const T* /*s*/)
+               EAVES_INLINE { store(y + i, load<V>(from + i)); });
+    });
+  }
   const auto turn = [&](std::int64_t i, std::int64_t j) EAVES_INLINE {
-    const V a = read(i);
-    const V b = read(j);
-    const V sin_a = load<V>(sin + i);
-    const V sin_b = load<V>(sin + j);
-    store(y + i, a * load<V>(cos + i) + b * (job.transposed ? sin_b : -sin_a));
-    store(y + j, b * load<V>(cos + j) + a * (job.transposed ? -sin_a : sin_b));
+    each([&](T* y, const S* from, const T* c, const T* s) EAVES_INLINE {
+      const V a = load<V>(from + i);
+      const V b = load<V>(from + j);
+      const V first = a * load<V>(c + i) + b * (Transposed ? load<V>(s + j) : -load<V>(s + i));
+      const V second = b * load<V>(c + j) + a * (Transposed ? -load<V>(s + i) : load<V>(s + j));
+      store(y + i, first);
+      store(y + j, second);
+    });
   };
   if (job.width == 0) return;
   if (!job.interleaved) {
@@ -36,10 +50,11 @@ EAVES_FN void rotate_row(T* y, const S* x, const T* cos, const T* sin, std::int6
   } else {
     const V signs = select(bit(V::iota(), 0), V(1), V(-1));
     cover<V::kWidth>(0, job.width, [&](std::int64_t i) EAVES_INLINE {
-      const V a = read(i);
-      const V s = load<V>(sin + i) * signs;
-      store(y + i,
-            a * load<V>(cos + i) + swap_neighbours(a) * (job.transposed ? swap_neighbours(s) : s));
+      each([&](T* y, const S* from, const T* c, const T* s) EAVES_INLINE {
+        const V a = load<V>(from + i);
+        const V pull = load<V>(s + i) * signs;
+        store(y + i, a * load<V>(c + i) + swap_neighbours(a) * (Transposed ? swap_neighbours(pull) : pull));
+      });
     });
   }
 }
@@ -62,8 +77,8 @@ class Rows {
   }
 
   template <class T>
-  const T* row(std::int64_t i) const {
-    return reinterpret_cast<const T*>(data_ + i * step_);
+  Strided<T> from(std::int64_t i) const {
+    return {data_ + i * step_, step_};
   }
 
  private:
@@ -75,7 +90,7 @@ class Rows {
   Scratch staged_;
 };
 
-std::int64_t batch_of(const Plan& plan) { return ceil_div(2048, plan.shape[0]); }
+std::int64_t batch_of(const Plan& plan) { return ceil_div(16384, plan.shape[0]); }
 
 // A task is a batch of rows along axis 1.
 template <class V, class S>
@@ -87,10 +102,12 @@ void rotate_rows(const Plan& plan, const RotateKernel job, std::int64_t first, s
   Rows x(plan.in[0], std::is_same_v<S, T> ? plan.compute : DType::bfloat16, length, batch);
   Rows cos(plan.in[1], plan.compute, job.width, batch);
   Rows sin(plan.in[2], plan.compute, job.width, batch);
-  ValueOutlet outlet(out, 0, plan.compute, length, should_stream(plan));
+  const bool joined = out.stride[1] == length * out.stride[0];
+  const std::int64_t together = joined ? ceil_div(768, length) : 1;
+  ValueOutlet outlet(out, 0, plan.compute, together * length, should_stream(plan));
   Cursor cursor(plan.shape + 1, plan.rank - 1);
   const std::int64_t batches = ceil_div(plan.shape[1], batch);
-  // Where heads on axis 2 share the tables, a group of them takes each batch while it is in L1.
+  // Where heads on axis 2 share the tables, a group of them takes each batch while it is in L2.
   const bool shared = plan.in[1].stride[1] != 0 && plan.in[1].stride[2] == 0 && batches > 1;
   const std::int64_t group = shared ? std::gcd<std::int64_t>(plan.shape[2], 8) : 1;
   for (std::int64_t task = first; task < last; ++task) {
@@ -98,14 +115,24 @@ void rotate_rows(const Plan& plan, const RotateKernel job, std::int64_t first, s
     cursor.seek(head * plan.shape[1] + task / group % batches * batch);
     const std::int64_t rows = std::min(batch, plan.shape[1] - cursor.index(0));
     const std::int64_t* stride = plan.in[0].stride;
-    std::int64_t ahead =
-        (task + 1) % group != 0 ? stride[2] : batch * stride[1] - (group - 1) * stride[2];
-    if (plan.shape[1] < batch) ahead = kPrefetchBytes;
+    // The last rows of a batch look ahead to the next head's.
+    const std::int64_t near = ceil_div(kPrefetchBytes, length * size_of(plan.in[0].dtype));
+    const std::int64_t jump = (task + 1) % group != 0 ? stride[2] - rows * stride[1] : -(group - 1) * stride[2];
     for (Rows* input : {&x, &cos, &sin}) input->seek(cursor, rows);
     char* target = out.data + cursor.offset(out.stride + 1);
-    for (std::int64_t i = 0; i < rows; ++i, target += out.stride[1]) {
-      rotate_row<V>(outlet.claim<T>(target, length), x.row<S>(i), cos.row<T>(i), sin.row<T>(i),
-                    length, job, ahead);
+    const char* source = plan.in[0].data + cursor.offset(stride + 1);
+    const bool dense = stride[1] == length * stride[0];
+    const std::int64_t row_bytes = stride[0] == size_of(plan.in[0].dtype) ? length * stride[0] : 0;
+    for (std::int64_t i = 0; i < rows; i += together) {
+      const std::int64_t count = std::min(together, rows - i);
+      const std::int64_t ahead = (i + near) * stride[1] + (i + near < rows ? 0 : jump);
+      for (std::int64_t r = 0; r < count; r += dense ? count : 1)
+        prefetch_run(source, ahead + r * stride[1], (dense ? count : 1) * row_bytes);
+      const auto with = [&]<bool Transposed>(std::bool_constant<Transposed>) EAVES_INLINE {
+        rotate_group<V, Transposed>(outlet.claim<T>(target + i * out.stride[1], count * length),
+                                    x.from<S>(i), cos.from<T>(i), sin.from<T>(i), count, length, job);
+      };
+      job.transposed ? with(std::true_type()) : with(std::false_type());
     }
   }
 }

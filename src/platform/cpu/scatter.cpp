@@ -8,6 +8,7 @@
 #include "platform/cpu/indices.h"
 #include "platform/cpu/mixer.h"
 #include "platform/cpu/outlet.h"
+#include "platform/cpu/strips.h"
 #include "platform/register.h"
 
 namespace eaves::cpu {
@@ -31,14 +32,16 @@ class Scatterer {
     const bool lines_are_inner =
         std::abs(out_.stride[0]) < std::abs(out_.stride[1]) && job_.length > 1;
     const bool by_rows = index_.stride[1] == 0 && columns_ > 1 && !lines_are_inner;
+    // Threads share the positions, and each reads all the indices of its slabs.
+    const Sharing sharing = index_.stride[1] == 0 && columns_ >= 64 ? Sharing::balanced : Sharing::once;
     if (!job_.adds) {
-      // Threads share the positions, and each reads all the indices of its slabs.
       parallel(plan_, slabs_ * job_.length, work,
-               [&](auto first, auto last) { store(first, last); });
+               [&](auto first, auto last) { store(first, last); }, sharing);
     } else if (by_rows) {
-      const std::int64_t strip = job_.length * slabs_ < 64 ? 256 : columns_;
-      parallel(plan_, ceil_div(columns_, strip) * slabs_ * job_.length, work,
-               [&](auto first, auto last) { add_rows(first, last, strip); });
+      const std::int64_t rows = job_.length * slabs_;
+      const std::int64_t strip = strip_for_team(plan_, ceil_div(rows, 4), columns_, columns_);
+      parallel(plan_, ceil_div(columns_, strip) * rows, work,
+               [&](auto first, auto last) { add_rows(first, last, strip); }, sharing);
     } else {
       const std::int64_t strip = lines_are_inner ? 1 : 16;
       parallel(plan_, ceil_div(columns_, strip) * slabs_, work, [&](auto first, auto last) {
@@ -111,32 +114,39 @@ class Scatterer {
 
   // The sources are sorted by position, and each output row is then made once, in order.
   void add_rows(std::int64_t first, std::int64_t last, std::int64_t strip) const {
-    constexpr std::int64_t kRun = 1024;
+    const std::int64_t longest = round_up(ceil_div(strip, ceil_div(strip, 4096)), 32);
     const bool from_zero = base_is_zero();
     const bool in_place = base_.data == out_.data;
     const bool large = job_.length * columns_ * slabs_ * size_of(out_.dtype) > plan_.cache_bytes;
     IndexReader reader(index_);
-    Mixer mixer(plan_.compute, Fold::sum, kRun);
-    ValueOutlet outlet(out_, 1, plan_.compute, kRun, large && !in_place);
-    // A row with one source and nothing to add it to is a copy.
+    Mixer mixer(plan_.compute, Fold::sum, longest);
+    ValueOutlet outlet(out_, 1, plan_.compute, longest, large && !in_place);
+    // A row with one source and nothing to add it to is a copy. Short rows all take one way out,
+    // since a cache line that two ways share has to be read first.
     const std::int64_t size = size_of(out_.dtype);
     const bool copies = from_zero && source_.dtype == out_.dtype && source_.stride[1] == size &&
-                        out_.stride[1] == size;
+                        out_.stride[1] == size && (!large || strip * size % 64 == 0 || strip * size >= 2048);
     Courier courier(large);
     std::vector<std::int64_t> begin;
     std::vector<std::int64_t> sources;
-    std::vector<Term> terms;
+    std::tuple<char*, std::int64_t, std::int64_t> sorted;
+    std::vector<Term> terms = {{nullptr, nullptr, 1, base_.stride[1], base_.dtype}};
+    const std::int64_t skipped = from_zero ? 1 : 0;
     for_ranges(first, last, [&](std::int64_t group, std::int64_t low, std::int64_t high) {
       const std::int64_t slab = group % slabs_;
       const std::int64_t column = group / slabs_ * strip;
       const std::int64_t width = std::min(strip, columns_ - column);
-      sort_sources(reader, start(index_, slab), low, high, begin, sources);
+      // Slabs often share one index.
+      const auto wanted = std::tuple(start(index_, slab), low, high);
+      if (std::exchange(sorted, wanted) != wanted)
+        sort_sources(reader, start(index_, slab), low, high, begin, sources);
       const char* source = start(source_, slab, column);
       const char* base = start(base_, slab, column);
       char* target = start(out_, slab, column);
       const std::int64_t ahead = ceil_div(kPrefetchBytes, width * size_of(source_.dtype));
-      const auto source_row = [&](std::int64_t k) {
-        return source + sources[std::min(k, std::ssize(sources) - 1)] * source_.stride[0];
+      const auto source_row = [source, rows = sources.data(), final = std::ssize(sources) - 1,
+                               step = source_.stride[0]](std::int64_t k) {
+        return source + rows[std::min(k, final)] * step;
       };
       for (std::int64_t position = low; position < high; ++position) {
         const std::int64_t* range = &begin[position - low];
@@ -147,22 +157,21 @@ class Scatterer {
                                : courier.send(to, source_row(range[0]), width * size);
           continue;
         }
-        for (std::int64_t j = 0; j < width; j += kRun) {
-          terms.clear();
-          if (!from_zero) {
-            const char* row = base + position * base_.stride[0] + j * base_.stride[1];
-            terms.push_back({row, row + kPrefetchBytes, 1, base_.stride[1], base_.dtype});
-          }
+        const std::int64_t count = range[1] - range[0];
+        const std::int64_t distance = std::max(ahead, std::min<std::int64_t>(count, 4));
+        if (std::ssize(terms) <= count)
+          terms.resize(count + 1, {nullptr, nullptr, 1, source_.stride[1], source_.dtype});
+        for (std::int64_t j = 0; j < width; j += longest) {
+          terms[0].row = base + position * base_.stride[0] + j * base_.stride[1];
+          terms[0].later = terms[0].row + kPrefetchBytes;
           const std::int64_t shift = j * source_.stride[1];
-          for (std::int64_t k = range[0]; k < range[1]; ++k) {
-            const std::int64_t later =
-                k + std::max(ahead, std::min<std::int64_t>(range[1] - range[0], 4));
-            terms.push_back({source_row(k) + shift, source_row(later) + shift, 1, source_.stride[1],
-                             source_.dtype});
+          for (std::int64_t k = 0; k < count; ++k) {
+            terms[k + 1].row = source_row(range[0] + k) + shift;
+            terms[k + 1].later = source_row(range[0] + k + distance) + shift;
           }
-          const std::int64_t run = std::min(kRun, width - j);
+          const std::int64_t run = std::min(longest, width - j);
           char* to = target + position * out_.stride[0] + j * out_.stride[1];
-          mixer.mix(outlet.claim_bytes(to, run), terms, run);
+          mixer.mix(outlet.claim_bytes(to, run), std::span(terms).subspan(skipped, count + 1 - skipped), run);
         }
       }
     });

@@ -107,6 +107,15 @@ EAVES_FN FineLanes look_up(const float* p, const std::int32_t* lanes, bool two) 
 
 EAVES_FN FineLanes swap_neighbours(FineLanes x) { return hn::Shuffle2301(x.raw); }
 
+/// `sum` plus the products of the two bfloat16 in each lane of `a` and `b`. Only for a CPU that has
+/// the instruction, which the module is not compiled to assume.
+EAVES_FN FineLanes add_pairs([[maybe_unused]] FineLanes a, [[maybe_unused]] FineLanes b, FineLanes sum) {
+#if EAVES_AVX512
+  asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw.raw) : "v"(a.raw.raw), "v"(b.raw.raw));
+#endif
+  return sum;
+}
+
 /// Lanes of uint32, for math/philox.h.
 struct Words {
   hn::Vec<hn::ScalableTag<std::uint32_t>> raw;

@@ -136,11 +136,57 @@ class Windows {
   std::optional<VectorTaps> vector_taps_;
 };
 
-void window(const Plan& plan, const WindowKernel& job) {
-  if (try_small_planes(plan, job)) return;
+void run_windows(const Plan& plan, const WindowKernel& job) {
   const Windows windows(plan, job);
   parallel(plan, plan.count(1, plan.rank), 4 * plan.count(0, plan.rank),
            [&](std::int64_t first, std::int64_t last) { windows.run(first, last); });
+}
+
+// Rows much shorter than a vector: each plane goes as one row, under the products of its taps.
+bool try_as_one_row(Plan plan, WindowKernel job) {
+  const TapTable* inner = job.tables[0];
+  const TapTable* outer = job.tables[1];
+  const std::int64_t width = plan.shape[0];
+  const auto is_dense = [](const Operand& x, std::int64_t n) {
+    return x.stride[1] == n * x.stride[0];
+  };
+  if (inner == nullptr || outer == nullptr || plan.compute != DType::float32 ||
+      std::min(width, inner->input_size) > 8 || plan.count(2, plan.rank) < 64 ||
+      !is_dense(plan.in[0], inner->input_size) || !is_dense(plan.out[0], width)) {
+    return false;
+  }
+  const std::int64_t taps = inner->begin[width] * outer->begin[plan.shape[1]];
+  const std::int64_t read = inner->input_size * outer->input_size;
+  if (read == 0 || std::max(taps, read) > 1 << 15 || taps > 4 * plan.count(0, 2)) return false;
+  std::vector<std::int64_t> begin = {0};
+  std::vector<std::int64_t> position;
+  std::vector<double> weight;
+  for (std::int64_t i = 0; i < plan.shape[1]; ++i) {
+    for (std::int64_t j = 0; j < width; ++j) {
+      for (std::int64_t a = outer->begin[i]; a < outer->begin[i + 1]; ++a) {
+        for (std::int64_t b = inner->begin[j]; b < inner->begin[j + 1]; ++b) {
+          position.push_back(outer->position[a] * inner->input_size + inner->position[b]);
+          weight.push_back(outer->weight[a] * inner->weight[b]);
+        }
+      }
+      begin.push_back(std::ssize(position));
+    }
+  }
+  const TapTable both = {read, begin.data(), position.data(), weight.data()};
+  job.tables[0] = &both;
+  plan.shape[0] *= plan.shape[1];
+  --plan.rank;
+  for (int a = 1; a < plan.rank; ++a) {
+    job.tables[a] = job.tables[a + 1];
+    plan.shape[a] = plan.shape[a + 1];
+    for (Operand* x : {plan.in, plan.out}) x->stride[a] = x->stride[a + 1];
+  }
+  run_windows(plan, job);
+  return true;
+}
+
+void window(const Plan& plan, const WindowKernel& job) {
+  if (!try_as_one_row(plan, job) && !try_small_planes(plan, job)) run_windows(plan, job);
 }
 
 const Register<WindowKernel, window> registered;

@@ -13,7 +13,8 @@ constexpr std::int64_t kMostTaps = 64;  // More would need a sum in float64.
 constexpr int kGroup = 4;               // Rows that share one reading of the inner taps.
 constexpr int kBatch = 8 * kGroup;
 
-// One thread's share. A plane is widened whole; then batches of its rows are mixed, and shuffled.
+// One thread's share. Batches of a plane's rows are mixed, and then shuffled. A plane that cannot be
+// read where it lies is first widened whole.
 template <bool Max>
 class Planes {
  public:
@@ -23,7 +24,9 @@ class Planes {
         outer_(*job.tables[1]),
         read_(job.tables[0]->input_size),
         spacing_(round_up(read_, kLanes)),
-        plane_(outer_.input_size * read_ * sizeof(float)),
+        in_place_(read_ >= kLanes && plan.in[0].stride[0] == size_of(plan.in[0].dtype) &&
+                  (plan.in[0].dtype == DType::bfloat16 || plan.in[0].dtype == DType::float32)),
+        plane_(in_place_ ? 0 : outer_.input_size * read_ * sizeof(float)),
         mixed_(kBatch * spacing_ * sizeof(float)),
         outlet_(plan.out[0], 0, DType::float32, kGroup * plan.shape[0], should_stream(plan)) {}
 
@@ -38,14 +41,21 @@ class Planes {
     for (std::int64_t plane = first / height; plane * height < last; ++plane) {
       cursor.seek(plane);
       const char* source = x.data + cursor.offset(x.stride + 2);
-      gather(plane_.get(), source, {outer_.input_size, read_, x.stride[1], x.stride[0], false});
+      if (!in_place_) gather(plane_.get(), source, {outer_.input_size, read_, x.stride[1], x.stride[0], false});
       char* target = out.data + cursor.offset(out.stride + 2);
       const std::int64_t end = std::min(height, last - plane * height);
       for (auto row = std::max<std::int64_t>(first - plane * height, 0); row < end; row += kBatch) {
         const std::int64_t rows = std::min<std::int64_t>(kBatch, end - row);
         for (std::int64_t i = 0; i < rows; ++i) {
           if (is_dense) prefetch_run(source, x.stride[2] + (row + i) * share, share);
-          mix(mixed_.get<float>() + i * spacing_, row + i);
+          float* to = mixed_.get<float>() + i * spacing_;
+          if (!in_place_) {
+            mix<float>(to, plane_.get(), read_ * 4, spacing_, row + i);
+          } else if (x.dtype == DType::float32) {
+            mix<float>(to, source, x.stride[1], read_, row + i);
+          } else {
+            mix<BFloat16>(to, source, x.stride[1], read_, row + i);
+          }
         }
         shuffle(target + row * out.stride[1], rows);
       }
@@ -53,23 +63,25 @@ class Planes {
   }
 
  private:
-  EAVES_FN void mix(float* to, std::int64_t row) const {
-    const std::int64_t first = outer_.begin[row];
-    const std::int64_t last = outer_.begin[row + 1];
-    if (first == last) std::fill_n(to, spacing_, 0.0F);
-    for (std::int64_t k = first; k < last; ++k) {
-      const float* from = plane_.get<float>() + outer_.position[k] * read_;
-      const FineLanes weight = Max ? 1 : outer_.weight[k];
-      for (std::int64_t i = 0; i < spacing_; i += kLanes) {
-        const FineLanes x = FineLanes::load(from + i);
-        if (k == first) {
-          (Max ? x : x * weight).store(to + i);
-        } else {
-          const FineLanes total = FineLanes::load(to + i);
-          (Max ? maximum(total, x) : mul_add(x, weight, total)).store(to + i);
-        }
+  template <class S>
+  EAVES_FN void mix(float* to, const char* plane, std::int64_t step, std::int64_t count,
+                    std::int64_t row) const {
+    const std::int64_t taps = outer_.begin[row + 1] - outer_.begin[row];
+    if (taps == 0) return cover<kLanes>(0, count, [&](auto i) EAVES_INLINE { FineLanes(0).store(to + i); });
+    const std::int64_t* position = outer_.position + outer_.begin[row];
+    const double* weight = outer_.weight + outer_.begin[row];
+    const auto source = [&](std::int64_t k)
+                            EAVES_INLINE { return reinterpret_cast<const S*>(plane + position[k] * step); };
+    const S* first = source(0);
+    const FineLanes first_weight = Max ? 1 : weight[0];
+    cover<kLanes>(0, count, [&](std::int64_t i) EAVES_INLINE {
+      FineLanes total = FineLanes::load(first + i) * first_weight;
+      for (std::int64_t k = 1; k < taps; ++k) {
+        const FineLanes x = FineLanes::load(source(k) + i);
+        total = Max ? maximum(total, x) : mul_add(x, weight[k], total);
       }
-    }
+      total.store(to + i);
+    });
   }
 
   void shuffle(char* target, std::int64_t rows) {
@@ -91,6 +103,7 @@ class Planes {
   const TapTable outer_;
   const std::int64_t read_;
   const std::int64_t spacing_;
+  const bool in_place_;
   Scratch plane_;
   Scratch mixed_;
   ValueOutlet outlet_;
