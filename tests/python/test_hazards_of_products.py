@@ -47,6 +47,12 @@ def test_seams(text, dtype=torch.float32):
         "matmul(T[1500,1], T[1,1500])",
         "matmul(T[1500,1501], T[1501,1])",
         "matmul(T[2,130,140].narrow(2,1,131), T[2,131,150].narrow(2,3,129))",
+        # Few rows and a large weight, which swap places; odd depths leave half a pair.
+        "linear(T[13,1543], T[1110,1543], T[1110])",
+        "addmm(T[70,301], T[70,801], T[301,801].permute(1,0))",
+        "swiglu_ffn(T[33,300], T[333,300], T[333,300], T[257,333])",
+        # Operands that the library does not take.
+        "matmul(T[131,130].permute(1,0), T[131,531,2].narrow(2,0,1).permute(2,0,1))",
         # One token.
         "linear(T[9001], T[261,9001])",
         "matmul(T[300], T[300,9008])",

@@ -2,6 +2,8 @@
 // depth is added. Large products go to the library if the CPU multiplies their dtype, and others
 // are widened and packed here. Products of few rows are bound by reading `b`, so they read it where
 // it lies, in long runs.
+#include <optional>
+
 #include "platform/batch.h"
 #include "platform/cpu/box.h"
 #include "platform/cpu/library.h"
@@ -17,6 +19,7 @@ enum PlanAxis { kColumns, kRows, kDepth, kBatch };
 
 // Up to here the register kernels measure faster than widening and packing `b`.
 constexpr std::int64_t kMostThinRows = 48;
+constexpr std::int64_t kFewestTurnedRows = 10;
 
 // Whether `x` has contiguous rows that do not overlap.
 bool has_rows(const Plan& plan, const Operand& x, PlanAxis down, PlanAxis along) {
@@ -24,28 +27,52 @@ bool has_rows(const Plan& plan, const Operand& x, PlanAxis down, PlanAxis along)
          x.stride[down] >= plan.shape[along] * x.stride[along];
 }
 
+// Such products may flush subnormals. A smaller one takes less time than describing it to the library.
+bool is_large_in_bfloat16(const Plan& plan) {
+  return plan.in[0].dtype == DType::bfloat16 && plan.in[1].dtype == DType::bfloat16 &&
+         plan.count(0, kBatch) >= 1 << 21;
+}
+
+bool takes_pairs(const Plan& plan) { return is_large_in_bfloat16(plan) && PackedProduct::has_pairs(); }
+
+bool runs_in_depth(const Operand& x, PlanAxis other) { return std::abs(x.stride[kDepth]) < std::abs(x.stride[other]); }
+
 bool suits_library(const Plan& plan) {
   const Operand& a = plan.in[0];
   const Operand& b = plan.in[1];
-  // Describing a bfloat16 product to the library takes as long as a small one.
-  const bool takes = a.dtype == DType::bfloat16
-                         ? plan.count(0, kBatch) >= 1 << 21 && has_bfloat16_products()
-                         : a.dtype == DType::float32 && has_library();
-  return takes && a.dtype == b.dtype &&
-         (has_rows(plan, a, kRows, kDepth) || has_rows(plan, a, kDepth, kRows)) &&
+  // The library packs all of a weight before it starts.
+  if (takes_pairs(plan) && runs_in_depth(a, kRows) && runs_in_depth(b, kColumns)) return false;
+  const bool takes = is_large_in_bfloat16(plan)
+                         ? has_bfloat16_products()
+                         : a.dtype == DType::float32 && b.dtype == a.dtype && has_library();
+  return takes && (has_rows(plan, a, kRows, kDepth) || has_rows(plan, a, kDepth, kRows)) &&
          (has_rows(plan, b, kDepth, kColumns) || has_rows(plan, b, kColumns, kDepth));
+}
+
+// Packing has to transpose columns that run in depth, but not rows, which it also fetches while it
+// multiplies. So a large weight does better as the rows.
+bool is_better_turned(const Plan& plan) {
+  return plan.compute == DType::float32 && plan.shape[kRows] >= kFewestTurnedRows &&
+         plan.shape[kColumns] > std::max(plan.shape[kRows], 4 * kMostThinRows) && plan.shape[kDepth] >= 256 &&
+         runs_in_depth(plan.in[1], kColumns) && !suits_library(plan);
+}
+
+// The transposed product, into the transposed result.
+Plan turned(Plan plan) {
+  std::swap(plan.shape[kRows], plan.shape[kColumns]);
+  std::swap(plan.in[0], plan.in[1]);
+  const auto turn = [](Operand& x) { std::swap(x.stride[kRows], x.stride[kColumns]); };
+  std::for_each(plan.in, plan.in + plan.inputs, turn);
+  turn(plan.out[0]);
+  return plan;
 }
 
 struct Tiling {
   enum Method { library, packs, dots, mixes };
 
-  explicit Tiling(const Plan& plan) {
-    const Operand& b = plan.in[1];
-    const std::int64_t m = plan.shape[kRows];
-    method = std::abs(b.stride[kDepth]) < std::abs(b.stride[kColumns]) || plan.shape[kColumns] == 1
-                 ? dots
-                 : mixes;
-    if (m > kMostThinRows && plan.compute == DType::float32) {
+  explicit Tiling(const Plan& plan) : pairs(takes_pairs(plan)) {
+    method = runs_in_depth(plan.in[1], kColumns) || plan.shape[kColumns] == 1 ? dots : mixes;
+    if (plan.shape[kRows] > kMostThinRows && plan.compute == DType::float32) {
       method = suits_library(plan) ? library : packs;
     }
     const auto even = [&](PlanAxis axis, std::int64_t most, std::int64_t unit) {
@@ -53,18 +80,22 @@ struct Tiling {
       return std::min(size, round_up(ceil_div(size, ceil_div(size, most)), unit));
     };
     const bool large = method == library || method == packs;
-    rows = large ? even(kRows, 1056, packed::kRows) : even(kRows, kMostThinRows, 4);
+    rows = large ? even(kRows, 1056, PackedProduct::kRows) : even(kRows, kMostThinRows, 4);
     if (large) {
       // Smaller tiles pack their operands more often, but the threads need equal shares of them.
       const std::int64_t widest = plan.out[0].dtype == DType::float32 ? 2048 : 1024;
-      columns = even(kColumns, method == packs ? packed::kMostColumns : widest, 32);
-      depth = even(kDepth, method == packs ? packed::kDepth : 2048, 16);
+      columns = even(kColumns, method == packs ? PackedProduct::kMostColumns : widest, 32);
+      depth = even(kDepth, method == packs ? PackedProduct::kWords * (pairs ? 2 : 1) : 2048, 16);
       const std::int64_t team = team_size(plan);
       const auto is_uneven = [&] { return tasks(plan) % team != 0 && tasks(plan) < 8 * team; };
-      for (std::int64_t count = across(plan) + 1; is_uneven() && columns > 96; ++count) {
-        columns = round_up(ceil_div(plan.shape[kColumns], count), 32);
+      std::int64_t counts[] = {across(plan), ceil_div(plan.shape[kRows], rows)};
+      while (is_uneven() && std::max(rows, columns) > 96) {
+        if (columns >= rows) {
+          columns = round_up(ceil_div(plan.shape[kColumns], ++counts[kColumns]), 32);
+        } else {
+          rows = round_up(ceil_div(plan.shape[kRows], ++counts[kRows]), PackedProduct::kRows);
+        }
       }
-      while (tasks(plan) < team && rows > 96) rows = round_up(rows / 2, packed::kRows);
     } else if (method == dots) {
       columns = even(kColumns, 256, 16);
       depth = even(kDepth, std::max<std::int64_t>(8192 / rows, 256), 16);
@@ -83,6 +114,7 @@ struct Tiling {
   std::int64_t tasks(const Plan& plan) const { return tiles(plan) * plan.count(kBatch, plan.rank); }
 
   Method method;
+  bool pairs;
   std::int64_t rows;
   std::int64_t columns;
   std::int64_t depth;
@@ -106,29 +138,19 @@ class Multiplier {
     const bool direct = tiling_.method == Tiling::library && out_.dtype == plan_.compute &&
                         has_rows(plan_, out_, kRows, kColumns);
     const Matrix<T> c = direct ? in_place<T>(out_, kRows)
-                               : room(sums_, round_up(tiling_.rows, packed::kRows),
-                                      round_up(tiling_.columns, packed::kColumns));
-    if (adds && !direct) widen(c, plan_.in[2], kRows, kColumns);
+                               : room(sums_, round_up(tiling_.rows, PackedProduct::kRows),
+                                      round_up(tiling_.columns, PackedProduct::kColumns));
+    if (adds && !direct) load_addend(c);
     if (adds && direct && plan_.in[2].data != out_.data) copy_addend(c);
     for (; start_[kDepth] < plan_.shape[kDepth]; start_[kDepth] += tiling_.depth) {
       size_[kDepth] = std::min(tiling_.depth, plan_.shape[kDepth] - start_[kDepth]);
       add_product(c, {size_[kRows], size_[kColumns], size_[kDepth], !adds && start_[kDepth] == 0});
     }
-    const Scatter scatter = scatter_for(out_.dtype, plan_.compute);
-    char* target = corner(out_);
-    for (std::int64_t i = 0; !direct && i < size_[kRows]; ++i, target += out_.stride[kRows]) {
-      if (out_.stride[kColumns] == size_of(out_.dtype)) {
-        prefetch_run(target, 2 * out_.stride[kRows], size_[kColumns] * out_.stride[kColumns]);
-      }
-      scatter(target, reinterpret_cast<char*>(c.row(i)),
-              {1, size_[kColumns], 0, out_.stride[kColumns], false});
-    }
+    if (!direct) store_result(c);
   }
 
  private:
   using T = typename V::Element;
-
-  static constexpr std::int64_t kStrip = 48;  // Rows of `a` that are packed at once.
 
   char* corner(const Operand& x) const {
     return batch_item(plan_, x, kBatch, item_) + start_[0] * x.stride[0] + start_[1] * x.stride[1] +
@@ -194,65 +216,62 @@ class Multiplier {
     library_multiply(c, matrix(a_, kRows, kDepth), matrix(b_, kDepth, kColumns), size);
   }
 
-  // Moves `count` indices of `x`'s `axis` from `first` on, over this step's depth, to `to`, in
-  // which an index is `index_step` values from the next and a depth `depth_step`.
-  void pack(float* to, const Operand& x, PlanAxis axis, std::int64_t first, std::int64_t count,
-            std::int64_t index_step, std::int64_t depth_step) {
-    const char* from = corner(x) + first * x.stride[axis];
-    const std::int64_t depth = size_[kDepth];
-    const Gather gather = gather_for(x.dtype, DType::float32);
-    const bool by_index = std::abs(x.stride[kDepth]) <= std::abs(x.stride[axis]);
-    const Block block = by_index ? Block{count, depth, x.stride[axis], x.stride[kDepth], false}
-                                 : Block{depth, count, x.stride[kDepth], x.stride[axis], false};
-    const std::int64_t row_step = by_index ? index_step : depth_step;
-    const bool turns = (by_index ? depth_step : index_step) != 1;
-    if (turns && spare_.get() == nullptr) spare_ = Scratch(kStrip * packed::kStep * sizeof(float));
-    for (std::int64_t i = 0; i < block.rows; ++i) {
-      float* row = turns ? spare_.get<float>() + i * block.columns : to + i * row_step;
-      const char* source = from + i * block.row_step;
-      if (block.column_step == size_of(x.dtype)) {
-        prefetch_run(source, (by_index ? 4 : 24) * block.row_step,
-                     block.columns * block.column_step);
-      }
-      gather(reinterpret_cast<char*>(row), source, {1, block.columns, 0, block.column_step, false});
-    }
-    if (!turns) return;
-    Box box = {reinterpret_cast<char*>(to), spare_.get()};
-    box.add({block.rows, 4, 4 * block.columns});
-    box.add({block.columns, 4 * (by_index ? depth_step : index_step), 4});
-    move_box(box, 4);
+  Factor factor(const Operand& x, PlanAxis index) const {
+    return {corner(x), x.dtype, x.stride[index], x.stride[kDepth]};
   }
 
-  void pack_and_multiply(Matrix<float> c, ProductSize size) {
-    if (left_.get() == nullptr) {
-      left_ = Scratch(kStrip * packed::kStep * sizeof(float));
-      right_ = Scratch(round_up(tiling_.columns, packed::kColumns) * tiling_.depth * sizeof(float));
-    }
-    for (std::int64_t j = 0; j < size.columns; j += packed::kColumns) {
-      const std::int64_t count = std::min<std::int64_t>(packed::kColumns, size.columns - j);
-      pack(right_.get<float>() + j * size.depth, b_, kColumns, j, count, 1, packed::kColumns);
-    }
-    size.forecast = &forecast_;
-    for (std::int64_t first = 0; first < size.rows; first += kStrip) {
-      const std::int64_t rows = std::min(kStrip, size.rows - first);
-      pack(left_.get<float>(), a_, kRows, first, rows, packed::kStep, 1);
-      foresee_rows(first + rows, std::min(kStrip, size.rows - first - rows));
-      for (std::int64_t i = 0; i < rows; i += packed::kRows) {
-        packed::multiply({c.row(first + i), c.row_step}, left_.get<float>() + i * packed::kStep,
-                         right_.get<float>(), size);
-      }
+  // Whether neighbours in `x` are in one column of the result.
+  bool lies_turned(const Operand& x) const {
+    return tiling_.method == Tiling::packs && x.stride[kRows] == size_of(x.dtype) &&
+           std::abs(x.stride[kColumns]) > x.stride[kRows];
+  }
+
+  // Calls f(values, j) to fill, or to take, each column of `c` as a contiguous run.
+  template <class F>
+  void for_turned(Matrix<T> c, bool to_tile, F f) {
+    constexpr std::int64_t kGroup = 16;
+    constexpr std::int64_t kSize = sizeof(T);
+    const Matrix<T> turned = room(spare_, kGroup, tiling_.rows);
+    for (std::int64_t j = 0; j < size_[kColumns]; j += kGroup) {
+      const std::int64_t count = std::min(kGroup, size_[kColumns] - j);
+      const auto each_column = [&] {
+        for (std::int64_t i = 0; i < count; ++i) f(reinterpret_cast<char*>(turned.row(i)), j + i);
+      };
+      const Matrix<T> part = {c.data + j, c.row_step};
+      if (to_tile) each_column();
+      const auto [to, from] = to_tile ? std::pair(part, turned) : std::pair(turned, part);
+      Box box = {reinterpret_cast<char*>(to.data), reinterpret_cast<char*>(from.data)};
+      box.add({to_tile ? count : size_[kRows], kSize, from.row_step * kSize});
+      box.add({to_tile ? size_[kRows] : count, to.row_step * kSize, kSize});
+      move_box(box, kSize);
+      if (!to_tile) each_column();
     }
   }
 
-  void foresee_rows(std::int64_t first, std::int64_t rows) {
-    forecast_.finish();
-    const bool by_rows = a_.stride[kDepth] == size_of(a_.dtype);
-    if (!by_rows && a_.stride[kRows] != size_of(a_.dtype)) return;
-    const char* start = corner(a_) + first * a_.stride[kRows];
-    for (std::int64_t i = 0; i < (by_rows ? rows : size_[kDepth]); ++i) {
-      forecast_.add(start + i * a_.stride[by_rows ? kRows : kDepth],
-                    (by_rows ? size_[kDepth] : rows) * size_of(a_.dtype));
-    }
+  void load_addend(Matrix<T> c) {
+    const Operand& x = plan_.in[2];
+    if (!lies_turned(x)) return widen(c, x, kRows, kColumns);
+    const Gather gather = gather_for(x.dtype, plan_.compute);
+    const char* source = corner(x);
+    for_turned(c, true, [&](char* column, std::int64_t j) {
+      prefetch_run(source, (j + 2) * x.stride[kColumns], size_[kRows] * x.stride[kRows]);
+      gather(column, source + j * x.stride[kColumns], {1, size_[kRows], 0, x.stride[kRows], false});
+    });
+  }
+
+  void store_result(Matrix<T> c) {
+    const bool turned = lies_turned(out_);
+    const PlanAxis down = turned ? kColumns : kRows;
+    const PlanAxis along = turned ? kRows : kColumns;
+    const Scatter scatter = scatter_for(out_.dtype, plan_.compute);
+    char* target = corner(out_);
+    const auto put = [&](char* line, std::int64_t i) {
+      if (out_.stride[along] == size_of(out_.dtype))
+        prefetch_run(target, (i + 2) * out_.stride[down], size_[along] * out_.stride[along]);
+      scatter(target + i * out_.stride[down], line, {1, size_[along], 0, out_.stride[along], false});
+    };
+    if (turned) return for_turned(c, false, put);
+    for (std::int64_t i = 0; i < size_[kRows]; ++i) put(reinterpret_cast<char*>(c.row(i)), i);
   }
 
   void add_product(Matrix<T> c, ProductSize size) {
@@ -261,7 +280,10 @@ class Multiplier {
         return a_.dtype == DType::float32 ? give_to_library<float>(c, size)
                                           : give_to_library<BFloat16>(c, size);
       }
-      if (tiling_.method == Tiling::packs) return pack_and_multiply(c, size);
+      if (tiling_.method == Tiling::packs) {
+ if (!packed_) packed_.emplace(tiling_.pairs, tiling_.columns);
+ return packed_->add(c, factor(a_, kRows), factor(b_, kColumns), size);
+}
     }
     const bool dots = tiling_.method == Tiling::dots;
     const PlanAxis down = dots ? kColumns : kDepth;
@@ -309,10 +331,10 @@ class Multiplier {
   Scratch right_;
   Scratch sums_;
   Scratch spare_;
-  Forecast forecast_;
+  std::optional<PackedProduct> packed_;
 };
 
-void gemm(const Plan& plan, const GemmKernel& /*job*/) {
+void multiply_tiles(const Plan& plan) {
   const Tiling tiling(plan);
   const std::int64_t work =
       plan.shape[kColumns] * plan.count(kDepth, plan.rank) * ceil_div(plan.shape[kRows], 16);
@@ -323,6 +345,10 @@ void gemm(const Plan& plan, const GemmKernel& /*job*/) {
     plan.compute == DType::float32 ? with(Multiplier<FineLanes>(plan, tiling))
                                    : with(Multiplier<Real>(plan, tiling));
   });
+}
+
+void gemm(const Plan& plan, const GemmKernel& /*job*/) {
+  is_better_turned(plan) ? multiply_tiles(turned(plan)) : multiply_tiles(plan);
 }
 
 const Register<GemmKernel, gemm> registered;
