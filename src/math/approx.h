@@ -121,6 +121,18 @@ EAVES_FN V log1p(V x) {
   return copysign(approx::log(u) + select(isnan(lost), 0, lost), x);
 }
 
+/// log(1 + exp(x)), within 3 ULP. For e up to 1, log(1 + e) is a short series in e / (1 + e / 2).
+template <class V>
+EAVES_FN V softplus(V x) {
+  const V e = approx::exp(-abs(x));
+  const V t = e / mul_add(e, 0.5, 1);
+  const V u = t * t;
+  const V series = V::kCoarse ? horner(u, 1.0 / 12, 1.0 / 80, 1.0 / 448, 1.0 / 2304)
+                              : horner(u, 1.0 / 12, 1.0 / 80, 1.0 / 448, 1.0 / 2304, 1.0 / 11264,
+                                       1.0 / 53248, 1.0 / 245760);
+  return at_least(x, 0) + mul_add(t, mul_add(u, series, -0.5 * e), e);
+}
+
 /// sin(r + quadrant * pi / 2), for |r| <= pi / 4
 template <class V>
 EAVES_FN V wave(V r, V quadrant) {

@@ -5,7 +5,8 @@
 
 // clang-format off
 #define EAVES_UNARY_FUNCTIONS(X) \
-  X(exp) X(expm1) X(log) X(log1p) X(sin) X(cos) X(tanh) X(erf) X(sigmoid) X(normal_cdf) X(sqrt) X(rsqrt)
+  X(exp) X(expm1) X(log) X(log1p) X(sin) X(cos) X(tanh) X(erf) X(sigmoid) X(normal_cdf) \
+  X(softplus) X(sqrt) X(rsqrt)
 // clang-format on
 
 enum class Precision { fine, coarse };

@@ -40,6 +40,8 @@ const std::map<std::string, Function>& functions() {
       {"tanh", {[](double x) { return std::tanh(x); }, 3}},
       {"erf", {[](double x) { return std::erf(x); }, 2}},
       {"sigmoid", {[](double x) { return 1 / (1 + std::exp(-x)); }, 3}},
+      {"softplus",
+       {[](double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x))); }, 3}},
       {"normal_cdf", {[](double x) { return std::erfc(-x / std::sqrt(2.0)) / 2; }, 8}},
       {"sqrt", {[](double x) { return std::sqrt(x); }, 0.5}},
       {"rsqrt", {[](double x) { return 1 / std::sqrt(x); }, 1.5}}};

@@ -86,3 +86,17 @@ def test_casts_are_exact(dtype):
             assert torch.equal(
                 eaves.cast(source, dtype).view(torch.int16), near.to(dtype).view(torch.int16)
             )
+
+
+@pytest.mark.cpu_only
+@dtypes
+@variants
+def test_large_tensors_are_looked_up_in_a_table(name, options, dtype):
+    values = all_values(dtype)
+    # Odd ends, so that the whole cache lines have a head and a tail.
+    x, out = values.repeat(33)[3:-4], torch.zeros(33 * 2**16, dtype=dtype)
+    expected = FUNCTIONS[name](values, **options).repeat(33)[3:-4]
+    for y in (out[1:-6], x):
+        FUNCTIONS[name](x, **options, out=y)
+        assert (y.eq(expected) | (y.isnan() & expected.isnan())).all()
+    assert not out[:1].any() and not out[-6:].any()

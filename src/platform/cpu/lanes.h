@@ -68,8 +68,13 @@ struct Lanes {
   friend EAVES_FN LaneMask operator>(Lanes a, Lanes b) { return {hn::Gt(a.raw, b.raw)}; }
   friend EAVES_FN LaneMask operator>=(Lanes a, Lanes b) { return {hn::Ge(a.raw, b.raw)}; }
   friend EAVES_FN LaneMask operator==(Lanes a, Lanes b) { return {hn::Eq(a.raw, b.raw)}; }
-  // Highway's Ne is false for NaN on some targets.
-  friend EAVES_FN LaneMask operator!=(Lanes a, Lanes b) { return !(a == b); }
+  friend EAVES_FN LaneMask operator!=(Lanes a, Lanes b) {
+#if EAVES_AVX512
+    return {{_mm512_cmp_ps_mask(a.raw.raw, b.raw.raw, _CMP_NEQ_UQ)}};
+#else
+    return !(a == b);  // Highway's Ne is false for NaN on some targets.
+#endif
+  }
   friend EAVES_FN LaneMask isnan(Lanes x) { return {hn::IsNaN(x.raw)}; }
 
   friend EAVES_FN Lanes select(LaneMask mask, Lanes a, Lanes b) {
@@ -107,6 +112,7 @@ struct Lanes {
   friend EAVES_FN Lanes tanh(Lanes x) { return approx::tanh(x); }
   friend EAVES_FN Lanes erf(Lanes x) { return approx::erf(x); }
   friend EAVES_FN Lanes sigmoid(Lanes x) { return approx::sigmoid(x); }
+  friend EAVES_FN Lanes softplus(Lanes x) { return approx::softplus(x); }
   friend EAVES_FN Lanes normal_cdf(Lanes x) { return approx::normal_cdf(x); }
   friend EAVES_FN Lanes pow(Lanes x, Lanes y) { return approx::pow(x, y); }
 

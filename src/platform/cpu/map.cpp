@@ -1,6 +1,9 @@
 #include "platform/cpu/map.h"
 
+#include <numeric>
+
 #include "platform/cpu/fold.h"
+#include "platform/cpu/map_table.h"
 #include "platform/cpu/parallel.h"
 #include "platform/cpu/walker.h"
 
@@ -11,29 +14,32 @@ namespace {
 class Tasks {
  public:
   explicit Tasks(const Plan& plan) : total_(plan.count(0, plan.rank)) {
+    if (Walker::wants_whole_rows(plan)) {
+      task_ = std::lcm<std::int64_t>(plan.shape[0], kStep<FineLanes>);
+      return;
+    }
     const Operand& out = *std::find_if(plan.out, plan.out + plan.outputs - 1,
                                        [](const Operand& y) { return y.data != nullptr; });
     const auto before_line = -reinterpret_cast<std::intptr_t>(out.data) & 63;
     head_ = total_ < kGrain ? 0 : before_line / size_of(out.dtype);
   }
 
-  std::int64_t count() const { return ceil_div(total_ - head_, kTask); }
+  std::int64_t count() const { return ceil_div(total_ - head_, task_); }
 
   void run(Walker& walker, std::int64_t first, std::int64_t last) const {
     if (first == 0) {
       walker.walk(head_);
     } else {
-      walker.seek(head_ + first * kTask);
+      walker.seek(head_ + first * task_);
     }
-    walker.walk(std::min(total_ - head_, last * kTask) - first * kTask);
+    walker.walk(std::min(total_ - head_, last * task_) - first * task_);
   }
 
  private:
-  static constexpr std::int64_t kTask = 1024;
-
   std::int64_t total_;
-  std::int64_t
-      head_;  // Those before the output's first cache line, so that all tasks start on one.
+  std::int64_t task_ = 1024;
+  // Those before the output's first cache line, so that all tasks start on one.
+  std::int64_t head_ = 0;
 };
 
 // The last `count` elements of a piece, which do not fill a step, by way of padded copies.
@@ -113,7 +119,8 @@ bool run_short(const Plan& plan, const MapLoops& loops, const void* functor) {
 
 void run_map(const Plan& plan, const MapLoops& loops, const void* functor) {
   if (plan.summed != 0) return run_fold(plan, &loops, functor);
-  if (!run_short(plan, loops, functor)) run_tasks(plan, loops, functor);
+  if (run_short(plan, loops, functor) || try_table(plan, loops, functor)) return;
+  run_tasks(plan, loops, functor);
 }
 
 }  // namespace eaves::cpu

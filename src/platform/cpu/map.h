@@ -3,6 +3,7 @@
 #pragma once
 
 #include "math/pack.h"
+#include "math/probe.h"
 #include "platform/cpu/vector.h"
 #include "platform/plan.h"
 #include "platform/traits.h"
@@ -29,6 +30,7 @@ struct MapLoops {
   MapLoop fine;    ///< float32, and bfloat16 mixed with it.
   MapLoop real;
   MapLoop integer;
+  int (*cost)(const void* functor) = nullptr;  ///< See math/probe.h. Only for one input.
 };
 
 void run_map(const Plan& plan, const MapLoops& loops, const void* functor);
@@ -54,7 +56,7 @@ void map_loop(const void* functor, const MapPiece& shared) {
           prefetch<kStep<V> * sizeof *p>(p + i);
         }
       };
-      if (piece.in_access[k] == Access::uniform) {
+      if (piece.in_access[k] == Access::uniform) [[unlikely]] {
         a[k] = b[k] = *reinterpret_cast<const T*>(piece.in[k]);
       } else if (std::is_same_v<V, CoarseLanes> ||
                  (V::kWidth > 1 && piece.in_access[k] == Access::bfloat16)) {
@@ -71,7 +73,8 @@ void map_loop(const void* functor, const MapPiece& shared) {
       const V y = item(second, k);
       if constexpr (V::kWidth == 1) {
         store(reinterpret_cast<T*>(piece.out[k]) + i, x);
-      } else if (piece.out_access[k] == Access::bfloat16) {
+      } else if (__builtin_expect(piece.out_access[k] == Access::bfloat16,
+                                  std::is_same_v<V, CoarseLanes>)) {
         store_pair(reinterpret_cast<BFloat16*>(piece.out[k]) + i, x, y, piece.stream[k]);
       } else {
         store_pair(reinterpret_cast<T*>(piece.out[k]) + i, x, y, piece.stream[k]);
@@ -85,6 +88,11 @@ constexpr MapLoops map_loops() {
   MapLoops loops = {map_loop<CoarseLanes, F, N>, map_loop<FineLanes, F, N>, map_loop<Real, F, N>,
                     nullptr};
   if constexpr (kIntegersOf<F>) loops.integer = map_loop<Integer, F, N>;
+  if constexpr (N == 1) {
+    loops.cost = [](const void* functor) -> int {
+      return as_pack((*static_cast<const F*>(functor))(math::Probe(1, true))).first.cost;
+    };
+  }
   return loops;
 }
 

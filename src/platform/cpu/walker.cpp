@@ -47,6 +47,7 @@ Walker::Walker(const Plan& plan, const MapLoops* loops, const void* functor)
     const bool in_place = out_[k].in_place != Access::none && out_[k].dense_axes > 0;
     always_stages_ = always_stages_ || !(in_place || plan.out[k].data == nullptr);
   }
+  if (coarse && plan.summed == 0) tile_ *= 2;
   if (is_float) {
     loop_ = coarse ? loops->coarse : loops->fine;
     step_ = kStep<FineLanes>;
@@ -57,8 +58,21 @@ Walker::Walker(const Plan& plan, const MapLoops* loops, const void* functor)
   const auto is_scattered = [](const Port& port) {
     return port.constant_axes == 1 || (port.dense_axes == 1 && port.operand->stride[1] != 0);
   };
-  by_rows_ = is_float && !always_stages_ && plan.shape[0] % step_ == 0 &&
+  by_rows_ = is_float && !always_stages_ &&
+             (plan.shape[0] % step_ == 0 || wants_whole_rows(plan)) &&
              plan.shape[0] >= (std::any_of(in_, in_ + plan.inputs, is_scattered) ? 64 : kLongRow);
+}
+
+// Past 2048 elements, staging a step across each boundary costs little beside the row.
+bool Walker::wants_whole_rows(const Plan& plan) {
+  const std::int64_t length = plan.shape[0];
+  const auto is_read = [&](const Operand& y) {
+    return std::any_of(plan.in, plan.in + plan.inputs,
+                       [&](const Operand& x) { return x.data == y.data; });
+  };
+  return plan.shape[1] > 1 && length % kStep<FineLanes> != 0 && length > 64 && length <= 2048 &&
+         plan.summed == 0 && std::none_of(plan.out, plan.out + plan.outputs, is_read) &&
+         !should_stream(plan);
 }
 
 Walker::~Walker() {
@@ -196,7 +210,6 @@ void Walker::run(std::int64_t count) {
 // From the start of a row. Nothing is staged, so each row only moves the pointers on.
 void Walker::run_rows(std::int64_t rows) {
   MapPiece piece;
-  piece.count = plan_.shape[0];
   const char* sources[kMaxInputs];
   unsigned converted = 0;
   for (int i = 0; i < plan_.inputs; ++i) {
@@ -213,23 +226,33 @@ void Walker::run_rows(std::int64_t rows) {
         streams_ &&
         (reinterpret_cast<std::intptr_t>(piece.out[k]) | y.stride[1]) % (4 * kLanes) == 0;
   }
-  for (std::int64_t row = 0; row < rows; ++row) {
+  char* targets[kMaxOutputs];
+  std::copy_n(piece.out, plan_.outputs, targets);
+  const auto run_part = [&](std::int64_t row, std::int64_t column,
+                            std::int64_t count) EAVES_INLINE {
+    const auto offset = [&](const Operand& x) { return row * x.stride[1] + column * x.stride[0]; };
     for (int i = 0; i < plan_.inputs; ++i) {
-      const char* source = sources[i] + row * plan_.in[i].stride[1];
+      const char* source = sources[i] + offset(plan_.in[i]);
       piece.in[i] = ((converted >> i) & 1U) != 0 ? uniform(in_[i], source) : source;
     }
-    for (int k = 0; k < plan_.outputs && row > 0; ++k) {
-      if (piece.out[k] != nullptr) piece.out[k] += plan_.out[k].stride[1];
+    for (int k = 0; k < plan_.outputs; ++k) {
+      if (targets[k] != nullptr) piece.out[k] = targets[k] + offset(plan_.out[k]);
     }
+    piece.count = count;
     loop_(functor_, piece);
+  };
+  const std::int64_t length = plan_.shape[0];
+  for (std::int64_t row = 0; row < rows; ++row) {
+    run_part(row, 0, length & -step_);
+    if ((length & (step_ - 1)) != 0) run_part(row, length - step_, step_);
   }
-  cursor_.advance(rows * piece.count);
+  cursor_.advance(rows * length);
 }
 
 void Walker::walk(std::int64_t count) {
   const bool long_rows = by_rows_ || plan_.shape[0] >= kLongRow;
   while (count > 0) {
-    if (by_rows_ && cursor_.index(0) == 0 && count >= 2 * plan_.shape[0]) {
+    if (by_rows_ && cursor_.index(0) == 0 && count >= plan_.shape[0]) {
       const std::int64_t rows = std::min(count / plan_.shape[0], plan_.shape[1] - cursor_.index(1));
       run_rows(rows);
       count -= rows * plan_.shape[0];

@@ -24,6 +24,9 @@ class Walker {
   Walker(const Walker&) = delete;
   Walker& operator=(const Walker&) = delete;
 
+  /// Whether walk() must be given whole rows. It may then end each with a step that overlaps.
+  static bool wants_whole_rows(const Plan& plan);
+
   void seek(std::int64_t flat) { cursor_.seek(flat); }
 
   /// Computes and stores the next `count` elements. For plans with no summed output.
