@@ -34,14 +34,19 @@ def _call(op: _core.Operator, arguments: tuple[Any, ...], out: Any) -> Any:
 
 
 def _call_with_lists(op: _core.Operator, arguments: tuple[Any, ...], out: Any) -> Any:
-    return _call(*flatten(op, arguments), out)
+    op, arguments = flatten(op, arguments)
+    if out is None and (y := op.call_plain(arguments)) is not None:
+        return package(op, y) if isinstance(y, list) else y
+    return _call(op, arguments, out)
 
 
 def _draw(op: _core.Operator, arguments: tuple[Any, ...], out: Any) -> Any:
     """For an operator that takes only the form of its first argument, and a seed as its last."""
     like, *options, seed = arguments
     kind = kind_of(op, arguments)
-    return _call(op, (kind.constant(like), *options, kind.seed() if seed is None else seed), out)
+    return _call_with_lists(
+        op, (kind.constant(like), *options, kind.seed() if seed is None else seed), out
+    )
 
 
 @functools.lru_cache(maxsize=128)
@@ -51,7 +56,7 @@ def _changed(op: _core.Operator) -> list[int]:
 
 def _change(op: _core.Operator, arguments: tuple[Any, ...], out: None) -> Any:
     op, arguments = flatten(op, arguments)
-    targets = tuple(arguments[i] for i in _changed(op))
+    targets = tuple(map(arguments.__getitem__, _changed(op)))
     if targets:
         kind_of(op, arguments).change(op, arguments, targets)
     return None if op.result_type == "void" else targets[0]

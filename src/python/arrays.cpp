@@ -224,8 +224,7 @@ nb::object Arrays::empty(const Dims& shape, const Dims& strides, DType dtype, De
 }
 
 Tensor Arrays::allocate(const Dims& shape, const Dims& strides, DType dtype, Device device) {
-  std::optional<nb::gil_scoped_acquire> gil;
-  if (!holds_gil) gil.emplace();
+  const nb::gil_scoped_acquire gil;
   nb::object array = empty(shape, strides, dtype, device);
   // Libraries report their own strides for axes of size 0 and 1.
   Tensor made(view_of(array, {"allocate", "result"}, true).data(), dtype, shape, strides, device,

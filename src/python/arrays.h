@@ -36,8 +36,6 @@ class Arrays : public Allocator {
   Tensor read(nb::handle array, const Place& place, bool writable = false);
   nb::object to_python(const Tensor& x) const;
 
-  /// Whether the calling thread keeps the GIL. If not, allocating takes it.
-  bool holds_gil = true;
   Tensor allocate(const Dims& shape, const Dims& strides, DType dtype, Device device) override;
   std::shared_ptr<void> scratch(std::size_t bytes, Device device) override;
 

@@ -15,12 +15,13 @@ struct PlainType {
 // Never destroyed, since the interpreter is gone by then. Items keep their places as it grows.
 auto& plain_types = *new std::deque<PlainType>;
 
-bool is_option(PyObject* x) {
+}  // namespace
+
+bool is_option(nb::handle value) {
+  PyObject* x = value.ptr();
   return x == Py_None || PyLong_CheckExact(x) || PyFloat_CheckExact(x) || PyBool_Check(x) ||
          PyUnicode_CheckExact(x) || PyTuple_Check(x) || PyList_CheckExact(x);
 }
-
-}  // namespace
 
 Kind::Kind(nb::handle described) : self(nb::borrow(described)) {
   static const nb::handle names[] = {
@@ -44,7 +45,7 @@ const Kind* plain_kind(const nb::tuple& arguments) {
   std::size_t count = 0;
   const PlainType* first = nullptr;
   for (const nb::handle x : arguments) {
-    if (is_option(x.ptr())) continue;
+    if (is_option(x)) continue;
     const auto found =
         std::ranges::find_if(plain_types, [&](const PlainType& p) { return p.type.is(x.type()); });
     if (found == plain_types.end() || count == kMostArrays) return nullptr;

@@ -19,6 +19,9 @@ struct Kind {
   bool shape_only;
 };
 
+/// Whether an argument is plainly not an array.
+bool is_option(nb::handle value);
+
 /// Lets arrays of exactly this type, which are of `kind`, be plain.
 void add_plain_type(nb::handle type, nb::handle kind);
 

@@ -166,8 +166,7 @@ class Call {
   template <class F>
   std::invoke_result_t<F> released(const F& f) {
     std::optional<nb::gil_scoped_release> release;
-    arrays_.holds_gil = work_ < 16384;
-    if (!arrays_.holds_gil) release.emplace();
+    if (work_ >= 16384) release.emplace();
     try {
       auto results = f();
       arrays_.wait();
@@ -206,6 +205,21 @@ nb::object call_plain(const Operator& op, const nb::tuple& arguments) {
     return nb::none();  // The kind may know arrays that cannot be read, such as PyTorch's meta.
   }
   return call->plain_results();
+}
+
+// Whether call_plain would take these values.
+bool are_plain(const nb::tuple& values) {
+  const Kind* kind = plain_kind(values);
+  if (kind == nullptr) return false;
+  Arrays arrays(*kind);
+  try {
+    for (const nb::handle x : values) {
+      if (!is_option(x)) arrays.read(x, {});
+    }
+  } catch (const Error&) {
+    return false;
+  }
+  return arrays.are_on_cpu();
 }
 
 nb::object default_of(const Parameter& parameter) {
@@ -285,6 +299,7 @@ void define(nb::module_& m) {
 
   m.def("operators", &detail::operators, nb::rv_policy::reference);
   m.def("add_plain_type", &add_plain_type);
+  m.def("are_plain", &are_plain);
   m.def("version", &version);
   m.def("platform", &platform);
   m.def("platforms", &platforms);

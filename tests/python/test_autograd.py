@@ -63,3 +63,17 @@ def test_results_can_be_changed_in_place():
     x = torch.randn(2, 3, 4, requires_grad=True)
     ours, theirs = (f(x, (3, 4)).mul_(x) for f in (eaves.layer_norm, F.layer_norm))
     torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x) for y in (ours, theirs)))
+
+
+def test_writes_that_take_the_short_way_are_noticed():
+    x, other = torch.ones(3), torch.full((3,), 2.0)
+    for write in (lambda: eaves.neg(other, out=x), lambda: eaves.copy(x, other)):
+        y = eaves.mul(torch.ones(3, requires_grad=True), x)
+        write()
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            y.sum().backward()
+
+
+def test_a_grad_that_is_lazily_negated_keeps_its_sign():
+    x = torch.full((3,), 3.0, requires_grad=True)
+    assert torch.autograd.grad(eaves.square(x), x, torch.ones(3)._neg_view())[0].eq(-6).all()

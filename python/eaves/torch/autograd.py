@@ -1,4 +1,4 @@
-"""Every operator and its derivatives as one autograd function."""
+"""Every operator and its derivatives as one autograd function, and a quicker one for plain use."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from eaves._core import are_plain
 from eaves._ops import FUNCTIONS
 from eaves.torch.batching import batch
 from eaves.torch.formulas import STATISTICS
@@ -179,3 +180,45 @@ class Apply(torch.autograd.Function):
         along = [axis if isinstance(axis, int) else None for axis in axes[1:]]
         results = batch(run, inputs[0], inputs[1:], along, info.batch_size)
         return results, (0,) * len(results)
+
+
+class Eager(torch.autograd.Function):
+    """`Apply` for an operator itself, where only autograd follows the call. That is nearly every
+    call of a training step, and this takes a third of the time."""
+
+    @staticmethod
+    def forward(ctx: Any, step: Step, *values: Any) -> tuple[Any, ...]:
+        found = step.op.call_plain(values)
+        if found is None:
+            found = TORCH.compute(step, values)
+        results = found if isinstance(found, list) else [found]
+        constants, tensors = list(values), {}
+        for i, x in enumerate(values):
+            if isinstance(x, Tensor):
+                constants[i], tensors[i] = None, x
+                for k, y in enumerate(results):
+                    if y is x:
+                        results[k] = y.detach()
+        ctx.call = step.op, constants, tuple(tensors)
+        ctx.save_for_backward(*tensors.values())
+        ctx.set_materialize_grads(False)
+        return tuple(results)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
+        op, constants, positions = ctx.call
+        values, needs, wanted = list(constants), ctx.needs_input_grad, []
+        for i, x in zip(positions, ctx.saved_tensors, strict=True):
+            values[i] = x
+            if needs[i + 1]:
+                wanted.append(i)
+        arguments, gradients = tuple(values), [None] * len(needs)
+        found: Iterable[tuple[int, Any]]
+        if len(grads) == 1 and grads[0] is not None and are_plain(arguments + grads):
+            found = zip(wanted, op.vjp(TORCH, arguments, wanted, grads), strict=True)
+        else:
+            point = Point(Step(op, results=len(grads)), arguments)
+            found = point.pull(_present(range(len(grads)), [*map(alive, grads)]), wanted).items()
+        for i, gradient in found:
+            gradients[i + 1] = gradient
+        return tuple(gradients)

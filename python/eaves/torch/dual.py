@@ -12,7 +12,7 @@ from torch._C import _functorch
 from torch._functorch.pyfunctorch import coerce_cinterpreter
 from torch.autograd import forward_ad
 
-from eaves.torch.autograd import Apply, alive, own_tangent
+from eaves.torch.autograd import Apply, Eager, alive, own_tangent
 from eaves.torch.kind import TORCH, has_derivatives, has_meta, is_first_order, is_traced
 from eaves.torch.step import Step
 
@@ -47,6 +47,8 @@ def _both(step: Step, values: tuple[Any, ...], moves: dict[int, Tensor]) -> list
 
 def run_tracked(step: Step, arguments: tuple[Any, ...]) -> Sequence[Tensor]:
     """An operator's results, where autograd or a transform follows them."""
+    if TORCH.is_plain():
+        return Eager.apply(step, *arguments)  # type: ignore[no-any-return]
     stack = _functorch.get_interpreter_stack() or []
     is_dual = forward_ad._current_level >= 0 and is_first_order(arguments)
     pairs = {}

@@ -1,13 +1,13 @@
 """Torch tensors as a kind of array: PyTorch's allocator, streams, autograd and meta device."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 
-from eaves._core import Operator, add_plain_type
+from eaves._core import Operator, add_plain_type, are_plain
 from eaves._kinds import DTYPE_NAMES, Kind, Sizes
 from eaves._lists import list_name
 from eaves.torch.step import Step
@@ -16,6 +16,7 @@ _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _is_transformed = torch._C._are_functorch_transforms_active
 _dispatch_modes = torch._C._len_torch_dispatch_stack
 _is_tracing = torch._C._is_tracing
+_increment_version = torch._C._increment_version
 is_alias = torch._C._is_alias_of  # type: ignore[attr-defined]
 _forward = functools.lru_cache(maxsize=1024)(Step)
 
@@ -36,6 +37,20 @@ def _check_targets(op: Operator, name: str, targets: Sequence[Any]) -> None:
         raise TypeError(f"{op.name}: {name}: expected tensors that hold their own values")
     if not torch.is_inference_mode_enabled() and any(y.is_inference() for y in targets):
         raise ValueError(f"{op.name}: {name}: cannot change an inference tensor in this mode")
+
+
+def _writes_plainly(values: tuple[Any, ...], targets: Sequence[Any]) -> bool:
+    for y in targets:
+        if type(y) not in _PLAIN or y.is_inference():
+            return False
+    return are_plain(values)
+
+
+@functools.cache
+def _tracker() -> Callable[[Step, tuple[Any, ...]], Sequence[torch.Tensor]]:
+    from eaves.torch.dual import run_tracked
+
+    return run_tracked
 
 
 def has_derivatives(values: Sequence[Any]) -> bool:
@@ -134,12 +149,14 @@ class TorchKind(Kind):
         return step.compute(*self.prepare(step.op, values))
 
     def run(self, op: Operator, arguments: tuple[Any, ...], outs: tuple[Any, ...]) -> Sequence[Any]:
+        if outs and _writes_plainly(arguments + outs, outs):
+            op.call_into(self, arguments, outs)
+            _increment_version(outs)
+            return outs
         if tracks_derivatives(arguments + outs):
             if outs:
                 raise ValueError(f"{op.name}: out: cannot be given when a derivative is tracked")
-            from eaves.torch.dual import run_tracked
-
-            return run_tracked(_forward(op), arguments)
+            return _tracker()(_forward(op), arguments)
         if not outs:
             return self.compute(_forward(op), arguments)
         if is_traced():
@@ -149,10 +166,14 @@ class TorchKind(Kind):
             return outs
         _check_targets(op, "out", outs)
         op.call_into(*self.prepare(op, arguments), outs)
-        torch.autograd.graph.increment_version(outs)
+        _increment_version(outs)
         return outs
 
     def change(self, op: Operator, arguments: tuple[Any, ...], targets: tuple[Any, ...]) -> None:
+        if _writes_plainly(arguments, targets):
+            op.call(self, arguments)
+            _increment_version(targets)
+            return
         if tracks_derivatives(arguments):
             raise ValueError(f"{op.name}: it works in place, so no derivative can be tracked")
         if is_traced():
@@ -162,7 +183,7 @@ class TorchKind(Kind):
             return
         _check_targets(op, list_name(op.parameters[0].name), targets)
         self.compute(_forward(op), arguments)
-        torch.autograd.graph.increment_version(targets)
+        _increment_version(targets)
 
     def constant(self, array: Any) -> Any:
         return array.detach()
