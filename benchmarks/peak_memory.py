@@ -21,8 +21,8 @@ def resident(key: str) -> int:
     return next(int(line.split()[1]) << 10 for line in lines if line.startswith(key))
 
 
-def excess(problem: Problem) -> float:
-    """As a share of the inputs and results."""
+def scratch(problem: Problem) -> tuple[int, int]:
+    """Its bytes, and those of the inputs and results."""
     run = problem.prepare(FUNCTIONS[problem.name])
     run()
     ctypes.CDLL(None).malloc_trim(0)
@@ -34,7 +34,7 @@ def excess(problem: Problem) -> float:
     given = {x.untyped_storage().data_ptr(): x.untyped_storage().nbytes() for x in tensors}
     fresh = [y for y in results if y.untyped_storage().data_ptr() not in given]
     made = 0 if problem.targets() else sum(y.nbytes for y in fresh)
-    return max(peak - before - made, 0) / (sum(given.values()) + made)
+    return max(peak - before - made, 0), sum(given.values()) + made
 
 
 def main() -> None:
@@ -47,7 +47,8 @@ def main() -> None:
         for direction in DIRECTIONS:
             varied = as_in_a_model(spec, values, direction)
             if problem := pose(spec, values, direction, sampler, varied):
-                line += f" {direction[0]} {excess(problem):6.1%}"
+                extra, needed = scratch(problem)
+                line += f" {direction[0]} {extra / needed:6.1%}"
         print(line, flush=True)
 
 

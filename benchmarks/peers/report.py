@@ -15,6 +15,7 @@ PEERS = {"eager": "PyTorch eager", "compile": "`torch.compile`", "onednn": "oneD
 NO_SLOWER = 0.95
 _NOT_STREAMING = {"O11", "O12", "O23", "O51", "O52", "O54", "O55", "O56", "pow"}
 _NOT_STREAMING |= {"swiglu_ffn", "gelu_ffn"}
+_BY_ROWS = {"pad", "interpolate", "rope", "rms_norm", "l2norm", "softmax"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +33,13 @@ class Record:
     @property
     def name(self) -> str:
         return self.call.partition("(")[0]
+
+    @property
+    def row_length(self) -> float:
+        """Of the first tensor, for the operators that work along its rows."""
+        if self.name not in _BY_ROWS:
+            return math.inf
+        return int(self.call.partition("]")[0].rpartition(",")[2])
 
     def gain(self, peer: str) -> float:
         return self.seconds[peer] / self.seconds["eaves"]
@@ -53,6 +61,8 @@ class Record:
     def bound(self) -> float:
         """The most copies that it should take."""
         if self.size != "large" or {self.row, self.name} & _NOT_STREAMING:
+            return math.inf
+        if self.row_length < 64:
             return math.inf
         return 3 if self.name == "interpolate" else 2.2 if SPECS[self.name].transcendental else 1.2
 

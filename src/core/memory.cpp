@@ -1,5 +1,8 @@
 #include "core/memory.h"
 
+#include <sys/mman.h>
+
+#include <cstdint>
 #include <cstdlib>
 
 #include "core/check.h"
@@ -12,6 +15,18 @@ namespace {
 constexpr std::size_t kAlignment = 64;
 
 thread_local ThreadState state;
+
+// malloc maps a block this large anew each time, and a fault for each small page would then take
+// several times as long as the kernel that fills it.
+void ask_for_huge_pages([[maybe_unused]] const Tensor& x) {
+#ifdef MADV_HUGEPAGE
+  constexpr std::int64_t kHugePage = 2 << 20;
+  const std::int64_t bytes = x.numel() * size_of(x.dtype());
+  if (bytes < 16 * kHugePage || x.device().kind != Device::cpu) return;
+  const std::int64_t skip = -reinterpret_cast<std::intptr_t>(x.data()) & (kHugePage - 1);
+  madvise(static_cast<char*>(x.data()) + skip, (bytes - skip) & -kHugePage, MADV_HUGEPAGE);
+#endif
+}
 
 Tensor from_scratch(const Tensor& like) {
   const auto bytes = static_cast<std::size_t>(like.numel()) * size_of(like.dtype());
@@ -40,14 +55,13 @@ Tensor allocate(const Dims& shape, const Dims& strides, DType dtype, Device devi
   Tensor description(nullptr, dtype, shape, strides, device);
   const Context& now = state.context;
   if (now.shape_only) return description;
-  if (now.allocator != nullptr) {
-    Tensor x = now.allocator->allocate(shape, strides, dtype, device);
-    const bool as_asked = x.shape() == shape && x.strides() == strides && x.dtype() == dtype &&
-                          x.device() == device && (x.data() != nullptr || x.numel() == 0);
-    require(as_asked, "result", "memory with the layout asked for", "another tensor", "Allocator");
-    return x;
-  }
-  return from_scratch(description);
+  Tensor x = now.allocator != nullptr ? now.allocator->allocate(shape, strides, dtype, device)
+                                      : from_scratch(description);
+  const bool as_asked = x.shape() == shape && x.strides() == strides && x.dtype() == dtype &&
+                        x.device() == device && (x.data() != nullptr || x.numel() == 0);
+  require(as_asked, "result", "memory with the layout asked for", "another tensor", "Allocator");
+  ask_for_huge_pages(x);
+  return x;
 }
 
 std::shared_ptr<void> scratch_memory(std::size_t bytes, Device device) {
