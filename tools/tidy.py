@@ -2,9 +2,11 @@
 
 Files that are compiled several times are checked as libeaves has them, or else as the last CPU
 module does. One operator file of each skeleton is also checked as a module, for the kernel headers.
-CUDA sources are checked as the emulation compiles them.
+CUDA sources are checked as the emulation compiles them. A file that was clean is not checked again
+until it or one of its headers changes.
 """
 
+import hashlib
 import json
 import os
 import shlex
@@ -43,16 +45,34 @@ def jobs(build: Path) -> list[Job]:
     return chosen + [(str(path), ["-std=c++20", "-Iinclude", "-Isrc"]) for path in programs]
 
 
-def tidy(job: Job) -> bool:
+def fingerprint(job: Job, version: bytes) -> str:
+    """Of all that the verdict depends on, the system's headers aside."""
+    rule = subprocess.check_output(["c++", "-xc++", "-MM", job[0], *job[1]], cwd=ROOT, text=True)
+    files = [".clang-tidy", *shlex.split(rule.partition(":")[2].replace("\\\n", ""))]
+    digest = hashlib.sha256(version + repr(job).encode())
+    for name in files:
+        digest.update((ROOT / name).read_bytes())
+    return digest.hexdigest()
+
+
+def tidy(job: Job, clean: Path, version: bytes) -> bool:
+    stamp = clean / fingerprint(job, version)
+    if stamp.exists():
+        return True
     command = ["clang-tidy", "--quiet", job[0], "--", "-xc++", *job[1]]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)
-    return result.returncode == 0
+        return False
+    stamp.touch()
+    return True
 
 
 if __name__ == "__main__":
+    build = Path(sys.argv[1])
+    (clean := build / "tidy").mkdir(exist_ok=True)
+    version = subprocess.check_output(["clang-tidy", "--version"])
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        passed = list(pool.map(tidy, jobs(Path(sys.argv[1]))))
+        passed = list(pool.map(lambda job: tidy(job, clean, version), jobs(build)))
     print(f"clang-tidy: {sum(passed)} of {len(passed)} files are clean")
     sys.exit(not (passed and all(passed)))
