@@ -32,6 +32,7 @@ CALLS = [
     "linear_attention(T[3,32,601], T[3,32,515], T[3,32,515])",
     # Many short rows for each sum, and few long ones.
     "index_select(T[9,3,85], 1, int64[700])",
+    "index_select(T[9,700,53], 1, int64[1100])",
     "index_select(T[9,300,191], 1, int64[200])",
     "embedding(int64[90], T[5,9001])",
 ]

@@ -84,6 +84,10 @@ class Gatherer {
 
  private:
   void move_rows(std::int64_t first, std::int64_t last, std::int64_t column, std::int64_t width) {
+    if (other_ == nullptr && width * size_ <= 256 && x_.stride[0] == size_ &&
+        out_.stride[0] == size_ && out_.stride[1] == width * size_ && width == plan_.shape[0]) {
+      return move_short_rows(first, last);
+    }
     IndexReader reader(index_);
     Courier courier(streams_);
     for_runs(
@@ -111,6 +115,39 @@ class Gatherer {
               Box box = {to, from};
               box.add({width, out_.stride[0], source.stride[0]});
               move_box(box, size_);
+            }
+          }
+        });
+  }
+
+  // Into consecutive rows, a group at a time. A courier would take longer than the copies.
+  void move_short_rows(std::int64_t first, std::int64_t last) {
+    constexpr std::int64_t kAhead = 16;
+    IndexReader reader(index_);
+    Outlet outlet(streams_);
+    const std::int64_t bytes = out_.stride[1];
+    const std::int64_t group = Outlet::kLongestRun / bytes;
+    for_runs(
+        plan_.shape + 1, plan_.rank - 1, first, last, [&](const Cursor& at, std::int64_t count) {
+          const auto start = [&](const Operand& a) { return a.data + at.offset(a.stride + 1); };
+          const std::int64_t* indices = reader.read(start(index_), count, index_.stride[1]);
+          const char* sources[IndexReader::kBatch + kAhead];
+          const char* const base = start(x_);
+          for (std::int64_t i = 0; i < count; ++i) {
+            const std::int64_t position = job_.indexing.resolve(indices[i]);
+            if (position < 0) return failed_.store(true);
+            sources[i] = base + position * job_.step + i * x_.stride[1];
+          }
+          std::fill_n(sources + count, kAhead, base);
+          const auto ask = [bytes](const char* row) { prefetch_run(row, 0, bytes + 63); };
+          std::for_each(sources, sources + std::min(count, kAhead), ask);
+          char* const target = start(out_);
+          for (std::int64_t i = 0; i < count;) {
+            const std::int64_t end = std::min(count, i + group);
+            for (char* to = outlet.claim(target + i * bytes, (end - i) * bytes); i < end;
+                 ++i, to += bytes) {
+              ask(sources[i + kAhead]);
+              copy_bytes(to, sources[i], bytes);
             }
           }
         });

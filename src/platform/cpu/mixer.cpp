@@ -29,13 +29,24 @@ void take(typename V::Element* out, const Term* given, std::int64_t count, bool 
     math::unrolled<N>([&](auto k) EAVES_INLINE {
       const V x = Max ? load<V>(rows[k] + i) : load<V>(rows[k] + i) * weights[k];
       total = k == 0 && first ? x : (Max ? maximum(total, x) : total + x);
-      if constexpr (V::kWidth > 1) prefetch<1>(later[k] + i, 0);
     });
     return total;
   };
   // The last vector overlaps the one before, so it is computed first and stored last.
   const V last = at(count - V::kWidth);
-  for (std::int64_t i = 0; i < count - V::kWidth; i += V::kWidth) store(out + i, at(i));
+  const auto ask = [&](std::int64_t i) EAVES_INLINE {
+    if constexpr (V::kWidth > 1)
+      math::unrolled<N>([&](auto k)
+                            EAVES_INLINE { prefetch<kStep<V> * sizeof(S)>(later[k] + i, 0); });
+  };
+  std::int64_t i = 0;
+  for (; V::kWidth > 1 && i + kStep<V> < count; i += kStep<V>) {
+    ask(i);
+    const V second = at(i + V::kWidth);
+    store(out + i, at(i));
+    store(out + i + V::kWidth, second);
+  }
+  for (ask(i); i < count - V::kWidth; i += V::kWidth) store(out + i, at(i));
   store(out + count - V::kWidth, last);
 }
 
@@ -53,7 +64,8 @@ void take_short(float* out, std::span<const Term> terms, std::int64_t count, boo
     prefetch<N * kLanes * sizeof(S)>(term.later, 0);
     prefetch<1>(term.later, count * sizeof(S) - 1);
     math::unrolled<N>([&](auto k) EAVES_INLINE {
-      sums[k] = mul_add(FineLanes::load(reinterpret_cast<const S*>(term.row) + at[k]), weight, sums[k]);
+      sums[k] =
+          mul_add(FineLanes::load(reinterpret_cast<const S*>(term.row) + at[k]), weight, sums[k]);
     });
   }
   math::unrolled<N>([&](auto k) EAVES_INLINE { sums[k].store(out + at[k]); });
@@ -67,10 +79,12 @@ std::size_t take_some(char* target, const Term* terms, std::size_t available, st
   if (max) return take<V, S, 1, true>(out, terms, count, first), 1;
   if constexpr (V::kWidth > 1) {
     if (count <= kShortRow) {
-      constexpr std::array kTakes = {take_short<S, 2>, take_short<S, 4>, take_short<S, 6>,
+      constexpr std::array kTakes = {take_short<S, 2>, take_short<S, 4>,  take_short<S, 6>,
                                      take_short<S, 8>, take_short<S, 10>, take_short<S, 12>};
       return kTakes[(count - 1) / (2 * kLanes)](out, {terms, available}, count, first), available;
     }
+    // Rows that follow each other are read fastest as one stream.
+    if (available >= 4 && terms[1].row == terms[0].row + count * sizeof(S)) available = 1;
     if (available >= 4) return take<V, S, 4, false>(out, terms, count, first), 4;
     if (available >= 2) return take<V, S, 2, false>(out, terms, count, first), 2;
   }

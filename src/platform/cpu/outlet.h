@@ -14,7 +14,7 @@ namespace eaves::cpu {
 /// For bytes.
 class Outlet {
  public:
-  static constexpr std::int64_t kLongestRun = 512;
+  static constexpr std::int64_t kLongestRun = 2048;
 
   explicit Outlet(bool streams) : streams_(streams) {}
   ~Outlet();
@@ -30,10 +30,7 @@ class Outlet {
     }
   }
 
- private:
-  static constexpr std::int64_t kBurst = 512;
-
-  // Where to put the `bytes` that belong at `target`, before the next call.
+  /// Where to put the `bytes` that belong at `target`, before the next call.
   EAVES_FN char* claim(char* target, std::int64_t bytes) {
     if (!streams_) return prefetch_run(target, kPrefetchBytes, bytes), target;
     if (target != line_ + used_) {
@@ -44,6 +41,9 @@ class Outlet {
     used_ += bytes;
     return buffer_ + used_ - bytes;
   }
+
+ private:
+  static constexpr std::int64_t kBurst = 512;
 
   void drain();
   void restart(char* target);
@@ -81,7 +81,7 @@ class Courier {
   }
 
  private:
-  static constexpr std::int64_t kParcel = Outlet::kLongestRun;
+  static constexpr std::int64_t kParcel = 512;
   static constexpr unsigned kWaiting = 16;
 
   struct Parcel {
