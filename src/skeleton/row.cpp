@@ -46,14 +46,16 @@ std::int64_t shared_rows(const Resolved& resolved) {
 
 // How many rows have one partial sum. It depends on the shape alone, so that the bits do not depend
 // on the threads. A GPU needs about 2^20 sums to be busy, and adds each in float32. The CPU has at
-// most 512 chunks, each with enough rows to keep the sums small.
+// most 512 chunks, each with enough rows to keep the sums small, and fewer where many groups of
+// rows already keep its threads busy.
 std::int64_t chunk_rows(const Resolved& resolved, Device device) {
   const std::int64_t rows = shared_rows(resolved);
   const std::int64_t elements = Tensor(nullptr, DType::boolean, resolved.shape).numel();
   if (device.kind != Device::cpu) return std::clamp<std::int64_t>(elements >> 20, 8, 128);
   const std::int64_t length = resolved.shape.empty() ? 1 : resolved.shape[resolved.axis];
   const std::int64_t fewest = std::max<std::int64_t>(32, 32768 / std::max<std::int64_t>(length, 1));
-  const std::int64_t groups = std::max<std::int64_t>(elements / std::max<std::int64_t>(rows * length, 1), 1);
+  const std::int64_t groups =
+      std::max<std::int64_t>(elements / std::max<std::int64_t>(rows * length, 1), 1);
   const std::int64_t chunks = std::max(std::min({rows / fewest, 128 / groups, std::int64_t{16}}),
                                        std::clamp<std::int64_t>(rows / (8 * fewest), 1, 512));
   return std::max<std::int64_t>((rows + 32 * chunks - 1) / (32 * chunks), 1) * 32;

@@ -51,7 +51,8 @@ struct Box {
   }
 };
 
-/// For elements of `size` bytes. It asks a `forecast` for about as many lines as it moves.
+/// For elements of `size` bytes. It asks a `forecast` for about half as many lines as it moves,
+/// which leaves the rest for whatever writes them out.
 void move_box(Box box, std::int64_t size, Forecast* forecast = nullptr);
 
 }  // namespace eaves::cpu

@@ -44,7 +44,8 @@ void sum_rows(const Plan& plan) {
                  return a.data + cursor.offset(a.stride + 2) + start * a.stride[0];
                };
                const char* row = address(x);
-               for (Term& term : terms) term.row = row, term.later = row + ahead, row += x.stride[1];
+               for (Term& term : terms)
+                 term.row = row, term.later = row + ahead, row += x.stride[1];
                auto* sums = outlet.claim<float>(address(y), count);
                mixer.mix(reinterpret_cast<char*>(sums), terms, count);
                for (std::int64_t i = 0; plan.divisor != 1 && i < count; ++i)

@@ -1,11 +1,10 @@
 // The gemm kernel. A task is a tile of the result, which stays in the compute type until its whole
-// depth is added. Large products go to the library if the CPU multiplies their dtype, and others
-// are widened and packed here. Products of few rows are bound by reading `b`, so they read it where
-// it lies, in long runs.
+// depth is added.
 #include <optional>
 
 #include "platform/batch.h"
 #include "platform/cpu/box.h"
+#include "platform/cpu/gemm_tiling.h"
 #include "platform/cpu/library.h"
 #include "platform/cpu/packed.h"
 #include "platform/cpu/parallel.h"
@@ -15,115 +14,12 @@
 namespace eaves::cpu {
 namespace {
 
-enum PlanAxis { kColumns, kRows, kDepth, kBatch };
-
-// Up to here the register kernels measure faster than widening and packing `b`.
-constexpr std::int64_t kMostThinRows = 48;
-constexpr std::int64_t kFewestTurnedRows = 10;
-
-// Whether `x` has contiguous rows that do not overlap.
-bool has_rows(const Plan& plan, const Operand& x, PlanAxis down, PlanAxis along) {
-  return x.stride[along] == size_of(x.dtype) &&
-         x.stride[down] >= plan.shape[along] * x.stride[along];
-}
-
-// Such products may flush subnormals. A smaller one takes less time than describing it to the library.
-bool is_large_in_bfloat16(const Plan& plan) {
-  return plan.in[0].dtype == DType::bfloat16 && plan.in[1].dtype == DType::bfloat16 &&
-         plan.count(0, kBatch) >= 1 << 21;
-}
-
-bool takes_pairs(const Plan& plan) { return is_large_in_bfloat16(plan) && PackedProduct::has_pairs(); }
-
-bool runs_in_depth(const Operand& x, PlanAxis other) { return std::abs(x.stride[kDepth]) < std::abs(x.stride[other]); }
-
-bool suits_library(const Plan& plan) {
-  const Operand& a = plan.in[0];
-  const Operand& b = plan.in[1];
-  // The library packs all of a weight before it starts.
-  if (takes_pairs(plan) && runs_in_depth(a, kRows) && runs_in_depth(b, kColumns)) return false;
-  const bool takes = is_large_in_bfloat16(plan)
-                         ? has_bfloat16_products()
-                         : a.dtype == DType::float32 && b.dtype == a.dtype && has_library();
-  return takes && (has_rows(plan, a, kRows, kDepth) || has_rows(plan, a, kDepth, kRows)) &&
-         (has_rows(plan, b, kDepth, kColumns) || has_rows(plan, b, kColumns, kDepth));
-}
-
-// Packing has to transpose columns that run in depth, but not rows, which it also fetches while it
-// multiplies. So a large weight does better as the rows.
-bool is_better_turned(const Plan& plan) {
-  return plan.compute == DType::float32 && plan.shape[kRows] >= kFewestTurnedRows &&
-         plan.shape[kColumns] > std::max(plan.shape[kRows], 4 * kMostThinRows) && plan.shape[kDepth] >= 256 &&
-         runs_in_depth(plan.in[1], kColumns) && !suits_library(plan);
-}
-
-// The transposed product, into the transposed result.
-Plan turned(Plan plan) {
-  std::swap(plan.shape[kRows], plan.shape[kColumns]);
-  std::swap(plan.in[0], plan.in[1]);
-  const auto turn = [](Operand& x) { std::swap(x.stride[kRows], x.stride[kColumns]); };
-  std::for_each(plan.in, plan.in + plan.inputs, turn);
-  turn(plan.out[0]);
-  return plan;
-}
-
-struct Tiling {
-  enum Method { library, packs, dots, mixes };
-
-  explicit Tiling(const Plan& plan) : pairs(takes_pairs(plan)) {
-    method = runs_in_depth(plan.in[1], kColumns) || plan.shape[kColumns] == 1 ? dots : mixes;
-    if (plan.shape[kRows] > kMostThinRows && plan.compute == DType::float32) {
-      method = suits_library(plan) ? library : packs;
-    }
-    const auto even = [&](PlanAxis axis, std::int64_t most, std::int64_t unit) {
-      const std::int64_t size = plan.shape[axis];
-      return std::min(size, round_up(ceil_div(size, ceil_div(size, most)), unit));
-    };
-    const bool large = method == library || method == packs;
-    rows = large ? even(kRows, 1056, PackedProduct::kRows) : even(kRows, kMostThinRows, 4);
-    if (large) {
-      // Smaller tiles pack their operands more often, but the threads need equal shares of them.
-      const std::int64_t widest = plan.out[0].dtype == DType::float32 ? 2048 : 1024;
-      columns = even(kColumns, method == packs ? PackedProduct::kMostColumns : widest, 32);
-      depth = even(kDepth, method == packs ? PackedProduct::kWords * (pairs ? 2 : 1) : 2048, 16);
-      const std::int64_t team = team_size(plan);
-      const auto is_uneven = [&] { return tasks(plan) % team != 0 && tasks(plan) < 8 * team; };
-      std::int64_t counts[] = {across(plan), ceil_div(plan.shape[kRows], rows)};
-      while (is_uneven() && std::max(rows, columns) > 96) {
-        if (columns >= rows) {
-          columns = round_up(ceil_div(plan.shape[kColumns], ++counts[kColumns]), 32);
-        } else {
-          rows = round_up(ceil_div(plan.shape[kRows], ++counts[kRows]), PackedProduct::kRows);
-        }
-      }
-    } else if (method == dots) {
-      columns = even(kColumns, 256, 16);
-      depth = even(kDepth, std::max<std::int64_t>(8192 / rows, 256), 16);
-    } else {
-      const std::int64_t share = ceil_div(plan.shape[kColumns], team_size(plan));
-      columns = even(kColumns,
-                     std::max<std::int64_t>(std::min<std::int64_t>(8192 / rows, share), 512), 64);
-      depth = even(kDepth, 256, 16);
-    }
-  }
-
-  std::int64_t across(const Plan& plan) const { return ceil_div(plan.shape[kColumns], columns); }
-  std::int64_t tiles(const Plan& plan) const {
-    return across(plan) * ceil_div(plan.shape[kRows], rows);
-  }
-  std::int64_t tasks(const Plan& plan) const { return tiles(plan) * plan.count(kBatch, plan.rank); }
-
-  Method method;
-  bool pairs;
-  std::int64_t rows;
-  std::int64_t columns;
-  std::int64_t depth;
-};
+using namespace gemm_axes;
 
 template <class V>
 class Multiplier {
  public:
-  Multiplier(const Plan& plan, const Tiling& tiling)
+  Multiplier(const Plan& plan, const GemmTiling& tiling)
       : plan_(plan), tiling_(tiling), a_(plan.in[0]), b_(plan.in[1]), out_(plan.out[0]) {}
 
   void run(std::int64_t task) {
@@ -135,7 +31,7 @@ class Multiplier {
     size_[kColumns] = std::min(tiling_.columns, plan_.shape[kColumns] - start_[kColumns]);
     size_[kRows] = std::min(tiling_.rows, plan_.shape[kRows] - start_[kRows]);
     const bool adds = plan_.inputs > 2;
-    const bool direct = tiling_.method == Tiling::library && out_.dtype == plan_.compute &&
+    const bool direct = tiling_.method == GemmTiling::library && out_.dtype == plan_.compute &&
                         has_rows(plan_, out_, kRows, kColumns);
     const Matrix<T> c = direct ? in_place<T>(out_, kRows)
                                : room(sums_, round_up(tiling_.rows, PackedProduct::kRows),
@@ -158,7 +54,7 @@ class Multiplier {
   }
 
   template <class S>
-  Matrix<S> in_place(const Operand& x, PlanAxis down) const {
+  Matrix<S> in_place(const Operand& x, GemmAxis down) const {
     return {reinterpret_cast<S*>(corner(x)), x.stride[down] / size_of(x.dtype)};
   }
 
@@ -170,7 +66,7 @@ class Multiplier {
     return {scratch.get<T>(), step};
   }
 
-  void widen(Matrix<T> to, const Operand& x, PlanAxis down, PlanAxis along) const {
+  void widen(Matrix<T> to, const Operand& x, GemmAxis down, GemmAxis along) const {
     const Gather gather = gather_for(x.dtype, plan_.compute);
     const std::int64_t bytes =
         x.stride[along] == size_of(x.dtype) ? size_[along] * x.stride[along] : 0;
@@ -196,12 +92,12 @@ class Multiplier {
     }
   }
 
-  std::int64_t most(PlanAxis axis) const {
+  std::int64_t most(GemmAxis axis) const {
     return axis == kDepth ? tiling_.depth : (axis == kRows ? tiling_.rows : tiling_.columns);
   }
 
   // This tile's part of `x`, in the compute type, with contiguous rows.
-  Matrix<T> staged(Scratch& scratch, const Operand& x, PlanAxis down, PlanAxis along) const {
+  Matrix<T> staged(Scratch& scratch, const Operand& x, GemmAxis down, GemmAxis along) const {
     const Matrix<T> panel = room(scratch, most(down), most(along));
     widen(panel, x, down, along);
     return panel;
@@ -209,20 +105,20 @@ class Multiplier {
 
   template <class S>
   void give_to_library(Matrix<float> c, const ProductSize& size) const {
-    const auto matrix = [&](const Operand& x, PlanAxis down, PlanAxis along) {
+    const auto matrix = [&](const Operand& x, GemmAxis down, GemmAxis along) {
       return has_rows(plan_, x, down, along) ? in_place<S>(x, down)
                                              : in_place<S>(x, along).transposed();
     };
     library_multiply(c, matrix(a_, kRows, kDepth), matrix(b_, kDepth, kColumns), size);
   }
 
-  Factor factor(const Operand& x, PlanAxis index) const {
+  Factor factor(const Operand& x, GemmAxis index) const {
     return {corner(x), x.dtype, x.stride[index], x.stride[kDepth]};
   }
 
   // Whether neighbours in `x` are in one column of the result.
   bool lies_turned(const Operand& x) const {
-    return tiling_.method == Tiling::packs && x.stride[kRows] == size_of(x.dtype) &&
+    return tiling_.method == GemmTiling::packs && x.stride[kRows] == size_of(x.dtype) &&
            std::abs(x.stride[kColumns]) > x.stride[kRows];
   }
 
@@ -261,14 +157,15 @@ class Multiplier {
 
   void store_result(Matrix<T> c) {
     const bool turned = lies_turned(out_);
-    const PlanAxis down = turned ? kColumns : kRows;
-    const PlanAxis along = turned ? kRows : kColumns;
+    const GemmAxis down = turned ? kColumns : kRows;
+    const GemmAxis along = turned ? kRows : kColumns;
     const Scatter scatter = scatter_for(out_.dtype, plan_.compute);
     char* target = corner(out_);
     const auto put = [&](char* line, std::int64_t i) {
       if (out_.stride[along] == size_of(out_.dtype))
         prefetch_run(target, (i + 2) * out_.stride[down], size_[along] * out_.stride[along]);
-      scatter(target + i * out_.stride[down], line, {1, size_[along], 0, out_.stride[along], false});
+      scatter(target + i * out_.stride[down], line,
+              {1, size_[along], 0, out_.stride[along], false});
     };
     if (turned) return for_turned(c, false, put);
     for (std::int64_t i = 0; i < size_[kRows]; ++i) put(reinterpret_cast<char*>(c.row(i)), i);
@@ -276,18 +173,18 @@ class Multiplier {
 
   void add_product(Matrix<T> c, ProductSize size) {
     if constexpr (V::kWidth > 1) {
-      if (tiling_.method == Tiling::library) {
+      if (tiling_.method == GemmTiling::library) {
         return a_.dtype == DType::float32 ? give_to_library<float>(c, size)
                                           : give_to_library<BFloat16>(c, size);
       }
-      if (tiling_.method == Tiling::packs) {
- if (!packed_) packed_.emplace(tiling_.pairs, tiling_.columns);
- return packed_->add(c, factor(a_, kRows), factor(b_, kColumns), size);
-}
+      if (tiling_.method == GemmTiling::packs) {
+        if (!packed_) packed_.emplace(tiling_.pairs, tiling_.columns);
+        return packed_->add(c, factor(a_, kRows), factor(b_, kColumns), size);
+      }
     }
-    const bool dots = tiling_.method == Tiling::dots;
-    const PlanAxis down = dots ? kColumns : kDepth;
-    const PlanAxis along = dots ? kDepth : kColumns;
+    const bool dots = tiling_.method == GemmTiling::dots;
+    const GemmAxis down = dots ? kColumns : kDepth;
+    const GemmAxis along = dots ? kDepth : kColumns;
     const Matrix<T> a = staged(left_, a_, kRows, kDepth);
     const auto with = [&]<class S>(Matrix<S> b, std::int64_t row_bytes) {
       if (dots) {
@@ -320,7 +217,7 @@ class Multiplier {
   }
 
   const Plan& plan_;
-  const Tiling& tiling_;
+  const GemmTiling& tiling_;
   const Operand& a_;
   const Operand& b_;
   const Operand& out_;
@@ -335,7 +232,7 @@ class Multiplier {
 };
 
 void multiply_tiles(const Plan& plan) {
-  const Tiling tiling(plan);
+  const GemmTiling tiling(plan);
   const std::int64_t work =
       plan.shape[kColumns] * plan.count(kDepth, plan.rank) * ceil_div(plan.shape[kRows], 16);
   parallel(plan, tiling.tasks(plan), work, [&](std::int64_t first, std::int64_t last) {

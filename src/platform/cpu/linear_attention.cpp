@@ -35,9 +35,10 @@ class Heads {
               kTileSlack),
         state_size_((values_ + 1) * round_up(channels_, 16)),
         memory_((kTiles * tile_ + 2 * state_size_) * sizeof(T)) {
-    // What the inputs leave of the cache does not hold the result.
-    // Chunks of a longer head would leave it in runs that are too short to stream.
-    const bool streams = chunk_ >= std::max(queries_, job.keys) &&
+    // What the inputs leave of the cache does not hold the result. A head of several chunks leaves
+    // in runs that are too short to stream.
+    const bool streams =
+        chunk_ >= std::max(queries_, job.keys) &&
         4 * plan.count(0, plan.rank) * size_of(plan.in[0].dtype) > plan.cache_bytes;
     for (int k = 0; k < plan.outputs; ++k) {
       if (plan.out[k].data != nullptr)

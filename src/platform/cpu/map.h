@@ -30,7 +30,8 @@ struct MapLoops {
   MapLoop fine;    ///< float32, and bfloat16 mixed with it.
   MapLoop real;
   MapLoop integer;
-  int (*cost)(const void* functor) = nullptr;  ///< See math/probe.h. Only for one input.
+  /// See math/probe.h. Only a functor of one input has it.
+  int (*cost)(const void* functor) = nullptr;
 };
 
 void run_map(const Plan& plan, const MapLoops& loops, const void* functor);

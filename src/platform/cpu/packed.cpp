@@ -15,6 +15,7 @@ constexpr int kSpacing = PackedProduct::kWords + 16;  // Of packed rows.
 constexpr int kStrip = 48;  // Rows that are packed at once, if they lie side by side.
 constexpr int kRound = 16;  // Words between calls on the forecast.
 
+// One block of the result, kRows by at most kColumns.
 struct Step {
   Matrix<float> c;
   const float* a;
@@ -46,7 +47,8 @@ void multiply_block(const Step block, Forecast& forecast) {
       prefetch<sizeof right>(b, 1024);
       each([&](int i, int j) EAVES_INLINE {
         const V left = block.a[i * kSpacing + k];
-        sums[i][j] = Pairs ? add_pairs(left, right[j], sums[i][j]) : mul_add(left, right[j], sums[i][j]);
+        sums[i][j] =
+            Pairs ? add_pairs(left, right[j], sums[i][j]) : mul_add(left, right[j], sums[i][j]);
       });
     }
   }
@@ -96,7 +98,8 @@ void PackedProduct::read_across(float* to, Factor x, std::int64_t count, std::in
     2 * word + 1 < depth_ ? read(rows[1], DType::bfloat16, 2 * word + 1)
                           : static_cast<void>(std::memset(rows[1], 0, 2 * count));
     for (std::int64_t i = 0; i < count; i += kColumns) {
-      zip<std::uint16_t, kVectorBytes>(reinterpret_cast<char*>(to + i), rows[0] + 2 * i, rows[1] + 2 * i);
+      zip<std::uint16_t, kVectorBytes>(reinterpret_cast<char*>(to + i), rows[0] + 2 * i,
+                                       rows[1] + 2 * i);
     }
   } else {
     read(to, DType::float32, word);
@@ -105,7 +108,8 @@ void PackedProduct::read_across(float* to, Factor x, std::int64_t count, std::in
 
 void PackedProduct::pack_rows(Factor a, std::int64_t rows) {
   if (a.runs_in_depth()) return read_in_depth(left_.get<float>(), a, rows);
-  for (std::int64_t k = 0; k < words_; ++k) read_across(spare_.get<float>() + k * kStrip, a, rows, k);
+  for (std::int64_t k = 0; k < words_; ++k)
+    read_across(spare_.get<float>() + k * kStrip, a, rows, k);
   Box box = {left_.get(), spare_.get()};
   box.add({words_, 4, 4 * kStrip});
   box.add({rows, 4 * kSpacing, 4});
@@ -118,7 +122,8 @@ void PackedProduct::pack_columns(Factor b, std::int64_t columns) {
     for (std::int64_t k = 0; k < words_; ++k) {
       read_across(spare_.get<float>(), b, columns, k);
       for (std::int64_t j = 0; j < columns; j += kColumns) {
-        copy_bytes(right_.get() + 4 * (j * words_ + k * kColumns), spare_.get() + 4 * j, 4 * kColumns);
+        copy_bytes(right_.get() + 4 * (j * words_ + k * kColumns), spare_.get() + 4 * j,
+                   4 * kColumns);
       }
     }
     return;
@@ -148,7 +153,8 @@ void PackedProduct::add(Matrix<float> c, Factor a, Factor b, const ProductSize& 
   words_ = pairs_ ? ceil_div(depth_, 2) : depth_;
   pack_columns(b, size.columns);
   const std::int64_t strip = a.runs_in_depth() ? kRows : kStrip;
-  const std::int64_t rounds = strip / kRows * ceil_div(size.columns, kColumns) * ceil_div(words_, kRound);
+  const std::int64_t rounds =
+      strip / kRows * ceil_div(size.columns, kColumns) * ceil_div(words_, kRound);
   const auto whole = pairs_ ? multiply_block<true, 2> : multiply_block<false, 2>;
   const auto half = pairs_ ? multiply_block<true, 1> : multiply_block<false, 1>;
   for (std::int64_t first = 0; first < size.rows; first += strip) {
@@ -158,10 +164,13 @@ void PackedProduct::add(Matrix<float> c, Factor a, Factor b, const ProductSize& 
     const std::int64_t lines = ceil_div(forecast_.waiting(), rounds);
     for (std::int64_t i = 0; i < rows; i += kRows) {
       for (std::int64_t j = 0; j < size.columns; j += kColumns) {
-        (size.columns - j > kLanes ? whole : half)(
-            {{c.row(first + i) + j, c.row_step}, left_.get<float>() + i * kSpacing,
-             right_.get<float>() + j * words_, words_, size.fresh, lines},
-            forecast_);
+        (size.columns - j > kLanes ? whole : half)({{c.row(first + i) + j, c.row_step},
+                                                    left_.get<float>() + i * kSpacing,
+                                                    right_.get<float>() + j * words_,
+                                                    words_,
+                                                    size.fresh,
+                                                    lines},
+                                                   forecast_);
       }
     }
   }

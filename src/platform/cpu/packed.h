@@ -1,6 +1,6 @@
-// The product of large matrices that have to be widened anyway. Widening them straight into the
-// order that the registers want saves the library's own packing, which costs a third at these
-// sizes. They are packed as words: a float32, or two bfloat16 that are neighbours in depth.
+// The product of large matrices that have to be widened anyway, or of few rows and a large weight.
+// The library's own packing would cost a third of either. Operands are packed in the order that the
+// registers want, as words: a float32, or two bfloat16 that are neighbours in depth.
 #pragma once
 
 #include "platform/cpu/products.h"

@@ -50,7 +50,8 @@ void run_on_threads(const Plan& plan, std::int64_t tasks, std::int64_t elements,
         };
         part(self, 0, kOwnParts);
         for (std::int64_t i = self; i < self + workers; ++i) {
-          for (int k = 0; (k = kOwnParts + taken[i % workers]++) < kParts;) part(i % workers, k, k + 1);
+          for (int k = 0; (k = kOwnParts + taken[i % workers]++) < kParts;)
+            part(i % workers, k, k + 1);
         }
       }
     } catch (...) {

@@ -25,7 +25,8 @@ void run_on_threads(const Plan& plan, std::int64_t tasks, std::int64_t elements,
 /// Calls `body(first, last)` on the threads for ranges of `tasks`, which cover `elements`.
 /// Results must not depend on how the tasks are shared out.
 template <class F>
-void parallel(const Plan& plan, std::int64_t tasks, std::int64_t elements, const F& body, Sharing sharing = Sharing::balanced) {
+void parallel(const Plan& plan, std::int64_t tasks, std::int64_t elements, const F& body,
+              Sharing sharing = Sharing::balanced) {
   if (tasks < 2 || elements < 2 * kGrain) return body(0, tasks);
   run_on_threads(plan, tasks, elements, sharing, std::cref(body));
 }

@@ -13,10 +13,13 @@ struct Strided {
   const char* data;
   std::int64_t step;
 
-  EAVES_FN const T* row(std::int64_t i) const { return reinterpret_cast<const T*>(data + i * step); }
+  EAVES_FN const T* row(std::int64_t i) const {
+    return reinterpret_cast<const T*>(data + i * step);
+  }
 };
 
-// A few rows into consecutive ones. The loop over them is innermost, since short rows have few steps.
+// A few rows into consecutive ones. The loop over them is innermost, since short rows have few
+// steps.
 template <class V, bool Transposed, class S, class T>
 EAVES_FN void rotate_group(T* out, Strided<S> x, Strided<T> cos, Strided<T> sin, std::int64_t rows,
                            std::int64_t length, RotateKernel job) {
@@ -53,7 +56,8 @@ EAVES_FN void rotate_group(T* out, Strided<S> x, Strided<T> cos, Strided<T> sin,
       each([&](T* y, const S* from, const T* c, const T* s) EAVES_INLINE {
         const V a = load<V>(from + i);
         const V pull = load<V>(s + i) * signs;
-        store(y + i, a * load<V>(c + i) + swap_neighbours(a) * (Transposed ? swap_neighbours(pull) : pull));
+        store(y + i, a * load<V>(c + i) +
+                         swap_neighbours(a) * (Transposed ? swap_neighbours(pull) : pull));
       });
     });
   }
@@ -117,7 +121,8 @@ void rotate_rows(const Plan& plan, const RotateKernel job, std::int64_t first, s
     const std::int64_t* stride = plan.in[0].stride;
     // The last rows of a batch look ahead to the next head's.
     const std::int64_t near = ceil_div(kPrefetchBytes, length * size_of(plan.in[0].dtype));
-    const std::int64_t jump = (task + 1) % group != 0 ? stride[2] - rows * stride[1] : -(group - 1) * stride[2];
+    const std::int64_t jump =
+        (task + 1) % group != 0 ? stride[2] - rows * stride[1] : -(group - 1) * stride[2];
     for (Rows* input : {&x, &cos, &sin}) input->seek(cursor, rows);
     char* target = out.data + cursor.offset(out.stride + 1);
     const char* source = plan.in[0].data + cursor.offset(stride + 1);
@@ -130,7 +135,8 @@ void rotate_rows(const Plan& plan, const RotateKernel job, std::int64_t first, s
         prefetch_run(source, ahead + r * stride[1], (dense ? count : 1) * row_bytes);
       const auto with = [&]<bool Transposed>(std::bool_constant<Transposed>) EAVES_INLINE {
         rotate_group<V, Transposed>(outlet.claim<T>(target + i * out.stride[1], count * length),
-                                    x.from<S>(i), cos.from<T>(i), sin.from<T>(i), count, length, job);
+                                    x.from<S>(i), cos.from<T>(i), sin.from<T>(i), count, length,
+                                    job);
       };
       job.transposed ? with(std::true_type()) : with(std::false_type());
     }

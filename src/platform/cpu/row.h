@@ -22,7 +22,8 @@ struct RowBatch {
   bool across;
   bool stream;
   int last_lanes;  ///< Across: how many lanes of the last tile hold rows.
-  int lag;  ///< 1 writes each row after the next one's passes, whose last steps then overlap it.
+  /// 1 writes each row after the next one's passes, whose folds and roots then overlap the writing.
+  int lag;
   char* kept[2];  ///< For even and odd rows.
   Rows in[kMaxInputs];
   Rows out[kMaxOutputs];  ///< A per-row number takes a whole vector.
@@ -190,7 +191,8 @@ std::int64_t row_loop(const void* functor, const RowBatch& shared) {
       if (kMayOverflowOf<F> && pass.overflowed()) rows = row;
     }
     if (lag == 0) due = latest;
-    if (row >= lag && row - lag < rows) RowWriter<V, S, F, Results>(batch, row - lag, pass, due).write();
+    if (row >= lag && row - lag < rows)
+      RowWriter<V, S, F, Results>(batch, row - lag, pass, due).write();
   }
   return rows;
 }

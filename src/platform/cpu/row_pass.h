@@ -75,7 +75,11 @@ class RowPass {
   static constexpr int kWidth = V::kWidth;
 
   EAVES_FN RowPass(std::int64_t length, bool across, V share)
-      : length_(length), whole_(length & -kStep<V>), across_(across), share_(share), overlap_(LaneMask::first(-length & (kWidth - 1))) {}
+      : length_(length),
+        whole_(length & -kStep<V>),
+        across_(across),
+        share_(share),
+        overlap_(LaneMask::first(-length & (kWidth - 1))) {}
 
   EAVES_FN void start_row(T* kept, Lookahead<Streams> next) {
     magnitude_ = 0;
@@ -120,7 +124,8 @@ class RowPass {
     const std::int64_t spacing = (length_ + 15) & -16;
     const Kept<N, RowPass, T> kept = {this, kept_ + kept_rows_ * spacing, spacing};
     kept_rows_ += sizeof(N) / sizeof(V);  // NOLINT(bugprone-sizeof-expression)
-    return math::pack(kept, sum_of(x, [&](std::int64_t i, N value) EAVES_INLINE { kept.put(i, value); }));
+    return math::pack(kept,
+                      sum_of(x, [&](std::int64_t i, N value) EAVES_INLINE { kept.put(i, value); }));
   }
 
   /// Calls f(i, seen) for the one or two vectors after the whole steps. The last steps back to end
@@ -182,7 +187,8 @@ class RowPass {
       tail([&](std::int64_t i, LaneMask seen) EAVES_INLINE {
         const N last = row.at(i);
         take(i, last);
-        block = plus(block, componentwise([&](V x) EAVES_INLINE { return select(seen, 0, x); }, last));
+        block =
+            plus(block, componentwise([&](V x) EAVES_INLINE { return select(seen, 0, x); }, last));
       });
       return componentwise(
           [&](V x) EAVES_INLINE {

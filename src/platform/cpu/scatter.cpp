@@ -33,15 +33,18 @@ class Scatterer {
         std::abs(out_.stride[0]) < std::abs(out_.stride[1]) && job_.length > 1;
     const bool by_rows = index_.stride[1] == 0 && columns_ > 1 && !lines_are_inner;
     // Threads share the positions, and each reads all the indices of its slabs.
-    const Sharing sharing = index_.stride[1] == 0 && columns_ >= 64 ? Sharing::balanced : Sharing::once;
+    const Sharing sharing =
+        index_.stride[1] == 0 && columns_ >= 64 ? Sharing::balanced : Sharing::once;
     if (!job_.adds) {
-      parallel(plan_, slabs_ * job_.length, work,
-               [&](auto first, auto last) { store(first, last); }, sharing);
+      parallel(
+          plan_, slabs_ * job_.length, work, [&](auto first, auto last) { store(first, last); },
+          sharing);
     } else if (by_rows) {
       const std::int64_t rows = job_.length * slabs_;
       const std::int64_t strip = strip_for_team(plan_, ceil_div(rows, 4), columns_, columns_);
-      parallel(plan_, ceil_div(columns_, strip) * rows, work,
-               [&](auto first, auto last) { add_rows(first, last, strip); }, sharing);
+      parallel(
+          plan_, ceil_div(columns_, strip) * rows, work,
+          [&](auto first, auto last) { add_rows(first, last, strip); }, sharing);
     } else {
       const std::int64_t strip = lines_are_inner ? 1 : 16;
       parallel(plan_, ceil_div(columns_, strip) * slabs_, work, [&](auto first, auto last) {
@@ -125,7 +128,8 @@ class Scatterer {
     // since a cache line that two ways share has to be read first.
     const std::int64_t size = size_of(out_.dtype);
     const bool copies = from_zero && source_.dtype == out_.dtype && source_.stride[1] == size &&
-                        out_.stride[1] == size && (!large || strip * size % 64 == 0 || strip * size >= 2048);
+                        out_.stride[1] == size &&
+                        (!large || columns_ * size % 64 == 0 || columns_ * size >= 2048);
     Courier courier(large);
     std::vector<std::int64_t> begin;
     std::vector<std::int64_t> sources;
@@ -171,7 +175,8 @@ class Scatterer {
           }
           const std::int64_t run = std::min(longest, width - j);
           char* to = target + position * out_.stride[0] + j * out_.stride[1];
-          mixer.mix(outlet.claim_bytes(to, run), std::span(terms).subspan(skipped, count + 1 - skipped), run);
+          mixer.mix(outlet.claim_bytes(to, run),
+                    std::span(terms).subspan(skipped, count + 1 - skipped), run);
         }
       }
     });

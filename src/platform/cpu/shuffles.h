@@ -109,7 +109,8 @@ EAVES_FN FineLanes swap_neighbours(FineLanes x) { return hn::Shuffle2301(x.raw);
 
 /// `sum` plus the products of the two bfloat16 in each lane of `a` and `b`. Only for a CPU that has
 /// the instruction, which the module is not compiled to assume.
-EAVES_FN FineLanes add_pairs([[maybe_unused]] FineLanes a, [[maybe_unused]] FineLanes b, FineLanes sum) {
+EAVES_FN FineLanes add_pairs([[maybe_unused]] FineLanes a, [[maybe_unused]] FineLanes b,
+                             FineLanes sum) {
 #if EAVES_AVX512
   asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw.raw) : "v"(a.raw.raw), "v"(b.raw.raw));
 #endif

@@ -13,8 +13,8 @@ constexpr std::int64_t kMostTaps = 64;  // More would need a sum in float64.
 constexpr int kGroup = 4;               // Rows that share one reading of the inner taps.
 constexpr int kBatch = 8 * kGroup;
 
-// One thread's share. Batches of a plane's rows are mixed, and then shuffled. A plane that cannot be
-// read where it lies is first widened whole.
+// One thread's share. Batches of a plane's rows are mixed, and then shuffled. A plane that cannot
+// be read where it lies is first widened whole.
 template <bool Max>
 class Planes {
  public:
@@ -41,7 +41,8 @@ class Planes {
     for (std::int64_t plane = first / height; plane * height < last; ++plane) {
       cursor.seek(plane);
       const char* source = x.data + cursor.offset(x.stride + 2);
-      if (!in_place_) gather(plane_.get(), source, {outer_.input_size, read_, x.stride[1], x.stride[0], false});
+      if (!in_place_)
+        gather(plane_.get(), source, {outer_.input_size, read_, x.stride[1], x.stride[0], false});
       char* target = out.data + cursor.offset(out.stride + 2);
       const std::int64_t end = std::min(height, last - plane * height);
       for (auto row = std::max<std::int64_t>(first - plane * height, 0); row < end; row += kBatch) {
@@ -67,11 +68,13 @@ class Planes {
   EAVES_FN void mix(float* to, const char* plane, std::int64_t step, std::int64_t count,
                     std::int64_t row) const {
     const std::int64_t taps = outer_.begin[row + 1] - outer_.begin[row];
-    if (taps == 0) return cover<kLanes>(0, count, [&](auto i) EAVES_INLINE { FineLanes(0).store(to + i); });
+    if (taps == 0)
+      return cover<kLanes>(0, count, [&](auto i) EAVES_INLINE { FineLanes(0).store(to + i); });
     const std::int64_t* position = outer_.position + outer_.begin[row];
     const double* weight = outer_.weight + outer_.begin[row];
-    const auto source = [&](std::int64_t k)
-                            EAVES_INLINE { return reinterpret_cast<const S*>(plane + position[k] * step); };
+    const auto source = [&](std::int64_t k) EAVES_INLINE {
+      return reinterpret_cast<const S*>(plane + position[k] * step);
+    };
     const S* first = source(0);
     const FineLanes first_weight = Max ? 1 : weight[0];
     cover<kLanes>(0, count, [&](std::int64_t i) EAVES_INLINE {
