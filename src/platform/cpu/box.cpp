@@ -77,6 +77,19 @@ void move_elements(Box& box, Forecast& forecast) {
   });
 }
 
+// Axis 0 is a run of `bytes`.
+void move_runs(const Box& box, std::int64_t bytes, Forecast& forecast) {
+  const Axis rows = box.rank > 1 ? box.axes[1] : Axis{1, 0, 0};
+  const std::int64_t group = bytes < 512 ? 512 / bytes : 1;
+  box.for_each(2, [=, &forecast](char* to, const char* from) {
+    for (std::int64_t i = 0; i < rows.size;) {
+      const std::int64_t end = std::min(rows.size, i + group);
+      forecast.step(((end - i) * bytes + 63) / 128);
+      for (; i < end; ++i) copy_bytes(to + i * rows.to, from + i * rows.from, bytes);
+    }
+  });
+}
+
 }  // namespace
 
 void move_box(Box box, std::int64_t size, Forecast* given) {
@@ -88,10 +101,7 @@ void move_box(Box box, std::int64_t size, Forecast* given) {
     if (size >= kLongRun && given == nullptr)
       return box.for_each(1, [=](char* to, const char* from) { std::memcpy(to, from, size); });
     if (box.rank == 1 || (size != 2 && size != 4 && size != 8)) {
-      return box.for_each(1, [=, &forecast](char* to, const char* from) {
-        forecast.step((size + 63) / 128);
-        copy_bytes(to, from, size);
-      });
+      return move_runs(box, size, forecast);
     }
     // So short a run is one larger element.
     std::copy(box.axes + 1, box.axes + box.rank, box.axes);

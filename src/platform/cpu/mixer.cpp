@@ -100,12 +100,13 @@ template <class V>
 void Mixer::mix_block(char* out, std::span<const Term> terms, std::int64_t count) {
   using T = typename V::Element;
   const bool max = fold_ == Fold::max;
+  const std::size_t most = V::kWidth > 1 && count <= kShortRow && !max ? kBlock : 4;
   for (std::size_t i = 0; i < terms.size();) {
     const Term& term = terms[i];
+    const std::size_t end = term.step == size_of(term.dtype) ? std::min(i + most, terms.size()) : i;
     std::size_t alike = 0;
-    const std::size_t most = V::kWidth > 1 && count <= kShortRow && !max ? kBlock : 4;
-    while (alike < most && i + alike < terms.size() && terms[i + alike].dtype == term.dtype &&
-           terms[i + alike].step == size_of(term.dtype)) {
+    while (i + alike < end && terms[i + alike].dtype == term.dtype &&
+           terms[i + alike].step == term.step) {
       ++alike;
     }
     if (alike > 0 && term.dtype == compute_) {
