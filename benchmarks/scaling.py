@@ -14,25 +14,25 @@ from eaves.spec.directions import Problem, Run
 from eaves.spec.samples import Sampler
 from peak_memory import scratch
 
-#: One call for each CPU kernel that streams. N counts the elements of the first tensor.
+#: One call for each CPU kernel that streams. The first tensor has N elements, which is B times 2^20.
 CALLS = (
     "gelu(T[N], approximate='tanh')",
-    "gated_residual(T[N//2**20,512,2048], T[N//2**20,512,2048], T[N//2**20,2048])",
+    "gated_residual(T[B,512,2048], T[B,512,2048], T[B,2048])",
     "rms_norm(T[N//2048,2048], T[2048])",
     "softmax(T[N//1943,1943], -1)",
-    "mean(T[N//2**20,512,2048], 1)",
-    "rope(T[N//2**20,32,512,64], float32[512,64], float32[512,64])",
-    "contiguous(T[N//2**20,256,64,64].permute(0,2,3,1))",
-    "index_select(T[N//2**20,512,2048], 1, int64[400])",
-    "interpolate(T[N//2**20,64,128,128], scale_factor=0.5, mode='bilinear')",
-    "linear_attention(T[N//2**20,32,32,1024], T[N//2**20,32,32,1024], T[N//2**20,32,32,1024])",
+    "mean(T[B,512,2048], 1)",
+    "rope(T[B,32,512,64], float32[512,64], float32[512,64])",
+    "contiguous(T[B,256,64,64].permute(0,2,3,1))",
+    "index_select(T[B,512,2048], 1, int64[400])",
+    "interpolate(T[B,64,128,128], scale_factor=0.5, mode='bilinear')",
+    "linear_attention(T[B,32,32,1024], T[B,32,32,1024], T[B,32,32,1024])",
 )
 ELEMENTS = 2 * _core.cache_bytes()
 
 
 def posed(call: Call, elements: int, direction: str) -> Problem:
     spec, sampler = SPECS[call.name], Sampler()
-    values = sampler.arguments(spec, call.case(torch.bfloat16, {"N": elements}))
+    values = sampler.arguments(spec, call.case(torch.bfloat16, {"N": elements, "B": elements >> 20}))
     return pose(spec, values, direction, sampler, as_in_a_model(spec, values, direction))
 
 
