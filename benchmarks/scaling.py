@@ -32,7 +32,9 @@ ELEMENTS = 2 * _core.cache_bytes()
 
 def posed(call: Call, elements: int, direction: str) -> Problem:
     spec, sampler = SPECS[call.name], Sampler()
-    values = sampler.arguments(spec, call.case(torch.bfloat16, {"N": elements, "B": elements >> 20}))
+    values = sampler.arguments(
+        spec, call.case(torch.bfloat16, {"N": elements, "B": elements >> 20})
+    )
     return pose(spec, values, direction, sampler, as_in_a_model(spec, values, direction))
 
 

@@ -169,8 +169,8 @@ def main() -> None:
     print(_table(head, _summary(records)), end="\n\n")
     head = ["Row", "Operator", "First argument", "Forward", "Backward", "JVP"]
     print(_table(head, _calls(records)), end="\n\n")
-    tried = {r.size for r in records if "compile" in r.seconds}
-    failed = {r.name for r in records if r.size in tried and "compile" not in r.seconds}
+    tried = {(r.size, r.dtype) for r in records if "compile" in r.seconds}
+    failed = {r.name for r in records if (r.size, r.dtype) in tried and "compile" not in r.seconds}
     print(f"Not compiled in some direction: {', '.join(sorted(failed)) or 'none'}")
     scalar = {r.name for r in records if not r.vectorised}
     print(f"Compiled without vectors: {', '.join(sorted(scalar)) or 'none'}", end="\n\n")

@@ -9,9 +9,6 @@ namespace {
 
 using Axis = Box::Axis;
 
-// From here on the C library's copy is faster: it need not read the lines that it replaces.
-constexpr std::int64_t kLongRun = 2048;
-
 // `down` is contiguous in the target and `along` in the source. False if the box is too small.
 template <class T, int Bytes>
 bool transpose(const Box& box, Forecast& forecast) {

@@ -6,6 +6,9 @@
 
 namespace eaves::cpu {
 
+/// From so many bytes on the C library's copy is fastest: it need not read the lines it replaces.
+inline constexpr std::int64_t kLongRun = 2048;
+
 struct Box {
   struct Axis {
     std::int64_t size;

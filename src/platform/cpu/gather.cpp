@@ -90,6 +90,7 @@ class Gatherer {
     }
     IndexReader reader(index_);
     Courier courier(streams_);
+    const bool by_courier = streams_ || width * size_ < kLongRun;
     for_runs(
         plan_.shape + 1, plan_.rank - 1, first, last, [&](const Cursor& at, std::int64_t count) {
           const auto start = [&](const Operand& a) {
@@ -106,7 +107,7 @@ class Gatherer {
             const char* from =
                 (position >= 0 ? sources + position * job_.step : others) + i * source.stride[1];
             if (from == to) continue;
-            if (source.stride[0] == size_ && out_.stride[0] == size_) {
+            if (by_courier && source.stride[0] == size_ && out_.stride[0] == size_) {
               courier.send(to, from, width * size_);
             } else if (source.stride[0] == 0 && out_.stride[0] == size_ &&
                        std::count(from, from + size_, 0) == size_) {
