@@ -14,7 +14,7 @@ from eaves.spec.directions import Problem, Run
 from eaves.spec.samples import Sampler
 from peak_memory import scratch
 
-#: One call for each CPU kernel that streams. The first tensor has N elements, which is B times 2^20.
+#: One call for each CPU kernel that streams. The first tensor has N = B * 2^20 elements.
 CALLS = (
     "gelu(T[N], approximate='tanh')",
     "gated_residual(T[B,512,2048], T[B,512,2048], T[B,2048])",

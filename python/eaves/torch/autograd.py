@@ -212,7 +212,8 @@ class Eager(torch.autograd.Function):
             values[i] = x
             if needs[i + 1]:
                 wanted.append(i)
-        arguments, gradients = tuple(values), [None] * len(needs)
+        arguments = tuple(values)
+        gradients: list[Any] = [None] * len(needs)
         found: Iterable[tuple[int, Any]]
         if len(grads) == 1 and grads[0] is not None and are_plain(arguments + grads):
             found = zip(wanted, op.vjp(TORCH, arguments, wanted, grads), strict=True)
