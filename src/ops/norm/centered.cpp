@@ -14,8 +14,8 @@ struct LayerNorm {
   }
 
   EAVES_FN auto backward(Row auto g, Row auto x, Row auto w, Row auto /*bias*/) const {
-    const auto [dx, y] = standardize_backward(g * w, x, eps);
-    return pack(dx, g * y, g);
+    const auto y = standardize(dual(x, g * w), eps).first;
+    return pack(tangent(y), g * value(y), g);
   }
 };
 

@@ -15,8 +15,8 @@ struct AdaLayerNorm {
   }
 
   EAVES_FN auto backward(Row auto g, Row auto x, Row auto scale, Row auto /*shift*/) const {
-    const auto [dx, y] = standardize_backward(g * (1 + scale), x, eps);
-    return pack(dx, g * y, g);
+    const auto y = standardize(dual(x, g * (1 + scale)), eps).first;
+    return pack(tangent(y), g * value(y), g);
   }
 };
 

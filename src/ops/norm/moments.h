@@ -14,21 +14,11 @@ EAVES_FN auto moments(Row auto x) {
   return pack(centered - rest, rough + rest, select(variance < 0, 0, variance));
 }
 
-/// Gives the normalised row, its mean and its inverse deviation.
+/// Gives the normalised row, its mean and its inverse deviation. Its Jacobian is symmetric.
 EAVES_FN auto standardize(Row auto x, double eps) {
   const auto [centered, center, variance] = moments(x);
   const auto rstd = rsqrt(variance + eps);
   return pack(centered * rstd, center, rstd);
-}
-
-/// Gives the gradient of x and the normalised row. A JVP along `g` would give the same, but read it
-/// in one more pass.
-EAVES_FN auto standardize_backward(Row auto g, Row auto x, double eps) {
-  const auto centered = x - mean(x);
-  const auto [rest, power, level, along] = means(centered, square(centered), g, g * centered);
-  const auto rstd = rsqrt(at_least(power - square(rest), 0) + eps);
-  const auto y = (centered - rest) * rstd;
-  return pack((g - level - y * ((along - rest * level) * rstd)) * rstd, y);
 }
 
 }  // namespace eaves
