@@ -2,6 +2,8 @@
 
 import argparse
 import difflib
+import functools
+import importlib
 import json
 import os
 import signal
@@ -14,21 +16,32 @@ import eaves
 from eaves import _core
 from eaves._ops import OPERATORS
 from eaves._signatures import parameter_list
+from eaves.qualify.errors import InputError
+from eaves.qualify.summary import printable
 
 
 def _fail(command: str, message: object) -> int:
-    print(f"eaves {command}: {message}", file=sys.stderr)
+    print(printable(f"eaves {command}: {message}"), file=sys.stderr)
     return 2
+
+
+def _delegate(module: str, arguments: argparse.Namespace) -> int:
+    try:
+        command = importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        return _fail(arguments.command, f"needs {error.name}: pip install 'eaves[qualify]'")
+    try:
+        return int(command.main(arguments))
+    except BrokenPipeError:
+        raise
+    except (InputError, OSError) as error:
+        return _fail(arguments.command, error)
 
 
 def _qualify(arguments: argparse.Namespace) -> int:
     if arguments.full:  # PyTorch then asks for huge pages, which saves most of the page faults.
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-    try:
-        from eaves.qualify import command
-    except ModuleNotFoundError as error:
-        return _fail("qualify", f"needs {error.name}: pip install 'eaves[qualify]'")
-    return command.main(arguments)
+    return _delegate("eaves.qualify.command", arguments)
 
 
 def _workload(_: argparse.Namespace) -> int:
@@ -83,29 +96,63 @@ def _between(low: int, high: int) -> Callable[[str], int]:
     return integer
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="eaves", description=eaves.__doc__, allow_abbrev=False)
-    commands = parser.add_subparsers(required=True, dest="command")
-
-    def command(name: str, run: Callable[..., int], about: str) -> argparse.ArgumentParser:
-        added = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
-        added.set_defaults(run=run)
-        return added
-
-    qualify = command("qualify", _qualify, "Check and time each row of a workload.")
+def _add_qualify_options(qualify: argparse.ArgumentParser) -> None:
     qualify.epilog = "Exit status: 0 if every row passes, 1 if some row does not, 2 for bad input."
     option = qualify.add_argument
-    option("workload", nargs="?", type=Path, help="a TOML file (default: the built-in workload)")
+    option(
+        "workload",
+        nargs="?",
+        type=Path,
+        help="a TOML workload, or a sheet (default: the built-in workload)",
+    )
     option("--rows", metavar="IDS", help="only these rows, as in O13,O18")
-    option("--device", default="cpu", metavar="D", help="cpu, cuda or cuda:N (default: cpu)")
+    option(
+        "--impl",
+        choices=("eaves", "torch"),
+        default="eaves",
+        help="whose operators to qualify (default: eaves)",
+    )
+    option(
+        "--device",
+        default="cpu",
+        metavar="D",
+        help="cpu, cuda or cuda:N; with --impl torch, any of PyTorch's (default: cpu)",
+    )
+    option(
+        "--import",
+        action="append",
+        default=[],
+        dest="plugins",
+        metavar="MODULE",
+        help="first import this module or .py file, such as a device's plug-in",
+    )
+    option(
+        "--tolerance",
+        choices=("strict", "loose"),
+        help="round once, or after every step (default: strict for eaves, loose for torch)",
+    )
+    option(
+        "--timeout",
+        type=_between(1, 1 << 20),
+        metavar="SECONDS",
+        help="run cases in another process, each for at most this long (--impl torch: 120)",
+    )
+    option("--resume", action="store_true", help="go on from where the same command was stopped")
     option("--compile", action="store_true", help="also time torch.compile, on forward cases")
     option("--json", type=Path, metavar="FILE", help="write the report here")
+    option("--html", type=Path, metavar="FILE", help="write the report here, as a web page")
+    option("--sheet", type=Path, metavar="FILE", help="write a copy of the sheet, with verdicts")
+    option("--save", type=Path, metavar="FILE", help="write the workload as it was read, in TOML")
     option(
         "--full",
         action="store_true",
         help="check up to each row's limits, as far as memory allows; time nothing",
     )
-    option("--dry-run", action="store_true", help="list the cases without running them")
+    option(
+        "--dry-run",
+        action="store_true",
+        help="show a sheet's reading, or a workload's cases, and run nothing",
+    )
     option(
         "--memory",
         type=_between(1, 1 << 20),
@@ -119,6 +166,48 @@ def _parser() -> argparse.ArgumentParser:
         metavar="N",
         help="time N times as many rounds; 0 only checks (default: 1)",
     )
+    option = qualify.add_argument_group("to replay one case of a report").add_argument
+    option("--case", metavar="CALL", help="as in 'relu(float32[3,5])'")
+    option("--direction", choices=("forward", "backward", "jvp"), default="forward")
+    option("--kind", choices=("corner", "awkward", "typical", "limit"), default="typical")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="eaves", description=eaves.__doc__, allow_abbrev=False)
+    commands = parser.add_subparsers(required=True, dest="command")
+
+    def command(name: str, run: Callable[..., int], about: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
+        added.set_defaults(run=run)
+        return added
+
+    _add_qualify_options(command("qualify", _qualify, "Check and time each row of a workload."))
+
+    about = "Run a PyTorch program, and record its operators as a workload."
+    trace = command("trace", functools.partial(_delegate, "eaves.trace.command"), about)
+    trace.add_argument("script", type=Path, help="a Python file")
+    trace.add_argument("words", nargs="*", metavar="ARG", help="its arguments, after --")
+    trace.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        required=True,
+        metavar="WORKLOAD",
+        help="the TOML file to write",
+    )
+
+    about = "List what got worse between two JSON reports."
+    compare = command("compare", functools.partial(_delegate, "eaves.qualify.compare"), about)
+    compare.epilog = "Exit status: 0 if nothing is worse, 1 if something is, 2 for bad input."
+    compare.add_argument("old", type=Path)
+    compare.add_argument("new", type=Path)
+    compare.add_argument(
+        "--slower",
+        type=_between(1, 10_000),
+        default=25,
+        metavar="PERCENT",
+        help="how much slower a case may get (default: 25)",
+    )
 
     ops = command("ops", _ops, "List the operators, or describe one.")
     ops.add_argument("name", nargs="?", help="an operator's name, or a catalogue name")
@@ -130,15 +219,22 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    if argv is None:
-        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # `eaves ops | head` ends quietly.
-    arguments = _parser().parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    # argparse would not take the script's own words after an option of eaves'.
+    own = words.index("--") if words[:1] == ["trace"] and "--" in words else len(words)
+    arguments = _parser().parse_args(words[:own])
+    if words[own:]:
+        arguments.words += words[own + 1 :]
     try:
         _platform(), _core.cache_bytes()
     except (ValueError, NotImplementedError) as error:
         return _fail(arguments.command, error)
     try:
         status: int = arguments.run(arguments)
+        sys.stdout.flush()
     except KeyboardInterrupt:
         return 130
+    except BrokenPipeError:  # `eaves ops | head` ends quietly.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
     return status

@@ -1,112 +1,182 @@
 """The `eaves qualify` command."""
 
 import argparse
-import os
-import warnings
+import contextlib
+import dataclasses
+import sys
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import torch
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from eaves import _core
-from eaves._ops import FUNCTIONS
-from eaves.qualify import costs, report, runner, timing, workload
-from eaves.qualify.workload import WorkloadError
+from eaves.qualify import files, page, report, terminal, verdicts, workload
+from eaves.qualify.errors import InputError
+from eaves.qualify.journal import Journal
+from eaves.qualify.planning import Limits, Task, plan
+from eaves.qualify.runner import Options, Result, Runner
+from eaves.qualify.worker import Worker
+from eaves.qualify.workload import Row, Workload
+from eaves.sheets.sheet import Sheet
 
 _MIB = 1 << 20
+_CASE_SECONDS = 120
+_FULL_CASE_SECONDS = 1200
 
 
-def _device(name: str) -> torch.device:
-    """Finds out before the run whether eaves and PyTorch can use it."""
-    if name.partition(":")[0] not in ("cpu", "cuda"):
-        raise WorkloadError(f"--device: expected cpu, cuda or cuda:N, got {name}")
-    try:
-        device = torch.device(name)
-        FUNCTIONS["relu"](torch.ones(1, device=device))
-    except (RuntimeError, AssertionError) as error:
-        raise WorkloadError(f"--device {name}: {str(error).splitlines()[0]}") from None
-    return device
+def _options(arguments: argparse.Namespace) -> Options:
+    is_torch = arguments.impl == "torch"
+    return Options(
+        arguments.device,
+        is_torch,
+        arguments.tolerance == "loose" if arguments.tolerance else is_torch,
+        tuple(arguments.plugins),
+        # A full run only checks: timing keeps freed memory, which its large cases need back.
+        0 if arguments.full or arguments.dry_run else arguments.effort,
+        arguments.compile,
+    )
 
 
-def _default_budget(device: torch.device) -> int:
-    """At least twice the last-level cache, so that the timed cases stream from memory."""
-    if device.type == "cuda":
+def _budget(arguments: argparse.Namespace) -> int:
+    """By default at least twice the last-level cache, so that timed cases stream from memory."""
+    if arguments.memory:
+        return int(arguments.memory) * _MIB
+    if not arguments.device.startswith("cpu"):
         return 256 * _MIB
     return min(max(2 * _core.cache_bytes(), 64 * _MIB), 512 * _MIB)
 
 
-def _effort(arguments: argparse.Namespace) -> int:
-    """A full run only checks: timing keeps freed memory, which its large cases need back."""
-    return 0 if arguments.full else int(arguments.effort)
-
-
-def _check_target(path: Path, source: Path) -> None:
-    """Finds out before the run, rather than after it, whether the report can be written."""
-    if path.exists() and path.samefile(source):
-        raise WorkloadError(f"--json {path}: that is the workload itself")
-    writable = os.access(path if path.exists() else path.parent, os.W_OK)
-    if path.is_dir() or not path.parent.is_dir() or not writable:
-        raise WorkloadError(f"--json {path}: cannot write a file there")
-
-
-def _qualify(arguments: argparse.Namespace, console: Console) -> int:
-    source = arguments.workload or workload.BUILT_IN
-    chosen = workload.load(source)
+def _read(arguments: argparse.Namespace) -> tuple[Workload, Sheet | None]:
+    source: Path = arguments.workload or workload.BUILT_IN
+    data = files.read(source, workload.LARGEST_MIB)
+    sheet = None if workload.is_workload(source, data) else Sheet(source, data)
+    if arguments.case is None:
+        chosen = workload.from_document(sheet.document) if sheet else workload.load(source, data)
+    elif arguments.workload:
+        raise InputError("--case: it runs alone, without a workload")
+    else:
+        row = {"id": "case", "counted": {arguments.case: {arguments.direction: 1}}}
+        chosen = workload.from_document({"format": workload.FORMAT, "row": [row]})
     if arguments.rows is not None:
         chosen = chosen.only([name.strip() for name in arguments.rows.split(",")])
-    if arguments.json:
-        _check_target(arguments.json, source)
-    device = _device(arguments.device)
-    budget = arguments.memory * _MIB if arguments.memory else _default_budget(device)
-    memory = int(0.9 * costs.available_memory()) if arguments.full else 0
-    if device.type == "cuda":
-        memory = min(memory, int(0.9 * torch.cuda.mem_get_info(device)[0]))
-    options = runner.Options(
-        budget, arguments.dry_run, _effort(arguments), memory, device, arguments.compile
+    flags = ("json", "html", "sheet", "save")
+    files.check_targets(
+        {f"--{flag}": getattr(arguments, flag) for flag in flags}, source, "workload"
     )
-    plans = [(row, runner.plan(row, options)) for row in chosen.rows]
-    run = runner.Runner(options).run
+    if arguments.sheet:
+        if sheet is None:
+            raise InputError(f"--sheet: it writes a copy of a sheet, and {source} is not one")
+        sheet.check_copy(arguments.sheet)
+    return chosen, sheet
+
+
+@contextlib.contextmanager
+def _engine(arguments: argparse.Namespace, options: Options) -> Iterator[Runner | Worker]:
+    if not (options.is_torch or arguments.timeout):
+        yield Runner(options)
+        return
+    seconds = arguments.timeout or (_FULL_CASE_SECONDS if arguments.full else _CASE_SECONDS)
+    with contextlib.closing(Worker(options, seconds)) as worker:
+        yield worker
+
+
+def _plans(chosen: Workload, arguments: argparse.Namespace, free: int) -> list[list[Task]]:
+    memory = int(0.9 * free) if arguments.full or not arguments.memory else 0
+    on_torch = arguments.impl == "torch"
+    limits = Limits(_budget(arguments), memory, arguments.full, arguments.device != "cpu", on_torch)
+    plans = [plan(row, limits) for row in chosen.rows]
+    if arguments.case is not None:
+        return [[dataclasses.replace(plans[0][0], kind=arguments.kind, count=None)]]
+    return plans
+
+
+def _planned(task: Task) -> Result:
+    return Result(task.verdict or verdicts.NOT_RUN, task.detail, task.cause)
+
+
+def _run(
+    rows: Sequence[Row], plans: Sequence[list[Task]], engine: Runner | Worker, journal: Journal
+) -> Iterator[report.Outcomes]:
     status = Console(stderr=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
-    finished = []
     # No refresh thread: it would take a core from what is being timed.
     with Progress(
         *columns, console=status, transient=True, auto_refresh=False, disable=not status.is_terminal
     ) as progress:
-        bar = progress.add_task("", total=sum(len(tasks) for _, tasks in plans))
-        for number, (row, tasks) in enumerate(plans, 1):
-            label = report.plain(f"{row.id} {row.title}").plain
-            results = []
+        bar = progress.add_task("", total=sum(map(len, plans)))
+        for number, (row, tasks) in enumerate(zip(rows, plans, strict=True), 1):
+            label = terminal.plain(f"{row.id} {row.title}".strip()).plain
+            outcomes = []
             for task in tasks:
                 progress.update(bar, description=label, advance=1, refresh=True)
-                if arguments.dry_run:
-                    console.print(
-                        report.plain(f"{row.id} {task.pick.kind:8}{task.pick.case}"), soft_wrap=True
-                    )
-                results += run(task)
-            finished.append((row, results))
-            if not status.is_terminal and not arguments.dry_run:
-                line = f"[{number}/{len(plans)}] {label}: {runner.verdict_of(results)}"
-                status.print(report.plain(line), soft_wrap=True)
+                key = f"{row.id} {task.kind} {task.case} {task.direction}"
+                if task.verdict:
+                    result: Result | None = _planned(task)
+                elif key in journal.earlier:
+                    result = journal.earlier[key]
+                else:
+                    journal.add(key, result := engine.run(task))
+                outcomes += [(task, result)] if result else []
+            if not status.is_terminal:
+                verdict = verdicts.of_row((r.verdict, r.cause) for _, r in outcomes)
+                terminal.say(status, f"[{number}/{len(plans)}] {label}: {verdict}")
+            yield outcomes
 
-    made = report.build(chosen.name, budget, finished, device)
-    report.show(made, console)
+
+def _list_cases(rows: Sequence[Row], plans: Sequence[list[Task]], console: Console) -> None:
+    for row, tasks in zip(rows, plans, strict=True):
+        lines = (f"{row.id} {task.kind:8}{task.case}" for task in tasks if task.case.name)
+        for line in dict.fromkeys(lines):
+            terminal.say(console, line)
+
+
+def _qualify(arguments: argparse.Namespace, console: Console) -> int:
+    chosen, sheet = _read(arguments)
+    if arguments.save:
+        files.write(arguments.save, chosen.as_file())
+    if arguments.dry_run and sheet:
+        terminal.show_reading(chosen.document, console)
+        if not (arguments.json or arguments.html or arguments.sheet):
+            return 0
+    options, budget = _options(arguments), _budget(arguments)
+    with _engine(arguments, options) as engine:
+        machine = engine.machine()
+        plans = _plans(chosen, arguments, engine.free_memory())
+        journal = None
+        if arguments.dry_run:
+            outcomes: list[report.Outcomes] = [[(t, _planned(t)) for t in ts] for ts in plans]
+        else:
+            run = chosen.document, options, budget, machine, Path.cwd()
+            journal = Journal(run, arguments.resume)
+            if arguments.resume:
+                print(f"Resuming after {len(journal.earlier)} cases.", file=sys.stderr)
+            try:
+                outcomes = list(_run(chosen.rows, plans, engine, journal))
+            except (KeyboardInterrupt, InputError):
+                print("Stopped. The same command with --resume goes on.", file=sys.stderr)
+                raise
+        machine["product_flops"] = engine.product_rate() if options.effort else None
+
+    made = report.build(chosen, outcomes, machine, budget, options)
     if arguments.json:
-        report.write(made, arguments.json)
-    return 0 if arguments.dry_run or all(r["verdict"] == runner.PASS for r in made["rows"]) else 1
+        files.write(arguments.json, report.as_file(made))
+    if arguments.html:
+        files.write(arguments.html, page.as_file(made))
+    if arguments.sheet and sheet:
+        files.write(arguments.sheet, sheet.with_verdicts(made))
+    if journal:
+        journal.discard()
+    if arguments.dry_run and sheet:
+        return 0
+    if arguments.dry_run:
+        _list_cases(chosen.rows, plans, console)
+    terminal.show(made, console)
+    return 0 if arguments.dry_run or all(r["verdict"] == verdicts.PASS for r in made["rows"]) else 1
 
 
 def main(arguments: argparse.Namespace) -> int:
     console = Console(highlight=False)
     if not console.is_terminal:
         console.width = 100
-    if _effort(arguments) and not arguments.dry_run:
-        timing.keep_freed_memory()
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")
-            return _qualify(arguments, console)
-    except (WorkloadError, OSError) as error:
-        Console(stderr=True).print(report.plain(f"eaves qualify: {error}"), soft_wrap=True)
-        return 2
+    return _qualify(arguments, console)

@@ -1,45 +1,37 @@
-"""The results as JSON and as a table. docs/qualify.md describes both."""
+"""The results as JSON. docs/reports.md describes it."""
 
 import dataclasses
 import json
-import math
-import os
-import platform
-import statistics
-from collections import Counter
+import shlex
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-import torch
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from eaves.qualify import verdicts
+from eaves.qualify.planning import Task
+from eaves.qualify.runner import Options, Result
+from eaves.qualify.summary import FORMAT, Json
+from eaves.qualify.workload import Row, Workload
 
-import eaves
-from eaves import _core
-from eaves.qualify.runner import NOT_RUN, PASS, UNSUPPORTED, WRONG, Result, verdict_of
-from eaves.qualify.workload import Row
-
-FORMAT = 1
-
-Json = dict[str, Any]
-
-_STYLES = {PASS: "green", WRONG: "bold red", UNSUPPORTED: "yellow", NOT_RUN: "dim"}
+Outcomes = Sequence[tuple[Task, Result]]
 
 
-def _processor() -> str:
-    cpuinfo = Path("/proc/cpuinfo")
-    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
-    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    return next(names, platform.machine())
+def _replay(task: Task, options: Options) -> str:
+    words = ["eaves", "qualify", "--case", str(task.case), "--kind", task.kind]
+    words += ["--direction", task.direction, "--device", options.device]
+    words += ["--impl", "torch"] * options.is_torch
+    if options.loose != options.is_torch:
+        words += ["--tolerance", "loose" if options.loose else "strict"]
+    return shlex.join(words + [word for name in options.plugins for word in ("--import", name)])
 
 
-def _case(result: Result) -> Json:
-    case = dataclasses.asdict(result)
+def _case(task: Task, result: Result, options: Options) -> Json:
+    call = str(task.case) if task.case.name else ""
+    case = {"call": call, "kind": task.kind, "direction": task.direction, "count": task.count}
+    case |= dataclasses.asdict(result)
+    has_failed = result.verdict in (verdicts.WRONG, verdicts.UNSUPPORTED) or result.cause
+    case["replay"] = _replay(task, options) if has_failed and call else None
     if timed := result.timing:
-        case["timing"] |= {
+        case["timing"] = dataclasses.asdict(timed) | {
             "gb_per_s": timed.bytes / timed.seconds / 1e9,
             "roofline": timed.copy_seconds / timed.seconds,
             "speedup": timed.torch_seconds / timed.seconds,
@@ -48,123 +40,60 @@ def _case(result: Result) -> Json:
     return case
 
 
+def _total(outcomes: Outcomes, key: str) -> float:
+    timed = ((task.count, result.timing) for task, result in outcomes if result.timing)
+    return sum((count or 0) * float(getattr(timing, key)) for count, timing in timed)
+
+
+def _weights(rows: Sequence[tuple[Row, Outcomes]]) -> list[tuple[float, float]]:
+    """Each row's seconds in a traced program: on PyTorch, and on what is qualified.
+
+    A row that was not timed whole keeps its time in the trace, scaled as the others' have changed.
+    """
+    measured = {
+        row.id: (_total(outcomes, "torch_seconds"), _total(outcomes, "seconds"))
+        for row, outcomes in rows
+        if any(r.timing and t.count for t, r in outcomes)
+        and all(result.verdict == verdicts.PASS for _, result in outcomes)
+    }
+    traced = sum(row.seconds for row, _ in rows if row.id in measured)
+    scale = sum(before for before, _ in measured.values()) / traced if traced else 1
+    return [measured.get(row.id, (scale * row.seconds,) * 2) for row, _ in rows]
+
+
 def build(
-    name: str, budget: int, rows: Sequence[tuple[Row, list[Result]]], device: torch.device
+    workload: Workload, outcomes: Sequence[Outcomes], machine: Json, budget: int, options: Options
 ) -> Json:
-    on_gpu = device.type == "cuda"
+    rows = list(zip(workload.rows, outcomes, strict=True))
+    weights = _weights(rows)
+    before, after = (sum(column) for column in zip(*weights, strict=True))
+    is_timed = any(result.timing for _, results in rows for _, result in results)
     return {
         "format": FORMAT,
-        "workload": name,
-        "platform": "cuda" if on_gpu else eaves.platform(),
-        "machine": {
-            "processor": torch.cuda.get_device_name(device) if on_gpu else _processor(),
-            "threads": torch.get_num_threads(),
-            "cache_bytes": _core.cache_bytes(),
-            "eaves": eaves.__version__,
-            "torch": torch.__version__,
-            "torch_platform": torch.backends.cpu.get_cpu_capability(),
-        },
+        "workload": workload.name,
+        "platform": machine["platform"],
+        "impl": "torch" if options.is_torch else "eaves",
+        "device": options.device,
+        "tolerance": "loose" if options.loose else "strict",
+        "machine": {key: value for key, value in machine.items() if key != "platform"},
         "memory": budget,
+        "notes": workload.notes,
+        "weighted_speedup": before / after if after and is_timed else None,
         "rows": [
             {
                 "id": row.id,
                 "title": row.title,
-                "verdict": verdict_of(results),
-                "cases": [_case(result) for result in results],
+                "verdict": verdicts.of_row((r.verdict, r.cause) for _, r in results),
+                "weight": seconds / before if before else None,
+                "lacking": row.lacking,
+                "unread": row.unread,
+                "assumed": row.assumed,
+                "cases": [_case(task, result, options) for task, result in results],
             }
-            for row, results in rows
+            for (row, results), (seconds, _) in zip(rows, weights, strict=True)
         ],
     }
 
 
-def write(report: Json, path: Path) -> None:
-    """Replaces the file in one step, so that an interruption leaves the old one."""
-    text = json.dumps(report, indent=1, allow_nan=False) + "\n"
-    if path.exists() and not path.is_file():  # A pipe or a device.
-        path.write_text(text)
-        return
-    path = path.resolve()
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        partial.write_text(text)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def plain(text: str, style: str = "") -> Text:
-    """A user's text, with no markup and no control characters."""
-    return Text("".join(c if c.isprintable() else "?" for c in text), style)
-
-
-def _figures(cases: list[Json]) -> list[str]:
-    errors = [
-        c["error"] if c["error"] is not None else math.inf
-        for c in cases
-        if c["verdict"] in (PASS, WRONG)
-    ]
-    worst = f"{max(errors):.2g}" if errors else ""
-    timings = [case["timing"] for case in cases if case["timing"]]
-    if not timings:
-        return [worst]
-    rate, share, speedup = (
-        [t[key] for t in timings] for key in ("gb_per_s", "roofline", "speedup")
-    )
-    compiled = [t["compiled_speedup"] for t in timings if t.get("compiled_speedup")]
-    return [
-        worst,
-        f"{statistics.median(rate):.0f}",
-        f"{statistics.median(share):.0%} ({min(share):.0%})",
-        f"{statistics.median(speedup):.1f}x ({min(speedup):.1f}x)",
-        *([f"{min(compiled):.2f}x"] if compiled else []),
-    ]
-
-
-def _problems(row: Json) -> list[str]:
-    """One line for each way in which the row falls short."""
-    lines: dict[str, str] = {}
-    for case in row["cases"]:
-        if case["verdict"] == UNSUPPORTED:
-            lines.setdefault(case["detail"], case["detail"])
-        elif case["detail"]:
-            key = f"{case['verdict']} {case['call'].partition('(')[0]} {case['direction']}"
-            lines.setdefault(
-                key, f"{case['verdict']}: {case['call']} {case['direction']}: {case['detail']}"
-            )
-    return list(lines.values())
-
-
-def show(report: Json, console: Console) -> None:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    table.add_column("Row", no_wrap=True)
-    timings = (case["timing"] or {} for row in report["rows"] for case in row["cases"])
-    more = ["Compiled"] if any(t.get("compiled_speedup") for t in timings) else []
-    table.add_column(
-        "Operator", no_wrap=True, max_width=max(console.width - 62 - 10 * len(more), 8)
-    )
-    table.add_column("Verdict", no_wrap=True)
-    for heading in ("Error", "GB/s", "Roofline", "Speed-up", *more):
-        table.add_column(heading, justify="right", no_wrap=True)
-    for row in report["rows"]:
-        verdict = Text(row["verdict"], _STYLES[row["verdict"]])
-        table.add_row(plain(row["id"]), plain(row["title"]), verdict, *_figures(row["cases"]))
-    console.print(table)
-    console.print(
-        "Error: the worst element's, as a share of its tolerance. Roofline: speed as a share of a "
-        "copy of as many bytes. Speed-up: over PyTorch. Both give the median case and, in "
-        "brackets, the slowest."
-        + (" Compiled: the least speed-up over torch.compile.\n" if more else "\n"),
-        style="dim",
-    )
-    for row in report["rows"]:
-        if problems := _problems(row):
-            console.print(plain(f"{row['id']}  {'; '.join(problems)}"), soft_wrap=True)
-    counts = Counter(row["verdict"] for row in report["rows"])
-    machine = report["machine"]
-    where = (
-        machine["processor"] if report["platform"] == "cuda" else f"{machine['threads']} threads"
-    )
-    console.print(
-        f"\n{', '.join(f'{counts[v]} {v}' for v in _STYLES if counts[v])} on {report['platform']}, "
-        f"{where}, beside PyTorch {machine['torch']}"
-    )
+def as_file(report: Any) -> bytes:
+    return (json.dumps(report, indent=1, allow_nan=False) + "\n").encode()

@@ -1,200 +1,229 @@
-"""Runs a workload's rows and gives each a verdict."""
+"""Runs one task on a device: checks it, and times it."""
 
-from __future__ import annotations
-
+import contextlib
 import dataclasses
-import difflib
+import importlib
+import importlib.util
 import math
+import platform
+import re
+import runpy
+import warnings
 import zlib
-from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
 import torch
 
-from eaves._lists import gathered
+import eaves
+from eaves import _core
 from eaves._ops import FUNCTIONS
-from eaves.qualify import shapes, timing
-from eaves.qualify.costs import Cost, cost_of
-from eaves.qualify.workload import Row, WorkloadError
+from eaves.qualify import timing
+from eaves.qualify.costs import available_memory, cost_of
+from eaves.qualify.errors import InputError
+from eaves.qualify.planning import Task
+from eaves.qualify.verdicts import MEMORY, NOT_RUN, PASS, UNSUPPORTED, WRONG
 from eaves.spec import SPECS
-from eaves.spec.calls import Call, CallError, Case
+from eaves.spec.base import Arguments
 from eaves.spec.check import as_in_a_model, check, pose
-from eaves.spec.devices import HOST, Mover, wait_for
+from eaves.spec.devices import HOST, wait_for
 from eaves.spec.directions import Problem
-from eaves.spec.samples import Sampler, on_host, shapes_of
+from eaves.spec.samples import Sampler, on_host
 
-PASS, WRONG, UNSUPPORTED, NOT_RUN = "pass", "wrong", "unsupported", "not run"
-
-_LARGEST_TENSOR = 8 << 30  # Where a far corner does not fit, the search stops here.
-_MOST_FLOPS = 2.2e12
+# Stacks say these things in a plain RuntimeError or TypeError.
+_NO_MEMORY = re.compile(r"out of memory|can't allocate memory|bad_alloc", re.IGNORECASE)
+_NOT_THERE = re.compile(r"not (\w+ )?(implemented|support)|n't support|unsupported", re.IGNORECASE)
+_FALLS_BACK = re.compile(r"fall(s|ing)? ?back.*\bCPU\b", re.IGNORECASE | re.DOTALL)
 
 
 @dataclasses.dataclass(frozen=True)
 class Options:
-    budget: int
-    """The most bytes in one tensor."""
-
-    dry_run: bool = False
+    device: str = "cpu"
+    is_torch: bool = False
+    """Whether PyTorch is what is qualified, rather than eaves."""
+    loose: bool = False
+    """Whether the tolerance is the one for stacks that round after every step."""
+    plugins: tuple[str, ...] = ()
     effort: float = 1
     """Multiplies the timing rounds; 0 times nothing."""
-    memory: int = 0
-    """For a full run, the memory that one case may take in all. It then replaces `budget` as the
-    bound on cases that are listed, or at a row's limits."""
-    device: torch.device = HOST
     compiles: bool = False
     """Whether torch.compile is timed too: forward, in each row's first dtype."""
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(frozen=True)
 class Result:
-    """One case in one direction."""
-
-    call: str
-    kind: str
-    direction: str
     verdict: str = NOT_RUN
+    detail: str = ""
+    cause: str = ""
     error: float | None = None
     """The worst element's, as a share of the tolerance."""
-
-    detail: str = ""
-    timing: timing.Timing | None = None
+    timing: "timing.Timing | None" = None
 
 
-def verdict_of(results: list[Result]) -> str:
-    """A row passes if something ran and nothing failed."""
-    found = {result.verdict for result in results}
-    return next((v for v in (WRONG, UNSUPPORTED, PASS) if v in found), NOT_RUN)
+def _first_line(error: object) -> str:
+    return str(error).strip().partition("\n")[0][:500]
 
 
-@dataclasses.dataclass(frozen=True)
-class Task:
-    """One case, to run in each of `directions`. With a `refusal` it is unsupported."""
-
-    pick: shapes.Pick
-    directions: list[str]
-    refusal: str = ""
-    compiles: bool = False
-
-
-def _refusal(case: Case) -> str:
-    """Why eaves does not take the case, found without data. Raises for a case that nobody takes."""
-    if case.name not in SPECS:
-        near = difflib.get_close_matches(case.name, SPECS, cutoff=0.75)
-        return f"no operator {case.name}" + (f"; the nearest is {near[0]}" if near else "")
-
+def _load(plugin: str) -> None:
     try:
-        arguments = shapes_of(case)
-    except (TypeError, RuntimeError, IndexError) as error:
-        raise CallError(f"{case}: {error}") from None
+        if plugin.endswith(".py"):
+            _loaded.append(runpy.run_path(plugin))
+        else:
+            importlib.import_module(plugin)
+    except Exception as error:
+        raise InputError(f"--import {plugin}: {_first_line(error)}") from None
+
+
+_loaded: list[object] = []  # A script's registrations end with its globals.
+
+
+def _open(options: Options) -> torch.device:
+    name, kind = options.device, options.device.partition(":")[0]
+    for plugin in options.plugins:
+        _load(plugin)
+    if not options.is_torch and kind not in ("cpu", "cuda"):
+        raise InputError(
+            f"--device: expected cpu, cuda or cuda:N, got {name}; others need --impl torch"
+        )
+    if (
+        kind.isidentifier()
+        and not hasattr(torch, kind)
+        and importlib.util.find_spec(f"torch_{kind}")
+    ):
+        _load(f"torch_{kind}")
     try:
-        FUNCTIONS[case.name](**gathered(arguments))
-    except (NotImplementedError, TypeError, ValueError, IndexError) as error:
-        spec = SPECS[case.name]
-        try:
-            Problem(case.name, "forward", arguments).call(spec.peer or spec.reference)
-        except Exception:
-            raise CallError(f"{case}: {error}") from None
-        return str(error)
-    return ""
+        device = torch.device(name)
+        _probe(device, options)
+    except Exception as error:
+        raise InputError(f"--device {name}: {_first_line(error)}") from None
+    return device
 
 
-def _tasks(row: Row, call: Call, timed: bool, options: Options) -> Iterator[Task]:
-    for dtype in row.dtypes if call.has_dtype else row.dtypes[:1]:
-        picks = shapes.pick(call, row.symbols, dtype, options.budget, timed)
-        compiles = options.compiles and dtype == row.dtypes[0]
-        for pick in picks if call.name in SPECS else picks[-1:]:
-            yield Task(pick, row.directions, _refusal(pick.case), compiles)
+def _probe(device: torch.device, options: Options) -> None:
+    x = torch.ones(1).to(device)
+    if float((x if options.is_torch else FUNCTIONS["relu"](x)).cpu()) != 1:
+        raise RuntimeError("a value does not come back as it was sent")
 
 
-def _shortfall(cost: Cost, direction: str, options: Options) -> str:
-    """Why the case cannot run here, if it cannot."""
-    if not options.memory:
-        over = f"a tensor of {cost.largest:,} bytes is over the budget; raise --memory"
-        return over if cost.largest > options.budget else ""
-    if (needed := cost.footprint(direction)) > options.memory:
-        free = options.memory / 2**30
-        return f"needs about {needed / 2**30:,.1f} GiB of memory; {free:.1f} GiB is free"
-    if (flops := cost.flops * (1 if direction == "forward" else 3)) > _MOST_FLOPS:
-        return f"needs {flops:.1e} operations; a case may take {_MOST_FLOPS:.1e}"
-    return ""
+def _processor(device: torch.device) -> str:
+    if device.type != "cpu":
+        name_of = getattr(torch.get_device_module(device), "get_device_name", None)
+        return str(name_of(device) if name_of else device)
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return next(names, platform.machine())
 
 
-def _limit_tasks(row: Row, call: Call, options: Options) -> Iterator[Task]:
-    """The far corner, even if it cannot run, and then the largest case that can. Derivatives take
-    the same paths in every dtype, so they go this far only in the first."""
-    for dtype in row.dtypes if call.has_dtype else row.dtypes[:1]:
-        for direction in row.directions if dtype == row.dtypes[0] else row.directions[:1]:
-
-            def fits(cost: Cost, direction: str = direction) -> bool:
-                return cost.largest <= _LARGEST_TENSOR and not _shortfall(cost, direction, options)
-
-            corner = shapes.limit(call, row.symbols, dtype, lambda _: True)
-            if _shortfall(cost_of(corner.case), direction, options):
-                yield Task(corner, [direction])
-                corner = shapes.limit(call, row.symbols, dtype, fits)
-            yield Task(corner, [direction], _refusal(corner.case))
-
-
-def plan(row: Row, options: Options) -> list[Task]:
-    calls = [*((call, True) for call in row.calls), *((call, False) for call in row.checks)]
-    calls = [(call, timed) for call, timed in calls if options.device != HOST or not call.uses_host]
-    try:
-        tasks = [task for call, timed in calls for task in _tasks(row, call, timed, options)]
-        for call, timed in calls if options.memory else ():
-            tasks += _limit_tasks(row, call, options) if timed and call.name in SPECS else ()
-    except CallError as error:
-        raise WorkloadError(f"row {row.id}: {error}") from None
-    return tasks
+def _has_ties(a: Arguments) -> bool:
+    lines = (
+        a["x"].flatten() if a["dim"] is None or not a["x"].ndim else a["x"].movedim(a["dim"], -1)
+    )
+    return bool((lines.sort().values.diff() == 0).any())
 
 
 class Runner:
     def __init__(self, options: Options) -> None:
         self._options = options
-        self._timer = timing.Timer(options.effort, options.device)
+        self._device = _open(options)
+        self._timer = timing.Timer(options.effort, self._device)
+        self._sampled: dict[
+            tuple[str, int], Arguments
+        ] = {}  # The latest, for its other directions.
+        if options.effort:
+            timing.keep_freed_memory()
 
-    def run(self, task: Task) -> list[Result]:
-        case = task.pick.case
-        results = [Result(str(case), task.pick.kind, direction) for direction in task.directions]
-        if task.refusal:
-            return [
-                dataclasses.replace(r, verdict=UNSUPPORTED, detail=task.refusal) for r in results
-            ]
-        cost = cost_of(case)
-        for result in results:
-            result.detail = _shortfall(cost, result.direction, self._options)
-        ran = [result for result in results if result.detail]
-        if self._options.dry_run or len(ran) == len(results):
-            return results
-        spec = SPECS[case.name]
-        large = task.pick.kind in ("typical", "limit")
-        period = cost.period if large else 0
-        sampler = Sampler(zlib.crc32(str(case).encode()), period, cost.rows)
-        arguments = sampler.arguments(spec, case)
-        for result in [result for result in results if not result.detail]:
-            varied = as_in_a_model(spec, arguments, result.direction) if large else None
-            if problem := pose(spec, arguments, result.direction, sampler, varied):
-                self._solve(task, problem, result, period)
-                ran.append(result)
-            del problem
-        return ran
+    def machine(self) -> dict[str, Any]:
+        is_eaves = not self._options.is_torch and self._device.type == "cpu"
+        return {
+            "platform": eaves.platform() if is_eaves else self._device.type,
+            "processor": _processor(self._device),
+            "threads": torch.get_num_threads(),
+            "cache_bytes": _core.cache_bytes(),
+            "eaves": eaves.__version__,
+            "torch": str(torch.__version__),
+            "torch_platform": torch.backends.cpu.get_cpu_capability(),
+        }
 
-    def _solve(self, task: Task, problem: Problem, result: Result, period: int) -> None:
-        spec, device = SPECS[problem.name], self._options.device
+    def free_memory(self) -> int:
+        """The host holds a case too, to check it."""
+        on_device = getattr(torch.get_device_module(self._device), "mem_get_info", None)
+        return int(min(available_memory(), on_device(self._device)[0] if on_device else math.inf))
+
+    def product_rate(self) -> float | None:
+        with contextlib.suppress(RuntimeError):
+            return self._timer.product_rate()
+        return None
+
+    def is_sound(self) -> bool:
+        """After some errors a device fails every later call."""
+        with contextlib.suppress(Exception):
+            _probe(self._device, self._options)
+            return True
+        return False
+
+    def run(self, task: Task) -> Result | None:
+        """None if the case has nothing to differentiate."""
         try:
-            placed = problem.to(device, on_host(task.pick.case))
-            ours = placed.prepare(FUNCTIONS[spec.name])
-            got = ours() if device == HOST else Mover(HOST)(ours())
-            wait_for(device)
-        except (MemoryError, torch.OutOfMemoryError) as error:
-            result.detail = str(error)
-            return
+            with warnings.catch_warnings(record=True) as heard:
+                warnings.simplefilter("always")
+                result = self._run(task)
         except Exception as error:
-            result.verdict = UNSUPPORTED if isinstance(error, NotImplementedError) else WRONG
-            result.detail = f"{type(error).__name__}: {error}"
-            return
-        miss = check(spec, problem, got, period)
-        result.verdict = PASS if miss.error <= 1 else WRONG
-        result.error = miss.error if math.isfinite(miss.error) else None
-        result.detail = miss.detail
+            return self._failure(error)
+        for warning in heard if self._options.is_torch else ():
+            if _FALLS_BACK.search(str(warning.message)):
+                return Result(UNSUPPORTED, _first_line(warning.message))
+        return result
+
+    def _failure(self, error: Exception) -> Result:
+        detail = f"{type(error).__name__}: {_first_line(error)}"
+        if isinstance(error, MemoryError | torch.OutOfMemoryError) or _NO_MEMORY.search(detail):
+            return Result(NOT_RUN, detail, MEMORY)
+        is_absent = self._options.is_torch and _NOT_THERE.search(detail)
+        return Result(
+            UNSUPPORTED if is_absent or isinstance(error, NotImplementedError) else WRONG, detail
+        )
+
+    def _pose(self, task: Task) -> tuple[Problem | None, int]:
+        """And the samples' period. The data depend on the task alone, for replays."""
+        spec, cost, text = SPECS[task.case.name], cost_of(task.case), str(task.case)
+        large = task.kind in ("typical", "limit")
+        period = cost.period if large else 0
+
+        def sampler(name: str) -> Sampler:
+            return Sampler(zlib.crc32(name.encode()), period, cost.rows)
+
+        if (text, period) not in self._sampled:
+            self._sampled.clear()
+            self._sampled[text, period] = sampler(text).arguments(spec, task.case)
+        arguments = self._sampled[text, period]
+        varied = as_in_a_model(spec, arguments, task.direction) if large else None
+        return pose(spec, arguments, task.direction, sampler(text + task.direction), varied), period
+
+    def _run(self, task: Task) -> Result | None:
+        options, spec = self._options, SPECS[task.case.name]
+        problem, period = self._pose(task)
+        if problem is None:
+            return None
+        is_forward = task.direction == "forward"
+        if options.is_torch and spec.open_ties and not is_forward and _has_ties(problem.arguments):
+            return Result(NOT_RUN, "the samples have ties, whose derivatives PyTorch leaves open")
+        placed = problem.to(self._device, on_host(task.case))
+        ours = placed.prepare(
+            spec.peer or spec.reference if options.is_torch else FUNCTIONS[spec.name]
+        )
+        got = ours()
+        wait_for(self._device)
+        got = got if self._device == HOST else [y.detach().cpu() for y in got]
+        if options.is_torch and spec.judge and is_forward:
+            miss = spec.judge(problem.arguments, got)
+        else:
+            miss = check(spec, problem, got, period, options.loose)
         del got
-        if result.kind == "typical" and result.verdict == PASS and self._options.effort > 0:
-            result.timing = self._timer.measure(spec, placed, ours, task.compiles)
+        error = miss.error if math.isfinite(miss.error) else None
+        result = Result(PASS if miss.error <= 1 else WRONG, miss.detail, error=error)
+        if task.kind != "typical" or result.verdict != PASS or not options.effort:
+            return result
+        compiles = options.compiles and task.is_first_dtype
+        timed = self._timer.measure(spec, placed, ours, compiles, options.is_torch)
+        return dataclasses.replace(result, timing=timed)

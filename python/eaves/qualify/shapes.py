@@ -1,5 +1,6 @@
 """Chooses the cases for a call: the corners of its ranges, an awkward shape and a typical one."""
 
+import bisect
 import dataclasses
 import math
 import random
@@ -118,6 +119,23 @@ def pick(
     return list(
         {str(p.case): p for p in _Picker(call, symbols, dtype).picks(budget, timed)}.values()
     )
+
+
+def at_least(
+    call: Call, symbols: Sequence[Symbols], dtype: torch.dtype, least: int
+) -> list[Symbols]:
+    """With the widest range cut short, so that no case's largest tensor is under `least` bytes."""
+    picker = _Picker(call, symbols, dtype)
+    ranges = [group for group in picker.groups if isinstance(group, Range)]
+    if not (least and ranges):
+        return list(symbols)
+    widest = max(ranges, key=lambda group: group.high / max(group.low, 1))
+    sizes = range(widest.low, widest.high)
+    short = bisect.bisect_left(
+        sizes, least, key=lambda size: cost_of(picker.case({widest.names[0]: size})).largest
+    )
+    cut = dataclasses.replace(widest, low=widest.low + short)
+    return [cut if group is widest else group for group in symbols]
 
 
 def limit(call: Call, symbols: Sequence[Symbols], dtype: torch.dtype, fits: Fits) -> Pick:

@@ -54,14 +54,14 @@ def _bytes(x: Tensor) -> int:
 
 
 def _memory(x: Tensor) -> int:
-    return x.untyped_storage().data_ptr()
+    return int(x.untyped_storage()._cdata)  # A plug-in's tensors may have no address.
 
 
 def traffic(spec: Spec, problem: Problem, results: Iterable[Tensor]) -> int:
     """Inputs read once and results written once. A view of a seed costs nothing."""
     seeds = {_memory(x) for x in problem.seeds}
     written = sum(_bytes(y) for y in results if _memory(y) not in seeds)
-    given = {x.data_ptr(): x for x in problem.inputs(spec)}.values()
+    given = {(_memory(x), x.storage_offset()): x for x in problem.inputs(spec)}.values()
     values = sum(_bytes(x) for x in given if x.is_floating_point())
     if spec.reads is not None and problem.direction != "backward":
         values = min(values, spec.reads * written)
@@ -137,21 +137,28 @@ class Timer:
         source, target = (self._buffer[i * half : (i + 1) * half].view(dtype) for i in (0, 1))
         for name, x in problem.arguments.items():
             if isinstance(x, Tensor) and x.is_cpu and not source.is_cpu:
-                pinned = source.cpu().pin_memory()
+                pinned = source.cpu().pin_memory() if source.is_cuda else source.cpu()
                 source, target = (source, pinned) if name in problem.targets() else (pinned, target)
         return lambda: target.copy_(source)
 
     def measure(
-        self, spec: Spec, problem: Problem, ours: Run, compiles: bool = False
+        self, spec: Spec, problem: Problem, ours: Run, compiles: bool, is_torch: bool
     ) -> Timing | None:
-        """None if there is no pass over the data to time."""
+        """None if there is no pass over the data to time. `is_torch` says what `ours` is."""
         results = ours()
         moved = traffic(spec, problem, results)
         if are_views(problem, results):
             return None
         copy = self.copy(moved, results[0].dtype, problem)
         del results
-        runs = [ours, problem.prepare(spec.peer or spec.reference), copy]
+        runs = [ours, *([] if is_torch else [problem.prepare(spec.peer or spec.reference)]), copy]
         runs += _compiled(spec, problem) if compiles and problem.direction == "forward" else []
-        flops = flops_of(spec, problem.arguments)
-        return Timing(moved, flops, *interleave(runs, self._effort, self._device))
+        times = interleave(runs, self._effort, self._device)
+        return Timing(moved, flops_of(spec, problem.arguments), *times[:is_torch], *times)
+
+    def product_rate(self) -> float:
+        """The operations a second of PyTorch's square matrix product: the roofline's flat part."""
+        on_cpu = self._device.type == "cpu"
+        side, dtype = (1024, torch.float32) if on_cpu else (4096, torch.float16)
+        x = torch.full((side, side), 1 / side, dtype=dtype, device=self._device)
+        return 2 * side**3 / interleave([lambda: x @ x], self._effort, self._device)[0]

@@ -1,25 +1,30 @@
-"""Reads workload files. docs/qualify.md describes the format."""
+"""Reads and writes workload files. docs/qualify.md describes the format."""
 
 import dataclasses
+import math
 import re
 import tomllib
 from pathlib import Path
 from typing import Any
 
+import tomli_w
 import torch
 
+from eaves.qualify import files
+from eaves.qualify.errors import InputError
 from eaves.spec.calls import DTYPES, RESERVED, Call, CallError
 from eaves.spec.directions import DIRECTIONS
 
-FORMAT = 1
+FORMAT = 2
 BUILT_IN = Path(__file__).with_name("world_model.toml")
 
-_LARGEST_FILE = 4 << 20
+MOST = 1 << 59
+"""The largest size that a file can name."""
+
+LARGEST_MIB = 4
+
+_FORMAT_LINE = re.compile(r"""^[ \t]*["']?format["']?[ \t]*=[ \t]*\d""", re.MULTILINE)
 _RANGE = re.compile(r"\s*(\d{1,18}|2\^[1-5]?\d)\s*\.\.\s*(\d{1,18}|2\^[1-5]?\d)\s*")
-
-
-class WorkloadError(ValueError):
-    """A workload that cannot be used. The message says where."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,23 +60,42 @@ class Row:
     checks: list[Call]
     """Only checked."""
 
+    counted: list[tuple[Call, dict[str, int]]]
+    """Calls of fixed sizes, and how often a program made each in each direction."""
+    seconds: float
+    """What the row took in that program."""
+    bytes: range
+    """The sizes that a case's largest tensor may have."""
+    skips_invalid: bool
+    """Whether a case that nobody takes is left out, rather than an error in the file."""
+    lacking: list[str]
+    unread: list[str]
+    assumed: list[str]
+
 
 @dataclasses.dataclass(frozen=True)
 class Workload:
     name: str
     rows: list[Row]
+    notes: list[str]
+    document: dict[str, Any]
+    """What it was made from."""
 
     def only(self, ids: list[str]) -> "Workload":
         known = [row.id for row in self.rows]
         if unknown := [i for i in ids if i not in known]:
-            raise WorkloadError(f"no row {unknown[0]!r}; the rows are {', '.join(known)}")
-        return Workload(self.name, [row for row in self.rows if row.id in ids])
+            raise InputError(f"no row {unknown[0]!r}; the rows are {', '.join(known)}")
+        tables = [table for table in self.document["row"] if table["id"] in ids]
+        return from_document(self.document | {"row": tables})
+
+    def as_file(self) -> bytes:
+        return tomli_w.dumps(self.document).encode()
 
 
 def _expect(ok: bool, key: str, expected: str, got: Any) -> None:
     if not ok:
         shown = "nothing" if got is None else repr(got)
-        raise WorkloadError(f"{key}: expected {expected}, got {shown:.200}")
+        raise InputError(f"{key}: expected {expected}, got {shown:.200}")
 
 
 def _only_keys(table: dict[str, Any], known: str) -> None:
@@ -113,8 +137,35 @@ def _symbols(key: str, value: Any) -> Symbols:
     return Choice(names, tuple(map(tuple, options)))
 
 
+def _counted(table: dict[str, Any]) -> list[tuple[Call, dict[str, int]]]:
+    given, counted = table.get("counted", {}), []
+    _expect(isinstance(given, dict), "counted", "a table of calls", given)
+    for text, counts in given.items():
+        is_counts = isinstance(counts, dict) and all(
+            type(n) is int and n > 0 for n in counts.values()
+        )
+        _expect(is_counts and bool(counts), text, "counts such as { forward = 3 }", counts)
+        _only_keys(counts, " ".join(DIRECTIONS))
+        call = Call(text)
+        _expect(not (call.symbols or call.has_dtype), "counted", "fixed sizes and dtypes", text)
+        counted.append((call, counts))
+    return counted
+
+
+def _bytes(table: dict[str, Any]) -> range:
+    given = table.get("bytes", f"0..{MOST}")
+    match = _RANGE.fullmatch(given) if isinstance(given, str) else None
+    sizes = range(_size(match[1]), _size(match[2]) + 1) if match else range(0)
+    _expect(bool(sizes), "bytes", 'a rising range such as "1024..2^33"', given)
+    return sizes
+
+
 def _row(table: dict[str, Any]) -> Row:
-    _only_keys(table, "id title interfaces dtypes directions symbols calls checks")
+    _only_keys(
+        table,
+        """id title interfaces dtypes directions symbols calls checks
+        counted seconds bytes skips_invalid lacking unread assumed""",
+    )
     _expect(
         isinstance(table.get("id"), str) and table["id"] != "", "id", "a string", table.get("id")
     )
@@ -126,22 +177,27 @@ def _row(table: dict[str, Any]) -> Row:
     names = [name for group in symbols for name in group.names]
     _expect(len(set(names)) == len(names), "symbols", "each name once", names)
     calls, checks = ([*map(Call, _strings(table, key, []))] for key in ("calls", "checks"))
-    _expect(bool(calls or checks), "calls", "at least one", None)
+    counted = _counted(table)
+    remarks = [_strings(table, key, []) for key in ("lacking", "unread", "assumed")]
+    _expect(any([calls, checks, counted, *remarks]), "calls", "at least one", None)
+    seconds, skips = table.get("seconds", 0), table.get("skips_invalid", False)
+    _expect(type(seconds) in (int, float) and 0 <= seconds < math.inf, "seconds", "a time", seconds)
+    _expect(type(skips) is bool, "skips_invalid", "true or false", skips)
     for call in (*calls, *checks):
         for name in call.symbols:
             _expect(name in names, call.text, f"the symbols {', '.join(names)}", name)
     dtypes = [DTYPES[name] for name in _strings(table, "dtypes", ["float32"], DTYPES)]
     directions = _strings(table, "directions", ["forward"], DIRECTIONS)
-    return Row(table["id"], title, dtypes, directions, symbols, calls, checks)
+    cases = dtypes, directions, symbols, calls, checks, counted
+    return Row(table["id"], title, *cases, seconds, _bytes(table), skips, *remarks)
 
 
-def parse(text: str) -> Workload:
-    document = tomllib.loads(text)
+def from_document(document: dict[str, Any]) -> Workload:
     version = document.get("format")
     _expect(type(version) is int and version >= 1, "format", f"a line `format = {FORMAT}`", version)
     if document["format"] > FORMAT:
-        raise WorkloadError(f"format {version} needs a newer eaves; this one reads up to {FORMAT}")
-    _only_keys(document, "format name row")
+        raise InputError(f"format {version} needs a newer eaves; this one reads up to {FORMAT}")
+    _only_keys(document, "format name notes row")
     name, tables = document.get("name", ""), document.get("row", [])
     _expect(isinstance(name, str), "name", "a string", name)
     is_tables = isinstance(tables, list) and all(isinstance(table, dict) for table in tables)
@@ -151,24 +207,33 @@ def parse(text: str) -> Workload:
         try:
             row = _row(table)
             _expect(row.id not in rows, "id", "one that no other row has", row.id)
-        except (WorkloadError, CallError) as error:
-            raise WorkloadError(f"row {table.get('id', number)}: {error}") from None
+        except (InputError, CallError) as error:
+            raise InputError(f"row {table.get('id', number)}: {error}") from None
         rows[row.id] = row
-    return Workload(name, list(rows.values()))
+    return Workload(name, list(rows.values()), _strings(document, "notes", []), document)
 
 
-def load(path: Path) -> Workload:
+def parse(text: str) -> Workload:
+    return from_document(tomllib.loads(text))
+
+
+def _encoding(data: bytes) -> str:
+    """Windows editors and shells write a byte order mark, and some of them UTF-16."""
+    return "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+
+
+def is_workload(path: Path, data: bytes) -> bool:
+    """Rather than a sheet."""
+    text = data.decode(_encoding(data), errors="replace")
+    return path.suffix.lower() == ".toml" or bool(_FORMAT_LINE.search(text))
+
+
+def load(path: Path, data: bytes | None = None) -> Workload:
+    """`data` is the file's, if it has been read."""
+    data = files.read(path, LARGEST_MIB) if data is None else data
     try:
-        with path.open("rb") as file:
-            data = file.read(_LARGEST_FILE + 1)
-        _expect(len(data) <= _LARGEST_FILE, "size", "at most 4 MiB", "more")
-        # Windows editors and shells write a byte order mark, and some of them UTF-16.
-        return parse(
-            data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        )
-    except OSError as error:
-        raise WorkloadError(f"{path}: {error.strerror}") from None
+        return parse(data.decode(_encoding(data)))
     except UnicodeDecodeError:
-        raise WorkloadError(f"{path}: expected a TOML file in UTF-8") from None
-    except (WorkloadError, tomllib.TOMLDecodeError, RecursionError) as error:
-        raise WorkloadError(f"{path}: {error}") from None
+        raise InputError(f"{path}: expected a TOML file in UTF-8") from None
+    except (InputError, tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path}: {error}") from None

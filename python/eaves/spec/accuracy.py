@@ -8,6 +8,7 @@ term. Elsewhere, and in all derivatives, terms may cancel, and `scale` is their 
 
 import dataclasses
 import math
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor
@@ -18,6 +19,14 @@ SLACK = {
     torch.float32: 2.0**-19,
     torch.float16: 2.0**-19,
     torch.bfloat16: 2.0**-15,
+}
+
+#: For stacks that round after every step. It is about what torch.testing.assert_close allows.
+LOOSE_SLACK = {
+    torch.float64: 2.0**-40,
+    torch.float32: 2.0**-16,
+    torch.float16: 2.0**-9,
+    torch.bfloat16: 2.0**-6,
 }
 
 _PIECE = 1 << 19
@@ -53,7 +62,11 @@ def _ulps_for(dtype: torch.dtype, ulps: float | None) -> float:
 
 
 def compare(
-    got: Tensor, reference: Tensor, ulps: float | None, terms: Tensor | float = 0.0
+    got: Tensor,
+    reference: Tensor,
+    ulps: float | None,
+    terms: Tensor | float = 0.0,
+    slack: Mapping[torch.dtype, float] = SLACK,
 ) -> Miss:
     """`terms`, with the reference's own size, is the `scale` that applies when `ulps` is None."""
     if got.shape != reference.shape:
@@ -65,7 +78,7 @@ def compare(
         count = -(-got.numel() // _PIECE)
         sizes = torch.as_tensor(terms).expand(got.shape)
         pieces = zip(*(x.chunk(count, axis) for x in (got, reference, sizes)), strict=True)
-        return max(compare(x, y, ulps, size) for x, y, size in pieces)
+        return max(compare(x, y, ulps, size, slack) for x, y, size in pieces)
     if ulps == 0 and got.dtype == reference.dtype and torch.equal(got, reference):
         return Miss()
     if not got.is_floating_point():
@@ -74,7 +87,7 @@ def compare(
         reference = reference.double()
         allowed = ulp(reference, got.dtype).mul_(_ulps_for(got.dtype, ulps))
         if ulps is None:
-            allowed.add_(reference.abs().add_(terms), alpha=SLACK[got.dtype])
+            allowed.add_(reference.abs().add_(terms), alpha=slack[got.dtype])
         errors = got.to(torch.float64, copy=True).sub_(reference).abs_()
         errors.div_(allowed.clamp_(min=5e-324))
     worst = float(errors.max())

@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from eaves.spec.accuracy import Miss
+
 #: An operator's arguments by name, with defaults filled in.
 Arguments = Mapping[str, Any]
 
@@ -96,6 +98,10 @@ class Spec:
     constants: Sequence[str] = ()
     """Arguments that models do not train. Timed backwards leave their gradients out."""
     has_derivatives: bool = True
+    judge: Callable[[Arguments, Sequence[torch.Tensor]], Miss] | None = None
+    """Checks the peer's forward results, where PyTorch allows others than the reference's."""
+    open_ties: bool = False
+    """Whether the peer may give a derivative to any of several equal elements along `dim`."""
     uses_library: bool = False
     """Whether its bits may depend on the number of threads."""
     flops: float | Callable[[Arguments], float] = 1

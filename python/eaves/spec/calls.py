@@ -3,15 +3,16 @@
     rms_norm(T[R,D], float32[D], eps=1e-6)
 
 `T` is the dtype under test. Any dtype name may stand in its place, and so may `wide`, which is the
-wider of `T` and float32. Sizes are integers and
-symbols, with + - * and //. A tensor may go on with `.permute(...)`, `.expand(...)` and
+wider of `T` and float32. Sizes are integers and symbols, with + - * // and `min`. A tensor may be
+given `.strides(...)`. It may go on with `.permute(...)`, `.expand(...)` and
 `.narrow(dim, start, length)`, and with `.cpu()`, which keeps it on the host when the rest are on a
-GPU. Other values are Python literals, `inf`, dtype names, sizes, and
-lists of all these.
+GPU. Other values are Python literals, `inf`, dtype names, sizes, and lists of all these. In a
+list, `*[item]*n` stands for n such items.
 """
 
 import ast
 import dataclasses
+import itertools
 import math
 import operator
 import re
@@ -32,7 +33,8 @@ _ARITHMETIC = {
     ast.FloorDiv: operator.floordiv,
 }
 _VIEWS = ("permute", "expand", "narrow")
-_LONGEST = 1000
+_MOST_ITEMS = 4096
+_LONGEST = 200_000  # An optimiser's step lists thousands of tensors.
 
 
 class CallError(ValueError):
@@ -49,25 +51,37 @@ class TensorArgument:
     shape: tuple[int, ...]
     views: tuple[tuple[str, tuple[int, ...]], ...] = ()
     on_host: bool = False
+    strides: tuple[int, ...] | None = None
+
+    @property
+    def base_shape(self) -> tuple[int, ...]:
+        """Of the dense tensor that `view` takes."""
+        if self.strides is None or 0 in self.shape:
+            return self.shape
+        return (1 + sum((n - 1) * s for n, s in zip(self.shape, self.strides, strict=True)),)
 
     @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+        return math.prod(self.base_shape) * self.dtype.itemsize
 
     def view(self, base: torch.Tensor) -> torch.Tensor:
+        if self.strides is not None:
+            base = base.as_strided(self.shape, self.strides)
         for method, arguments in self.views:
             base = getattr(base, method)(*arguments)
         return base
 
     def __repr__(self) -> str:
-        views = "".join(f".{m}({','.join(map(str, a))})" for m, a in self.views)
+        steps = self.views if self.strides is None else (("strides", self.strides), *self.views)
+        views = "".join(f".{m}({','.join(map(str, a))})" for m, a in steps)
         views += ".cpu()" if self.on_host else ""
         return f"{dtype_name(self.dtype)}[{','.join(map(str, self.shape))}]{views}"
 
 
 def _show(value: Any) -> str:
     if isinstance(value, list):
-        return f"[{','.join(map(_show, value))}]"
+        runs = ((text, len(list(run))) for text, run in itertools.groupby(map(_show, value)))
+        return f"[{','.join(f'*[{x}]*{n}' if n > 8 else ','.join([x] * n) for x, n in runs)}]"
     return dtype_name(value) if isinstance(value, torch.dtype) else repr(value)
 
 
@@ -103,7 +117,8 @@ class Call:
             raise CallError(f"expected a call such as relu(T[E]), got {text!r}")
         self._tree = tree
         self.name = tree.func.id
-        names = [n.id for n in ast.walk(tree) if isinstance(n, ast.Name) and n is not tree.func]
+        called = {n.func for n in ast.walk(tree) if isinstance(n, ast.Call)}
+        names = [n.id for n in ast.walk(tree) if isinstance(n, ast.Name) and n not in called]
         self.symbols = sorted(set(names) - RESERVED)
         self.uses_host = any(getattr(n, "attr", "") == "cpu" for n in ast.walk(tree))
         self.has_dtype = "T" in names or "wide" in names
@@ -128,6 +143,15 @@ class Call:
                 raise self._fail("an integer", node)
         return values
 
+    def _items(self, node: ast.expr, names: Mapping[str, Any]) -> list[Any]:
+        match node:
+            case ast.Starred(ast.BinOp(ast.List([item]), ast.Mult(), times)):
+                value, (count,) = self._value(item, names), self._integers([times], names)
+                if isinstance(value, list) or not 0 <= count <= _MOST_ITEMS:
+                    raise self._fail(f"at most {_MOST_ITEMS} of a tensor or a literal", node)
+                return [value] * count
+        return [self._value(node, names)]
+
     def _value(self, node: ast.expr, names: Mapping[str, Any]) -> Any:
         match node:
             case ast.Constant(value=None | bool() | int() | float() | str()):
@@ -135,13 +159,15 @@ class Call:
             case ast.Name(id=name) if name in names:
                 return names[name]
             case ast.List(elts=items):
-                return [self._value(item, names) for item in items]
+                return [value for item in items for value in self._items(item, names)]
             case ast.UnaryOp(op=ast.USub(), operand=operand):
                 value = self._value(operand, names)
                 if isinstance(value, int | float):
                     return -value
             case ast.BinOp(op=op, left=left, right=right) if type(op) in _ARITHMETIC:
                 return _ARITHMETIC[type(op)](*self._integers([left, right], names))
+            case ast.Call(func=ast.Name(id="min"), args=[_, *_], keywords=[]):
+                return min(self._integers(node.args, names))
             case ast.Subscript(value=ast.Name(id=name), slice=sizes) if name in (
                 "T",
                 "wide",
@@ -160,6 +186,11 @@ class Call:
                 if isinstance(base, TensorArgument):
                     view = (method, self._integers(node.args, names))
                     return dataclasses.replace(base, views=(*base.views, view))
+            case ast.Call(func=ast.Attribute(ast.Subscript() as of, "strides"), keywords=[]):
+                base, strides = self._value(of, names), self._integers(node.args, names)
+                if len(strides) != len(base.shape) or min(strides, default=0) < 0:
+                    raise self._fail("a stride of zero or more for each axis", node)
+                return dataclasses.replace(base, strides=strides)
             case ast.Call(func=ast.Attribute(value=of, attr="cpu"), args=[], keywords=[]):
                 base = self._value(of, names)
                 if isinstance(base, TensorArgument):

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from eaves._ops import FUNCTIONS, OPERATORS
-from eaves.spec.accuracy import Miss, compare
+from eaves.spec.accuracy import LOOSE_SLACK, SLACK, Miss, compare
 from eaves.spec.base import Arguments, Spec
 from eaves.spec.chunks import Chunks, described, frame, repeats
 from eaves.spec.directions import Problem
@@ -79,13 +79,16 @@ def _typical(x: Tensor) -> float:
 
 
 class _Checker:
-    def __init__(self, spec: Spec, problem: Problem, got: list[Tensor], period: int) -> None:
+    def __init__(
+        self, spec: Spec, problem: Problem, got: list[Tensor], period: int, loose: bool
+    ) -> None:
         self.spec, self.problem, self.got = spec, problem, got
         self.chunks = Chunks(spec, problem.arguments)
         self.frame = self.chunks.frame
         self.ulps = spec.ulps(problem.arguments) if callable(spec.ulps) else spec.ulps
-        if problem.direction != "forward":
+        if problem.direction != "forward" or (loose and self.ulps):
             self.ulps = None
+        self.slack = LOOSE_SLACK if loose else SLACK
         # The results that are the sum of every chunk's, such as the gradient of a weight.
         if problem.direction == "backward":
             self.summed = [k for k, v in enumerate(problem.varied) if v not in self.chunks.batched]
@@ -170,13 +173,16 @@ class _Checker:
                 elif self.chunks.rows > 1:
                     got = got[rows]
                 terms = self.terms(part, k, reference) if self.ulps is None else 0.0
-                worst = max(worst, compare(got, reference, self.ulps, terms))
+                worst = max(worst, compare(got, reference, self.ulps, terms, self.slack))
         return worst
 
 
-def check(spec: Spec, problem: Problem, got: list[Tensor], period: int = 0) -> Miss:
+def check(
+    spec: Spec, problem: Problem, got: list[Tensor], period: int = 0, loose: bool = False
+) -> Miss:
     """The worst element of `got`, which are an implementation's results for `problem`.
 
     If all rows repeat the first `period`, results included, only those need the reference.
+    With `loose`, the tolerance is the one for stacks that round after every step.
     """
-    return _Checker(spec, problem, [y.detach() for y in got], period).run()
+    return _Checker(spec, problem, [y.detach() for y in got], period, loose).run()

@@ -3,13 +3,14 @@
 from typing import Any
 
 import torch
-from torch import Tensor, UntypedStorage
+from torch import Tensor
 
 HOST = torch.device("cpu")
 
 
 def wait_for(device: torch.device) -> None:
-    torch.get_device_module(device).synchronize(device)
+    if device.type != "cpu":
+        torch.accelerator.synchronize(device)
 
 
 class Mover:
@@ -17,7 +18,7 @@ class Mover:
 
     def __init__(self, device: torch.device, pinned: bool = False) -> None:
         self._device, self._pinned = device, pinned
-        self._copies: dict[tuple[int, int], tuple[UntypedStorage, UntypedStorage]] = {}
+        self._copies: dict[tuple[int, int], tuple[Tensor, Tensor]] = {}
 
     def __call__(self, x: Any) -> Any:
         """Tensors, alone or in lists and tuples. Anything else stays as it is."""
@@ -25,16 +26,16 @@ class Mover:
             return type(x)(map(self, x))
         if not isinstance(x, Tensor):
             return x
-        source = x.untyped_storage()
-        key = source.data_ptr(), source.nbytes()
+        storage = x.untyped_storage()
+        key = storage.data_ptr(), storage.nbytes()
         if key not in self._copies:
-            copy = torch.empty(
-                source.nbytes(), dtype=torch.uint8, device=self._device, pin_memory=self._pinned
-            ).untyped_storage()
-            copy.copy_(source)
-            self._copies[key] = source, copy
-        moved = torch.empty(0, dtype=x.dtype, device=self._device)
-        return moved.set_(self._copies[key][1], x.storage_offset(), x.shape, x.stride())
+            # As a tensor, since a plug-in's device may have no operations on storages.
+            source = x.new_empty(0).set_(storage)
+            copy = torch.empty_like(source, device=self._device, pin_memory=self._pinned)
+            self._copies[key] = source, copy.copy_(source)
+        flat = self._copies[key][1]
+        flat = flat if flat.dtype == x.dtype else flat.view(x.dtype)
+        return flat.as_strided(x.shape, x.stride(), x.storage_offset()).detach()
 
     def copy_back(self) -> None:
         for source, copy in self._copies.values():

@@ -7,9 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eaves.spec.base import Spec
+from eaves.spec.accuracy import Miss
+from eaves.spec.base import Arguments, Spec
 
 _LOW = np.uint64(0xFFFFFFFF)
+_BINS = 64
 _BITS = {torch.bfloat16: 8, torch.float16: 11, torch.float32: 24}
 
 
@@ -46,6 +48,27 @@ def _blocks(first: int, last: int, seed: int, dtype: torch.dtype, normal: bool) 
     return torch.stack([radius * angle.cos(), radius * angle.sin()], 2)
 
 
+def _judge(a: Arguments, y: Tensor, normal: bool) -> Miss:
+    """Another generator's values can only be held to their range and distribution."""
+    if (y.shape, y.dtype) != (a["x"].shape, a["dtype"] or a["x"].dtype):
+        return Miss(math.inf, f"a result of {y.dtype} and shape {list(y.shape)}")
+    counts = torch.zeros(_BINS, dtype=torch.float64)
+    for piece in y.flatten().split(1 << 19):
+        if not (piece.isfinite() if normal else (piece >= 0) & (piece < 1)).all():
+            return Miss(math.inf, "a value out of range")
+        counts += torch.histc(
+            torch.special.ndtr(piece.double()) if normal else piece.double(), _BINS, 0, 1
+        )
+    count = max(y.numel(), 1)
+    gap = (
+        float((counts.cumsum(0) - torch.arange(1, _BINS + 1) * y.numel() / _BINS).abs().max())
+        / count
+    )
+    # Kolmogorov and Smirnov's bound, which chance exceeds once in 30 million, plus the rounding.
+    error = gap / (3 / math.sqrt(count) + torch.finfo(y.dtype).eps)
+    return Miss(error, f"the distribution is off by {gap:.2g}" if error > 1 else "")
+
+
 def _spec(name: str, normal: bool) -> Spec:
     def reference(x: Tensor, dtype: Any, seed: int) -> Tensor:
         count = -(-x.numel() // 64)
@@ -60,6 +83,7 @@ def _spec(name: str, normal: bool) -> Spec:
         reference,
         ("T[A,B], seed=1", "T[A], dtype=float32, seed=-12345678901234", "T[], seed=0"),
         peer=lambda x, dtype, seed: getattr(torch, name)(x, dtype=dtype),
+        judge=lambda a, got: _judge(a, got[0], normal),
         ulps=None if normal else 0,
         batched=lambda _: (),
         exact=True,

@@ -33,7 +33,7 @@ def _bound(case: Case) -> dict[str, Any]:
 def shapes_of(case: Case) -> dict[str, Any]:
     """A value for each of the operator's parameters, with tensors that have no data."""
     return {
-        k: x.view(torch.empty(x.shape, dtype=x.dtype, device="meta"))
+        k: x.view(torch.empty(x.base_shape, dtype=x.dtype, device="meta"))
         if isinstance(x, TensorArgument)
         else x
         for k, x in _bound(case).items()
@@ -80,7 +80,7 @@ class Sampler:
             domain = spec.domains.get(list_name(name))
             if name in spec.indices:
                 domain = _within(spec.indices[name](shapes))
-            values = self.tensor(x.shape, x.dtype, domain)
+            values = self.tensor(x.base_shape, x.dtype, domain)
             if name in spec.unit_rows:
                 values.div_(math.sqrt(max(x.shape[-1], 1)))
             arguments[name] = x.view(values)

@@ -3,6 +3,7 @@
 A handler has its operator's schema. It declines a call by raising, as eaves does for bad input.
 """
 
+import contextvars
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
@@ -39,7 +40,30 @@ def need(condition: object, otherwise: str = "") -> None:
         raise NotImplementedError(otherwise)
 
 
-def _ready(name: str, given: tuple[Any, ...]) -> tuple[Operator, Kind, tuple[Any, ...]]:
+class _AskedError(Exception):
+    """Carries a call that was not made."""
+
+
+_only_asks = contextvars.ContextVar("only_asks", default=False)
+
+
+def first_call(handler: Handler, args: Sequence[Any], kwargs: Any) -> tuple[Any, ...]:
+    """The name, direction and arguments of the operator that `handler` would run first."""
+    token = _only_asks.set(True)
+    try:
+        handler(*args, **kwargs)
+    except _AskedError as asked:
+        return asked.args
+    finally:
+        _only_asks.reset(token)
+    raise NotImplementedError
+
+
+def _ready(
+    name: str, given: tuple[Any, ...], direction: str = "forward"
+) -> tuple[Operator, Kind, tuple[Any, ...]]:
+    if _only_asks.get():
+        raise _AskedError(name, direction, given)
     op, flat = OPERATORS[name], given + _DEFAULTS[name][len(given) :]
     if name in _WITH_LISTS:
         op, flat = flatten(op, flat)
@@ -61,7 +85,7 @@ def run_into(outs: tuple[Tensor, ...], name: str, *arguments: Any) -> None:
 def gradients(name: str, grad: Tensor, wanted: Sequence[bool], *arguments: Any) -> list[Any]:
     """The gradients of the leading arguments; None where not `wanted`."""
     chosen = [i for i, flag in enumerate(wanted) if flag and arguments[i] is not None]
-    op, kind, values = _ready(name, arguments)
+    op, kind, values = _ready(name, arguments, "backward")
     found = iter(op.vjp(kind, values, chosen, (grad,)))
     return [next(found) if i in chosen else None for i in range(len(wanted))]
 

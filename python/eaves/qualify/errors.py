@@ -1,0 +1,2 @@
+class InputError(ValueError):
+    """A file or an option that cannot be used. The message says where."""

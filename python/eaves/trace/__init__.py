@@ -1,0 +1,1 @@
+"""`eaves trace`: records the operators of a PyTorch program as a workload. Not public API."""
