@@ -1,4 +1,5 @@
 import collections
+import json
 import os
 import zlib
 
@@ -57,6 +58,41 @@ def pytest_terminal_summary(terminalreporter):
         totals.update(dict(report.user_properties))
     for name, count in totals.items():
         terminalreporter.write_line(f"{name}: {count:,}")
+
+
+@pytest.fixture
+def command(tmp_path, capsys, monkeypatch):
+    """Runs `eaves` in an empty folder. Gives the status and all output."""
+    from eaves import cli
+    from eaves.qualify import timing
+
+    monkeypatch.setattr(timing, "keep_freed_memory", lambda: None)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words):
+        status = cli.main([*map(str, words)])
+        return status, "".join(capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def qualify(command, tmp_path):
+    """Qualifies a file's text, on small tensors. Gives the status, the report and all output."""
+
+    def run(text, *flags, name="workload.toml"):
+        source, target = tmp_path / name, tmp_path / "report.json"
+        target.unlink(missing_ok=True)
+        if text is not None:
+            source.write_bytes(text if isinstance(text, bytes) else text.encode())
+        given = [] if text is None else [source]
+        status, printed = command(
+            "qualify", *given, "--memory=2", "--effort=0", f"--json={target}", *flags
+        )
+        return status, json.loads(target.read_text()) if target.exists() else None, printed
+
+    return run
 
 
 @pytest.fixture

@@ -1,14 +1,12 @@
 """The qualify command. Nothing here asserts on a time."""
 
-import json
 import math
 
 import eaves
 import pytest
 import torch
-from eaves import cli
 from eaves._ops import FUNCTIONS
-from eaves.qualify import costs, runner, timing, workload
+from eaves.qualify import costs, planning, runner, workload
 from eaves.spec import directions
 
 SMALL = """
@@ -22,26 +20,6 @@ directions = ["forward", "backward", "jvp"]
 calls = ["rms_norm(T[R,D], T[D])"]
 symbols = { R = "1..2^20", D = [7, 72] }
 """
-
-
-@pytest.fixture
-def qualify(tmp_path, capsys, monkeypatch):
-    """Runs the command on a workload's text. Gives the status, the report and all output."""
-    monkeypatch.setattr(timing, "keep_freed_memory", lambda: None)
-
-    def run(text, *flags):
-        source, target = tmp_path / "workload.toml", tmp_path / "report.json"
-        if text is not None:
-            source.write_bytes(text if isinstance(text, bytes) else text.encode())
-        given = [] if text is None else [str(source)]
-        status = cli.main(
-            ["qualify", *given, "--memory=2", "--effort=0", f"--json={target}", *flags]
-        )
-        printed = capsys.readouterr()
-        report = json.loads(target.read_text()) if target.exists() else None
-        return status, report, printed.out + printed.err
-
-    return run
 
 
 def test_another_device_gets_copies_and_the_transfer_rows(qualify):
@@ -146,13 +124,13 @@ def test_a_wrong_tangent_is_caught(qualify, monkeypatch):
 
 
 def test_cases_stay_within_the_ranges_and_the_budget():
-    options = runner.Options(64 << 20)
+    limits = planning.Limits(64 << 20)
     for row in workload.load(workload.BUILT_IN).rows:
-        for task in runner.plan(row, options):
-            assert task.pick.kind != "typical" or costs.cost_of(task.pick.case).size <= 64 << 20
+        for task in planning.plan(row, limits):
+            assert task.kind != "typical" or costs.cost_of(task.case).size <= 64 << 20
     text = SMALL.replace('R = "1..2^20", D = [7, 72]', 'N = "3..900", "R,D" = [[2, 5], [4, 9]]')
     (row,) = workload.parse(text.replace("T[R,D]", "T[N,R,D]")).rows
-    found = {next(task.pick.case.tensors()).shape for task in runner.plan(row, options)}
+    found = {next(task.case.tensors()).shape for task in planning.plan(row, limits)}
     assert {shape[1:] for shape in found} == {(2, 5), (4, 9)}
     assert (min(found)[0], max(found)[0]) == (3, 900)
 
@@ -167,7 +145,7 @@ def test_what_did_not_run_says_so(qualify):
 
 
 def test_a_full_run_reaches_the_limits_or_says_why_not(qualify, monkeypatch):
-    monkeypatch.setattr(costs, "available_memory", lambda: 1400 << 20)
+    monkeypatch.setattr(runner, "available_memory", lambda: 1400 << 20)
     status, report, printed = qualify(SMALL, "--full")
     limits = [c for c in report["rows"][0]["cases"] if c["kind"] == "limit"]
     assert status == 0 and {c["verdict"] for c in limits} == {"pass", "not run"}
@@ -215,8 +193,8 @@ def test_files_from_windows(qualify, encoding):
 
 
 BAD_EDITS = [
-    ("format = 1", "", "format: expected a line `format = 1`, got nothing"),
-    ("format = 1", "format = 2", "format 2 needs a newer eaves"),
+    ("format = 1", "", "format: expected a line `format = 2`, got nothing"),
+    ("format = 1", "format = 3", "format 3 needs a newer eaves"),
     ("[[row]]", "[[row]", "line 4"),
     ("[[row]]", "[row]", "row: expected [[row]] tables"),
     ("dtypes", "dtype", "row norm: key: expected one of"),

@@ -101,6 +101,7 @@ def _open(options: Options) -> torch.device:
 
 def _probe(device: torch.device, options: Options) -> None:
     x = torch.ones(1).to(device)
+    wait_for(device)
     if float((x if options.is_torch else FUNCTIONS["relu"](x)).cpu()) != 1:
         raise RuntimeError("a value does not come back as it was sent")
 

@@ -84,7 +84,8 @@ def profile(report: Json) -> list[str]:
     )
     if not rows:
         return []
-    share = sum(row["weight"] for row in rows if row["verdict"] == PASS)
+    passing = [row["weight"] for row in rows if row["verdict"] == PASS]
+    share = 1 if len(passing) == len(rows) else min(sum(passing), 0.999)
     lines = [f"Rows that pass take {share:.1%} of the program's time in operators."]
     if report["weighted_speedup"] and report["impl"] == "eaves":
         lines.append(f"Speed-up of all that time, on eaves: {report['weighted_speedup']:.2f}x.")

@@ -78,6 +78,12 @@ def _typical(x: Tensor) -> float:
     )
 
 
+def _loose_slack(values: list[Any]) -> dict[torch.dtype, float]:
+    """The narrowest dtype's, for all results: a float32 gradient may pass through bfloat16."""
+    found = (LOOSE_SLACK.get(x.dtype, 0) for x in values if isinstance(x, Tensor))
+    return dict.fromkeys(LOOSE_SLACK, max(found, default=0))
+
+
 class _Checker:
     def __init__(
         self, spec: Spec, problem: Problem, got: list[Tensor], period: int, loose: bool
@@ -88,7 +94,7 @@ class _Checker:
         self.ulps = spec.ulps(problem.arguments) if callable(spec.ulps) else spec.ulps
         if problem.direction != "forward" or (loose and self.ulps):
             self.ulps = None
-        self.slack = LOOSE_SLACK if loose else SLACK
+        self.slack = _loose_slack([*problem.arguments.values(), *got]) if loose else SLACK
         # The results that are the sum of every chunk's, such as the gradient of a weight.
         if problem.direction == "backward":
             self.summed = [k for k, v in enumerate(problem.varied) if v not in self.chunks.batched]

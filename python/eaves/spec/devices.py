@@ -9,8 +9,12 @@ HOST = torch.device("cpu")
 
 
 def wait_for(device: torch.device) -> None:
-    if device.type != "cpu":
-        torch.accelerator.synchronize(device)
+    if device.type == "mps":
+        torch.mps.synchronize()
+    elif device.type != "cpu":  # Not every plug-in has told torch.accelerator how.
+        getattr(torch.get_device_module(device), "synchronize", torch.accelerator.synchronize)(
+            device
+        )
 
 
 class Mover:
