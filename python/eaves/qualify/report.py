@@ -26,7 +26,7 @@ def _replay(task: Task, options: Options) -> str:
 
 def _case(task: Task, result: Result, options: Options) -> Json:
     call = str(task.case) if task.case.name else ""
-    case = {"call": call, "kind": task.kind, "direction": task.direction, "count": task.count}
+    case: Json = {"call": call, "kind": task.kind, "direction": task.direction, "count": task.count}
     case |= dataclasses.asdict(result)
     has_failed = result.verdict in (verdicts.WRONG, verdicts.UNSUPPORTED) or result.cause
     case["replay"] = _replay(task, options) if has_failed and call else None

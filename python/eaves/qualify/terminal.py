@@ -34,7 +34,7 @@ def _columns(report: Json) -> dict[str, list[Text | str]]:
     def each(value_of: Callable[[Json], float | None], form: str) -> list[Text | str]:
         return ["" if value is None else format(value, form) for value in map(value_of, rows)]
 
-    columns = {
+    columns: dict[str, list[Text | str]] = {
         "Row": [plain(row["id"]) for row in rows],
         "Operator": [plain(row["title"]) for row in rows],
         "Verdict": [Text(row["verdict"], _STYLES[row["verdict"]]) for row in rows],

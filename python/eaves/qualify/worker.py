@@ -58,7 +58,8 @@ class Worker:
                 os.killpg(self._process.pid, signal.SIGKILL)
             self._connection.close()
             self._output.close()
-            self._process, process = None, self._process
+            process = self._process
+            self._process = None
             # One that is stuck in a driver cannot even be killed.
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(10)

@@ -110,9 +110,9 @@ class Layout:
                     outside.append((line, cells))
         if outside and not self.headers:
             self.notes.append(f"{table.name}: not read, since it has no header")
-        for line, cells in outside if self.headers else ():
-            first = next(column for column, cell in enumerate(cells) if cell)
-            self.notes.append(f"{table.place(line, first)}: taken as a note: {_quoted(cells)}")
+        for line, note in outside if self.headers else ():
+            first = next(column for column, cell in enumerate(note) if cell)
+            self.notes.append(f"{table.place(line, first)}: taken as a note: {_quoted(note)}")
 
     def _take_header(self, line: int, cells: Sequence[str]) -> bool:
         columns = _columns(cells)

@@ -313,7 +313,8 @@ class Sizes:
         return None if None in axes or len(axes) > 12 else Form([x for x in axes if x], span)
 
     def _read_forms(self, cell: Text, pattern: re.Pattern[str], is_shape_column: bool) -> None:
-        group, end, parting = None, 0, "[→↔]" if is_shape_column else "[;。=]"
+        group: Group | None = None
+        end, parting = 0, "[→↔]" if is_shape_column else "[;。=]"
         for match in self._free(cell, pattern):
             form = self._form(Span(cell, *match.span()))
             between, end = cell.text[end : match.start()], match.end()

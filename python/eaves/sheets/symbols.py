@@ -122,7 +122,7 @@ class Symbols:
 
     def sample(self) -> dict[str, int]:
         """The largest of each, which tells shapes apart better than the smallest would."""
-        sizes = {}
+        sizes: dict[str, int] = {}
         for key, value in self.table.items():
             last = int(value.partition("..")[2]) if isinstance(value, str) else value[-1]
             sizes |= dict(

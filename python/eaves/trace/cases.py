@@ -195,7 +195,7 @@ def of_aten(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[
             names = (p.name for p in OPERATORS[own].parameters)
             return known(own, (), dict(zip(names, given, strict=False))), direction
     found = by_name(name.partition(".")[0], args, kwargs) if func.namespace == "aten" else None
-    return found and (found, "forward")
+    return (found, "forward") if found else None
 
 
 def shown(name: str, args: Sequence[Any]) -> str:

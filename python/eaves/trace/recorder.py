@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._C import DispatchKey, _functorch
+from torch._C._autograd import _get_sequence_nr
 from torch.autograd import forward_ad
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -71,9 +72,7 @@ def _claim_nodes(results: Sequence[Tensor], first: int, call: _Call) -> None:
     nodes: list[Any] = [layer.grad_fn for y in results for layer in _layers(y)]
     while nodes:
         node = nodes.pop()
-        is_new = (
-            node is not None and first <= node._sequence_nr() < torch.autograd._get_sequence_nr()
-        )
+        is_new = node is not None and first <= node._sequence_nr() < _get_sequence_nr()
         if is_new and "eaves" not in node.metadata:
             node.metadata["eaves"] = call
             nodes += [following for following, _ in node.next_functions]
@@ -104,8 +103,9 @@ class Recorder:
         known = None if is_mapped else cases.by_name(name, args, kwargs)
         if known is None:
             return func(*args, **kwargs)
-        self._state.held = held = []
-        first = torch.autograd._get_sequence_nr()
+        held: list[tuple[Any, ...]] = []
+        self._state.held = held
+        first = _get_sequence_nr()
         try:
             direction = "jvp" if _has_tangent(tensors) else "forward"
             result = func(*args, **kwargs)
@@ -137,7 +137,7 @@ class Recorder:
         entry = (
             found,
             func.name(),
-            None if found else cases.shown(func.name(), args),
+            "" if found else cases.shown(func.name(), args),
             time.perf_counter() - start,
         )
         if self._state.held is not None:
@@ -147,7 +147,7 @@ class Recorder:
         return result
 
     def _add(self, found: tuple[Known, str] | None, name: str, shown: str, seconds: float) -> None:
-        node = torch._C._current_autograd_node()
+        node: Any = torch._C._current_autograd_node()
         if call := node and node.metadata.get("eaves"):
             current = torch._C._current_graph_task_id()
             self.tally.add(call.known, "backward", seconds, call.backward_pass != current)
@@ -191,7 +191,7 @@ class _Functions(TorchFunctionMode):
 
 class _Operators(TorchDispatchMode):
     def __init__(self, recorder: Recorder) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._recorder = recorder
 
     def __torch_dispatch__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
