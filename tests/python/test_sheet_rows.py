@@ -46,6 +46,7 @@ def operators(row):
         ("nn.BatchNorm2d（eval）", "batch_norm"),
         ("Sqrt / Rsqrt", "sqrt rsqrt"),
         ("Add and Mul", "add mul"),
+        ("Feed-forward block", "gelu_ffn swiglu_ffn"),
         ("矩阵乘", "matmul"),
         ("层归一化算子", "layer_norm"),
     ],
@@ -68,7 +69,8 @@ def test_an_unknown_operator_is_never_taken_for_a_known_one():
     assert read("LeakyReLU")["lacking"] == ["no operator LeakyReLU; nearest: relu"]
     assert read("Sofmax")["lacking"][0].startswith("no operator Sofmax; nearest: softmax")
     row = read("ReLU / Frobnicate", "[4]")
-    assert (row["calls"], row["lacking"]) == (["relu(T[4])"], ["no operator Frobnicate"])
+    assert row["calls"] == ["relu(T[4])"]
+    assert row["lacking"][0].startswith("no operator Frobnicate; nearest: ")
 
 
 def test_an_interface_names_what_the_title_only_describes():

@@ -2,6 +2,7 @@
 
 import ctypes
 import dataclasses
+import functools
 import math
 import resource
 import statistics
@@ -22,6 +23,7 @@ _MOST_ROUNDS = 15
 _SECONDS = 0.12
 _SHORTEST_SAMPLE = 0.001
 _SHORTEST_ON_DEVICE = 0.005  # So that starting and waiting are a small part of it.
+_LONG_PRODUCT = 0.005
 _MOST_TRIES = 5
 _MANY_FAULTS = 256
 _SLOW_ROUND = 1.0  # Long enough to even out noise by itself.
@@ -158,7 +160,10 @@ class Timer:
 
     def product_rate(self) -> float:
         """The operations a second of PyTorch's square matrix product: the roofline's flat part."""
-        on_cpu = self._device.type == "cpu"
-        side, dtype = (1024, torch.float32) if on_cpu else (4096, torch.float16)
-        x = torch.full((side, side), 1 / side, dtype=dtype, device=self._device)
-        return 2 * side**3 / interleave([lambda: x @ x], self._effort, self._device)[0]
+        dtype = torch.float32 if self._device.type == "cpu" else torch.float16
+        for side in (256, 512, 1024, 2048, 4096):
+            x = torch.full((side, side), 1 / side, dtype=dtype, device=self._device)
+            (seconds,) = interleave([functools.partial(torch.mm, x, x)], self._effort, self._device)
+            if seconds > _LONG_PRODUCT:
+                break
+        return 2 * side**3 / seconds

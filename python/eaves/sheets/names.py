@@ -65,7 +65,10 @@ _QUALIFIER = re.compile(
 )
 _PREFIX = re.compile("^(aclnn|inplace)")
 _BACKWARD = re.compile("(backward|grad|反向)$")
-_SUFFIX = re.compile(r"(v\d|2d|nd|tensor|scalar|int|withdim|dim|withimplmode|out|default)$")
+_SUFFIX = re.compile(
+    r"(v\d|2d|nd|tensor|scalar|int|withdim|dim|withimplmode|out|default"
+    r"|block|layer|module|activation|激活|层)$"
+)
 _API = re.compile(r"(aclnn[A-Z]|(torch|F|aten)[.:])[\w.:]*", re.ASCII)
 _OPTION = re.compile(r"tanh[ -]?(form|approx\w*|近似)|eval(uation)?", re.IGNORECASE)
 
@@ -108,6 +111,7 @@ def _lacks(name: str) -> str:
     key = _PREFIX.sub("", _key(_NAMESPACE.sub("", name)))
     close = difflib.get_close_matches(key, _known(), cutoff=0.65)
     close += [known for known in _known() if len(known) > 3 and known in key]
+    close = close or difflib.get_close_matches(key, _known(), cutoff=0.4)
     near = list(dict.fromkeys(op for known in close for op in _known()[known]))[:3]
     return f"no operator {name}" + (f"; nearest: {', '.join(near)}" if near else "")
 

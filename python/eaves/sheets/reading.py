@@ -62,7 +62,7 @@ class _Reader:
     def _assumed_group(self, ranks: range) -> Group:
         """Where no form suits the operator: the symbols that the row defines, or made-up ones."""
         defined = list(
-            dict.fromkeys(n for b in self.symbols.unused() for n in b.names if n[0].isupper())
+            dict.fromkeys(n for b in self.symbols.unused() for n in b.names if n[:1].isupper())
         )
         rank = min(max(2, ranks.start), ranks[-1])
         axes = (

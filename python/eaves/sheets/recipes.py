@@ -58,7 +58,7 @@ class Given:
 
     def dims(self, default: int) -> list[str]:
         rank = len(self.x)
-        words = {"batch": 0, "token": -2, r"head\b": -3, "channel|通道|last axis|最后一维": -1}
+        words = {"batch": 0, "tokens?": -2, r"heads?\b": -3, "channels?|通道|last axis|最后一维": -1}
         said = [dim for word, dim in words.items() if -rank <= dim < rank and self.says(word)]
         distinct = {dim % rank: str(dim) for dim in said or [default]}
         return self.option("dim axis", *distinct.values())
@@ -443,7 +443,8 @@ def _width(g: Given, default: str) -> str:
     return default
 
 
-@_recipe("matmul bmm", 2)
+@_recipe("matmul", 2)
+@_recipe("bmm", 3, 3)
 def _matmul(g: Given) -> Iterator[str]:
     other = g.operand(lambda form: form.axes[-2:][:1] == g.x[-1:])
     yield f"{_t(*g.x)}, {_t(*(other or [*g.x[:-2], g.x[-1], _width(g, 'N')]))}"

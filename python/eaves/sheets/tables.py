@@ -16,7 +16,7 @@ MOST_CELLS = 200_000
 Cells = Mapping[tuple[int, int], str]
 """By row and column, from 0."""
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "gb18030", "cp1252"]
+_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "gb18030", "cp1252"]
 _RULE = re.compile(r"[-:+=| \t]*")
 _PIPE = re.compile(r"(?<!\\)[|｜]")
 _FORMULA = re.compile(r"\s*[-+=@](?![\d.]*\s*$)")
@@ -33,6 +33,14 @@ class Table:
             f"{self.name}!" * bool(self.name)
             + f"{get_column_letter(min(column, 16383) + 1)}{row + 1}"
         )
+
+
+def _encoding(data: bytes) -> str:
+    # Left to guess, charset_normalizer takes UTF-8 with one arrow in it for Windows-1252.
+    for names in (_ENCODINGS,) if b"\0" in data else (["utf_8"], _ENCODINGS):
+        if guess := charset_normalizer.from_bytes(data, threshold=1, cp_isolation=names).best():
+            return guess.encoding
+    raise InputError("expected xlsx, or text in UTF-8, UTF-16, GBK or Windows-1252")
 
 
 def _records(text: str, delimiter: str) -> list[list[str]]:
@@ -61,10 +69,8 @@ class TextFile:
     is_workbook = False
 
     def __init__(self, data: bytes, merit: Callable[[Table], int]) -> None:
-        guess = charset_normalizer.from_bytes(data, threshold=1, cp_isolation=_ENCODINGS).best()
-        if guess is None:
-            raise InputError("expected xlsx, or text in UTF-8, UTF-16, GBK or Windows-1252")
-        text, self._encoding = str(guess).removeprefix("\ufeff"), guess.encoding
+        self._encoding = _encoding(data)
+        text = data.decode(self._encoding).removeprefix("\ufeff")
         if sum(map(text.count, ",;\t|\n")) > MOST_CELLS:
             raise InputError(f"size: expected at most {MOST_CELLS:,} cells and commas, got more")
         self._lines = re.split(r"\r\n?|\n", text)
