@@ -46,6 +46,7 @@ def operators(row):
         ("nn.BatchNorm2d（eval）", "batch_norm"),
         ("Sqrt / Rsqrt", "sqrt rsqrt"),
         ("Add and Mul", "add mul"),
+        ("aclnnSoftmax / aclnnSoftmaxBackward", "softmax"),
         ("Feed-forward block", "gelu_ffn swiglu_ffn"),
         ("矩阵乘", "matmul"),
         ("层归一化算子", "layer_norm"),

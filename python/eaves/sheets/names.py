@@ -152,4 +152,8 @@ def resolve(operator: Text, interfaces: Text) -> Found:
         else:
             continue
         part.mark()
+    # Beside its operator, a gradient's name asks only for that direction.
+    gradients = {f"{op}_backward" for op in found.operators} & {*found.operators}
+    found.operators = [op for op in found.operators if op not in gradients]
+    found.is_backward |= bool(gradients)
     return found

@@ -174,10 +174,11 @@ def read(entry: Entry) -> dict[str, Any]:
     row["interfaces"] = [cells["interfaces"].raw] * bool(cells["interfaces"].raw)
     row["lacking"] = list(dict.fromkeys(found.lacking + lacking))
     if found.operators and (dtypes or not lacking):
-        assumed += ["float32"] * (not dtypes) + ["forward"] * (
-            not directions and not found.is_backward
-        )
-        directions += ["backward"] * (found.is_backward and "backward" not in directions)
+        assumed += ["float32"] * (not dtypes)
+        if found.is_backward and "backward" not in directions:
+            directions.append("backward")
+            assumed.append("backward, since a gradient is named")
+        assumed += ["forward"] * (not directions)
         reader = _Reader(entry, dtypes or ["float32"])
         for name in found.operators:
             reader.read(name)

@@ -58,7 +58,12 @@ class Given:
 
     def dims(self, default: int) -> list[str]:
         rank = len(self.x)
-        words = {"batch": 0, "tokens?": -2, r"heads?\b": -3, "channels?|通道|last axis|最后一维": -1}
+        words = {
+            "batch": 0,
+            "tokens?": -2,
+            r"heads?\b": -3,
+            "channels?|通道|last axis|最后一维": -1,
+        }
         said = [dim for word, dim in words.items() if -rank <= dim < rank and self.says(word)]
         distinct = {dim % rank: str(dim) for dim in said or [default]}
         return self.option("dim axis", *distinct.values())

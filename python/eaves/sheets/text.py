@@ -87,7 +87,7 @@ class Text:
         """The stretches that are neither understood nor filler."""
         unread = "".join("\0" if self._is_read[at] else self.text[at] for at in range(start, end))
         runs = (run.strip(_PUNCTUATION) for run in unread.split("\0"))
-        return [run for run in runs if not is_filler(run)]
+        return [run + ")" * (run.count("(") - run.count(")")) for run in runs if not is_filler(run)]
 
     def unread(self) -> Iterator[str]:
         for phrase in self.pieces(";,、。\n"):

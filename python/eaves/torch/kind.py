@@ -105,7 +105,8 @@ class TorchKind(Kind):
     @staticmethod
     def is_plain(*arrays: Any) -> bool:
         for x in arrays:
-            if x.is_neg() or (x.requires_grad and torch.is_grad_enabled()):
+            # DLPack would refuse a meta tensor too, but its exception takes a millisecond.
+            if x.is_meta or x.is_neg() or (x.requires_grad and torch.is_grad_enabled()):
                 return False
         return not (
             forward_ad._current_level >= 0
