@@ -12,7 +12,7 @@ from eaves.qualify.errors import InputError
 from eaves.sheets.sheet import Sheet
 
 EXAMPLE = Path(__file__).resolve().parents[2] / "examples/requirements.csv"
-HEADER = ["编号", "算子名称", "Shape形式", "取值范围", "精度", "方向"]
+HEADER = ["编号", "算子名称", "Shape形式", "取值范围", "精度", "前向/反向"]
 ROWS = [
     ["A1", "层归一化", "[R,D]", "R=1~1,536；D={64,72}", "BF16", "前向+反向"],
     ["A2", "SiLU", "[E]", "E=1~2^12，待确认", "BF16", "前向"],
@@ -70,6 +70,7 @@ SAME = {
         for encoding in ("gbk", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
     },
     "semicolons": text_of(TABLE, ";"),
+    "a NUL": text_of(TABLE).replace("FP32", "FP32\0"),
     "tabs": text_of(TABLE, "\t"),
     "carriage returns": text_of(TABLE).replace("\n", ""),
     "pipes": "\n".join("|".join(row) for row in TABLE),
@@ -193,7 +194,8 @@ def test_the_example_is_qualified_and_saved_as_a_workload(qualify, command):
     status, report, printed = qualify(EXAMPLE.read_bytes(), name=EXAMPLE.name)
     assert [row["verdict"] for row in report["rows"]] == ["pass"] * 7 + ["unsupported"]
     assert [row["unread"] for row in report["rows"] if row["unread"]] == [
-        ["shapes still to be captured"]
+        ["shapes still to be captured"],
+        ["Short-time Fourier transform"],
     ]
     assert status == 1 and "not understood: shapes still to be captured" in printed
     assert qualify(Path("saved.toml").read_bytes())[1]["rows"] == report["rows"]

@@ -48,6 +48,7 @@ def operators(row):
         ("Add and Mul", "add mul"),
         ("aclnnSoftmax / aclnnSoftmaxBackward", "softmax"),
         ("Feed-forward block", "gelu_ffn swiglu_ffn"),
+        ("激活函数GELU", "gelu"),
         ("矩阵乘", "matmul"),
         ("层归一化算子", "layer_norm"),
     ],
@@ -92,6 +93,9 @@ def test_an_interface_names_what_the_title_only_describes():
         ("(B, 2*D)", "B=1/2/4, D=7", "T[B,2*D]", {"B": [1, 2, 4], "D": [7]}),
         ("[D,F]", "(D,F)={(8,32),(9,36)}", "T[D,F]", {"D,F": [[8, 32], [9, 36]]}),
         ("[H,W]", "H/W=2~64", "T[H,W]", {"H": "2..64", "W": "2..64"}),
+        ("[H,W]", "H=W=224", "T[H,W]", {"H": [224], "W": [224]}),
+        ("[E]", "E=1~10万", "T[E]", {"E": "1..100000"}),
+        ("1 to 1,000,000 elements", "", "T[D]", {"D": "1..1000000"}),
         ("[L,K]", "L=1~9; K=1~L", "T[L,min(K,L)]", {"L": "1..9", "K": "1..9"}),
         ("[B,T]", "B=2; T=3", "T[B,T_]", {"B": [2], "T_": [3]}),
         ("[1~8, 768]", "", "T[S1,768]", {"S1": "1..8"}),
@@ -121,9 +125,10 @@ def test_a_range_of_bytes_bounds_the_cases():
         (("RMSNorm", "[R,D]", "eps=1e-5"), "rms_norm(T[R,D], T[D], eps=1e-5)"),
         (("GELU (tanh form)", "[M,F]"), "gelu(T[M,F], approximate='tanh')"),
         (("Sum", "[R,D] -> [D]"), "sum(T[R,D], -2)"),
-        (("MatMul", "[M,K] x [K,N]"), "matmul(T[M,K], T[K,N])"),
+        (("MatMul", "[M,K] @ [K,N]"), "matmul(T[M,K], T[K,N])"),
         (("Add", "[B,L,D] + [B,1,D]"), "add(T[B,L,D], T[B,1,D])"),
         (("Embedding", "indices[B,L]; weight[V,D]"), "embedding(int64[B,L], T[V,D])"),
+        (("Embedding", "[V,D]"), "embedding(int64[B,L], T[V,D])"),
         (("Permute", "BHLD→BLHD"), "permute(T[B,H,L,D], [0,2,1,3])"),
         (
             ("SDPA", "[B,H,L,D]", "causal"),
@@ -187,6 +192,19 @@ def test_what_is_not_understood_or_not_said_is_listed():
 def test_an_ambiguous_size_names_its_cell(ranges):
     with pytest.raises(InputError, match=r"s.csv: D2: .* is ambiguous; "):
         read("relu", "[D]", ranges)
+
+
+def test_sizes_that_come_to_no_shape_cost_only_their_call():
+    (row,) = workload.from_document(document("relu", "[H-2] or [H]", "H=1~9")).rows
+    first, *rest = planning.plan(row, planning.Limits(1 << 20))
+    assert first.verdict == "not run" and "expected sizes of zero or more" in first.detail
+    assert rest and not any(task.verdict for task in rest)
+
+
+def test_a_row_with_words_of_a_header_is_no_header():
+    for name in ("Layer norm", "My own op"):
+        row = read(name, "[R,D]", "any size", "half precision", "fwd", "vendor API")
+        assert row["title"] == name
 
 
 def test_nothing_is_run_as_code(tmp_path):

@@ -20,6 +20,7 @@ from eaves.spec.samples import shapes_of
 
 _LARGEST_TENSOR = 8 << 30  # Where a far corner does not fit, the search stops here.
 _MOST_FLOPS = 2.2e12
+_NO_CASE = Case("", [], {})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -150,20 +151,31 @@ class _Planner:
                 for case in cases:
                     yield from self.screened([Task(case, "limit", direction)], limits)
 
+    def formed(self, tasks: Iterator[Task]) -> Iterator[Task]:
+        """A sheet's sizes may come to no shape at all, as H-2 does where H is 1."""
+        try:
+            yield from tasks
+        except CallError as error:
+            if not self.row.skips_invalid:
+                raise
+            yield Task(
+                _NO_CASE, "named", self.row.directions[0], verdict=NOT_RUN, detail=str(error)
+            )
+
     def tasks(self) -> Iterator[Task]:
         row, limits = self.row, self.limits
         calls = [*((call, True) for call in row.calls), *((call, False) for call in row.checks)]
         calls = [(call, timed) for call, timed in calls if limits.has_device or not call.uses_host]
         for call, timed in calls:
-            yield from self.within_ranges(call, timed)
+            yield from self.formed(self.within_ranges(call, timed))
         for call, counts in row.counted:
             case = call.case(torch.float32, {})
             tasks = [Task(case, "typical", way, count=n) for way, n in counts.items()]
             yield from self.screened(tasks, dataclasses.replace(limits, full=limits.memory > 0))
         for call, timed in calls if limits.full else ():
-            yield from self.at_limits(call) if timed and call.name in SPECS else ()
+            yield from self.formed(self.at_limits(call)) if timed and call.name in SPECS else ()
         for reason in row.lacking:
-            yield self.refused(Task(Case("", [], {}), "named", row.directions[0]), reason)
+            yield self.refused(Task(_NO_CASE, "named", row.directions[0]), reason)
 
 
 def plan(row: Row, limits: Limits) -> list[Task]:

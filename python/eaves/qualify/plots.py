@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from eaves.qualify import summary
 from eaves.qualify.summary import Json
 
-LEFT, RIGHT, TOP, BOTTOM = 56, 548, 12, 272
+LEFT, RIGHT, TOP, BOTTOM = 56, 540, 12, 272
 
 _LEAST_ERROR, _MOST_ERROR = 1e-3, 1e3
 _MOST_LABELS = 14

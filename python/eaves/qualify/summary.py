@@ -10,6 +10,9 @@ from eaves.qualify.verdicts import PASS, UNSUPPORTED, VERDICTS, WRONG
 
 FORMAT = 1
 
+# Past this a case is bound by arithmetic, and its bytes say nothing of its speed.
+_MOST_FLOPS_PER_BYTE = 100
+
 Json = dict[str, Any]
 
 
@@ -26,7 +29,10 @@ class Spread:
 
 def spread(row: Json, key: str) -> Spread | None:
     """Of one figure, over a row's timed cases."""
-    values = [v for case in row["cases"] if (v := (case["timing"] or {}).get(key))]
+    timings = [case["timing"] for case in row["cases"] if case["timing"]]
+    if key in ("gb_per_s", "roofline"):
+        timings = [t for t in timings if t["flops"] <= _MOST_FLOPS_PER_BYTE * t["bytes"]]
+    values = [timing[key] for timing in timings if timing[key]]
     return Spread(statistics.median(values), min(values)) if values else None
 
 
@@ -56,8 +62,8 @@ def problems(row: Json) -> list[str]:
 
 def remarks(row: Json) -> list[str]:
     """What the reading of a sheet left out or made up."""
-    kinds = (("not understood", row["unread"]), ("assumed", row["assumed"]))
-    return [f"{label}: {text}" for label, texts in kinds for text in texts]
+    assumed = [f"assumed: {'; '.join(row['assumed'])}"] if row.get("assumed") else []
+    return [f"not understood: {text}" for text in row.get("unread", ())] + assumed
 
 
 def counts(report: Json) -> dict[str, int]:

@@ -90,7 +90,6 @@ def show(report: Json, console: Console) -> None:
 
 def show_reading(document: Json, console: Console) -> None:
     """What a sheet was taken to say."""
-    labels = {"checks": "check", "calls": "call", "unread": "not understood"}
     for row in document["row"]:
         say(console, f"{row['id']}  {row['title']}", "bold")
         if "dtypes" in row:
@@ -98,8 +97,9 @@ def show_reading(document: Json, console: Console) -> None:
         sizes = [*row.get("symbols", {}).items(), *[("bytes", row.get("bytes"))] * ("bytes" in row)]
         if sizes:
             say(console, "    " + "; ".join(f"{name} = {value}" for name, value in sizes))
-        for key in ("calls", "checks", "lacking", "assumed", "unread"):
-            for text in row.get(key, ()):
-                say(console, f"    {labels.get(key, key)}: {text}")
+        keys = ("calls", "checks", "lacking")
+        lines = [f"{key.removesuffix('s')}: {text}" for key in keys for text in row.get(key, ())]
+        for line in lines + summary.remarks(row):
+            say(console, f"    {line}")
     for note in document.get("notes", ()):
         say(console, note)

@@ -160,7 +160,11 @@ class Timer:
 
     def product_rate(self) -> float:
         """The operations a second of PyTorch's square matrix product: the roofline's flat part."""
-        dtype = torch.float32 if self._device.type == "cpu" else torch.float16
+        on_cpu = self._device.type == "cpu"
+        dtypes = (torch.float32, torch.bfloat16) if on_cpu else (torch.float16,)
+        return max(map(self._product_rate, dtypes))
+
+    def _product_rate(self, dtype: torch.dtype) -> float:
         for side in (256, 512, 1024, 2048, 4096):
             x = torch.full((side, side), 1 / side, dtype=dtype, device=self._device)
             (seconds,) = interleave([functools.partial(torch.mm, x, x)], self._effort, self._device)

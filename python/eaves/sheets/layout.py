@@ -19,8 +19,8 @@ _ROLES = {
     r"|范围|範圍|约束|取值|参数|属性",
     "shape": r"shape|\b(dims|dimensions?|size)\b|形状|形狀|维度|尺寸",
     "dtypes": r"dtype|precision|\b(data ?)?types?\b|精度|类型|類型",
-    "directions": r"direction|^dir$|^pass(es)?$|fwd|方向|[前正]反向",
-    "interfaces": r"interface|\bapis?\b|aclnn|接口|介面",
+    "directions": r"direction|^dir$|^pass(es)?$|fwd|forward.{1,5}backward|方向|[前正]向?.?反向",
+    "interfaces": r"interface|\bapis?\b|aclnn(?![a-z])|接口|介面",
     "operator": r"\b(operators?|operations?|ops?|opname|kernels?)\b|算子|操作",
     "name": r"\b(name|function|layer)\b|名称|名稱|函数",
 }
@@ -114,10 +114,20 @@ class Layout:
             first = next(column for column, cell in enumerate(note) if cell)
             self.notes.append(f"{table.place(line, first)}: taken as a note: {_quoted(note)}")
 
+    def _is_requirement(self, cells: Sequence[str], roles: int) -> bool:
+        """One may well hold a few words of a header, such as "layer" and "fwd"."""
+        above = self.headers[-1].columns
+        named = (cells[c] for c in above.get("operator", ()) if c < len(cells))
+        shaped = (cells[c] for c in above.get("shape", ()) if c < len(cells))
+        return (
+            roles < min(len(above), 3)
+            or any(map(names.lookup, named))
+            or any("[" in normal(cell) and not _role(cell) for cell in shaped)
+        )
+
     def _take_header(self, line: int, cells: Sequence[str]) -> bool:
         columns = _columns(cells)
-        # A requirement may well hold one or two words of a header.
-        if not columns or (self.entries and len(columns) < min(len(self.headers[-1].columns), 3)):
+        if not columns or (self.headers and self._is_requirement(cells, len(columns))):
             return False
         for role in _SINGLE:
             if len(twins := columns.get(role, ())) > 1:

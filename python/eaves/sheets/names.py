@@ -60,14 +60,15 @@ _NAMESPACE = re.compile(
     r"^((torch|nn|functional|F|tensor|linalg|optim|ops|aten|eaves)(\.|::))+", re.IGNORECASE
 )
 _QUALIFIER = re.compile(
-    r"\b(vae|fused|composite|then|elementwise|reduction|operator|op)\b|后的|归约|算子|函数|组合|融合",
+    r"\b(vae|fused|composite|then|elementwise|reduction|operator|op|activation)\b"
+    r"|激活|后的|归约|算子|函数|组合|融合",
     re.IGNORECASE | re.ASCII,
 )
 _PREFIX = re.compile("^(aclnn|inplace)")
 _BACKWARD = re.compile("(backward|grad|反向)$")
 _SUFFIX = re.compile(
     r"(v\d|2d|nd|tensor|scalar|int|withdim|dim|withimplmode|out|default"
-    r"|block|layer|module|activation|激活|层)$"
+    r"|block|layer|module|层)$"
 )
 _API = re.compile(r"(aclnn[A-Z]|(torch|F|aten)[.:])[\w.:]*", re.ASCII)
 _OPTION = re.compile(r"tanh[ -]?(form|approx\w*|近似)|eval(uation)?", re.IGNORECASE)

@@ -64,7 +64,8 @@ class _Reader:
         defined = list(
             dict.fromkeys(n for b in self.symbols.unused() for n in b.names if n[:1].isupper())
         )
-        rank = min(max(2, ranks.start), ranks[-1])
+        has_count = any(binding.names == ("",) for binding in self.symbols.unused())
+        rank = min(max(1 if has_count else 2, ranks.start), ranks[-1])
         axes = (
             defined
             if len(defined) in ranks and defined and not self.groups
@@ -76,7 +77,7 @@ class _Reader:
     def _with_options(self, call: str) -> Iterator[str]:
         """With the first value of each option that the row sets, and then with each other one."""
         parsed = Call(call)
-        case = parsed.case(torch.float32, dict.fromkeys(parsed.symbols, 1))
+        case = parsed.case(torch.float32, dict.fromkeys(parsed.symbols, 64))
         options = {
             p.name: [_literal(text, p.default) for text in values]
             for p in OPERATORS[case.name].parameters[len(case.args) :]

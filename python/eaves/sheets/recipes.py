@@ -284,7 +284,7 @@ def _rope(g: Given) -> Iterator[str]:
 @_recipe("embedding", 1)
 def _embedding(g: Given) -> Iterator[str]:
     other = g.operand()
-    is_weight_first = re.match(r"\W*(weight|table|权重)", g.form.label)
+    is_weight_first = g.x[0] == "V" or re.match(r"\W*(weight|table|vocab|权重|词表)", g.form.label)
     indices, weight = (other or ["B", "L"], g.x) if is_weight_first else (g.x, other or ["V", "D"])
     yield f"{_t(*indices, dtype='int64')}, {_t(*weight)}"
 

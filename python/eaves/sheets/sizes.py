@@ -29,7 +29,9 @@ _WORDS = {"复制因子": "factor", "因子": "factor", "倍数": "factor", "维
 _NAMES = rf"(?<![A-Za-z0-9_.])(?:{_NAME}|{'|'.join(_WORDS)})(?:\s*[/,]\s*{_NAME}){{0,5}}"
 _IS = r"\s*(?:=|:|∈|\bin\b)\s*"
 
-_BINDING = re.compile(rf"({_NAMES})({_IS})({_VALUES})", re.ASCII)
+_CHAIN = r"(?:\b[A-Z]\s*=\s*(?=[A-Z]\s*=))*"  # H=W=224
+
+_BINDING = re.compile(rf"({_CHAIN}{_NAMES})({_IS})({_VALUES})", re.ASCII)
 _PAIRING = re.compile(
     rf"[(\[]({_NAMES})[)\]]{_IS}\{{?((?:\s*[(\[][\d\s,^]+[)\]](?:{_OR})?)+)\s*\}}?", re.ASCII
 )
@@ -176,9 +178,10 @@ class Sizes:
             self._read_bounds(cell)
         self._read_forms(shape, _ANY_FORM, True)
         self._read_forms(ranges, re.compile(_BRACKETS), False)
-        for match in self._free(ranges, _LONE_RANGE):
-            with contextlib.suppress(InputError):  # It may be a date, or anything else.
-                self.bindings += _bindings("", match[0], [Span(ranges, *match.span())])
+        for cell in (ranges,) if self.groups else (ranges, shape):
+            for match in self._free(cell, _LONE_RANGE):
+                with contextlib.suppress(InputError):  # It may be a date, or anything else.
+                    self.bindings += _bindings("", match[0], [Span(cell, *match.span())])
 
     def _free(self, cell: Text, pattern: re.Pattern[str]) -> Iterator[re.Match[str]]:
         """Matches in what nothing else has taken."""
@@ -242,7 +245,7 @@ class Sizes:
                 continue
             shared = [Span(cell, match.end(1), match.end())]
             included = _INCLUDED.match(cell.text, match.end())
-            for name in re.finditer(r"[^\s/,]+", names):
+            for name in re.finditer(r"[^\s/,=]+", names):
                 spans = [Span(cell, *(match.start() + at for at in name.span())), *shared]
                 own = _WORDS.get(name[0]) or symbol(name[0])
                 self.bindings += _bindings(own, values, spans, link.strip() in ("∈", "in"))

@@ -37,7 +37,8 @@ class Table:
 
 def _encoding(data: bytes) -> str:
     # Left to guess, charset_normalizer takes UTF-8 with one arrow in it for Windows-1252.
-    for names in (_ENCODINGS,) if b"\0" in data else (["utf_8"], _ENCODINGS):
+    is_wide = 4 * data.count(0) > len(data)
+    for names in (_ENCODINGS,) if is_wide else (["utf_8"], _ENCODINGS):
         if guess := charset_normalizer.from_bytes(data, threshold=1, cp_isolation=names).best():
             return guess.encoding
     raise InputError("expected xlsx, or text in UTF-8, UTF-16, GBK or Windows-1252")

@@ -19,8 +19,10 @@ _PLAIN |= {
     "⇒": "→",
     "\u200b": "",
     "\ufeff": "",
+    "\0": "",
 }
 _TO_PLAIN = str.maketrans(_PLAIN)
+_ZEROS = {"万": "0" * 4, "亿": "0" * 8}
 _RAISED = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹", "0123456789")
 
 #: Words that change nothing about what is run: links, and labels for a tensor or its use.
@@ -28,17 +30,18 @@ _FILLER = re.compile(
     r"""\b(a|an|and|or|also|both|each|the|of|for|with|in|on|to|over|along|by|then|where|use[sd]?
     |includ\w+|cover\w*|suggested|typical|axis|axes|input|output|tensors?|shapes?|values?|weights?
     |indices|index|source|target|[qkvxyz]|attention|images?|video|action|text|fused|composite|small|large
-    |broadcast\w*|reduction|operator|op|per|total|function)\b
+    |broadcast\w*|reduction|operator|op|per|total|function|elements)\b
     |同时|以及|也|覆盖|包含|建议|可取|分别|[含或与及和且的个为沿按轴]|[大小值]?张量|形状|二维|输入|输出|权重|索引|目标
-    |注意力|图像|视频|动作|文本|词表|位置|候选|卷积|采样|分头|调制|[源值]|广播|归约|组合|融合|算子|函数|拼接|选择|单块|单次""",
+    |注意力|图像|视频|动作|文本|词表|位置|候选|卷积|采样|分头|调制|[源值]|广播|归约|组合|融合|算子|函数|拼接|选择|单块|单次|元素""",
     re.IGNORECASE | re.VERBOSE | re.ASCII,
 )
-_PUNCTUATION = " \t\r\n;,、。.:()+/&-→↔'\""
+_PUNCTUATION = " \t\r\n;,、。.:()+/&-*@=→↔'\""
 
 
 def normal(text: str) -> str:
     """With the punctuation of an English keyboard."""
     text = re.sub("[⁰¹²³⁴-⁹]+", lambda m: "^" + m[0].translate(_RAISED), text.translate(_TO_PLAIN))
+    text = re.sub(r"(?<![\d.,])(\d+)([万亿])(?!\d)", lambda m: m[1] + _ZEROS[m[2]], text)
     return re.sub(r"<-+>", "↔", text).replace("->", "→").strip()
 
 
