@@ -120,7 +120,7 @@ def test_only_the_same_run_resumes_and_it_repeats_nothing(qualify, monkeypatch):
 
 def test_pytorch_passes_where_it_may_differ_and_fails_where_it_is_wrong(qualify):
     """Its random stream and its ties are its own. Its bfloat16 embedding gradient stalls."""
-    rows = rows_of(qualify(None, "--impl=torch", "--rows=O17,O39,O51,O52,O54,O56")[1])
+    rows = rows_of(qualify(None, "--impl=torch", "--rows=O17,O30,O39,O50,O51,O52,O54,O56")[1])
     assert [name for name, row in rows.items() if row["verdict"] != "pass"] == ["O39"]
     assert {c["direction"] for c in rows["O39"]["cases"] if c["verdict"] == "wrong"} == {"backward"}
 

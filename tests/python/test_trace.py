@@ -62,6 +62,13 @@ def test_a_composite_is_one_call_whoever_runs_it(trace, call):
     }
 
 
+def test_a_call_that_eaves_spells_otherwise(trace):
+    rows = trace("torch.nn.MaxPool2d(3, 2, (1, 0))(torch.ones(1, 2, 8, 8))")[1]
+    assert list(rows["max_pool"]["counted"]) == [
+        "max_pool(float32[1,2,8,8], ksize=[3,3], strides=[2,2], pads=[1,1,0,0])"
+    ]
+
+
 def test_autocast_is_recorded_as_it_runs(trace):
     rows = trace('with torch.autocast("cpu"): torch.ones(4, 5) @ torch.ones(5, 6)')[1]
     assert list(rows["matmul"]["counted"]) == ["matmul(bfloat16[4,5], bfloat16[5,6])"]

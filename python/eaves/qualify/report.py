@@ -16,7 +16,8 @@ Outcomes = Sequence[tuple[Task, Result]]
 
 
 def _replay(task: Task, options: Options) -> str:
-    words = ["eaves", "qualify", "--case", str(task.case), "--kind", task.kind]
+    call = str(task.case).replace("'", '"')  # It reads better in a shell's quotes.
+    words = ["eaves", "qualify", "--case", call, "--kind", task.kind]
     words += ["--direction", task.direction, "--device", options.device]
     words += ["--impl", "torch"] * options.is_torch
     if options.loose != options.is_torch:

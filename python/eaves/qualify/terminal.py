@@ -61,10 +61,11 @@ def show(report: Json, console: Console) -> None:
     columns = _columns(report)
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     widths = {h: max(len(h), *map(len, cells)) + 2 for h, cells in columns.items()}
-    room = console.width - 2 - sum(n for heading, n in widths.items() if heading != "Operator")
+    cut = "Operator" if "Operator" in columns else "Row"
+    room = console.width - 2 - sum(n for heading, n in widths.items() if heading != cut)
     for heading in columns:
         is_text = heading in ("Row", "Operator", "Verdict")
-        most = max(room, 8) if heading == "Operator" else None
+        most = max(room, 8) if heading == cut else None
         table.add_column(
             heading, justify="left" if is_text else "right", no_wrap=True, max_width=most
         )

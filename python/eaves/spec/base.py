@@ -63,6 +63,10 @@ class Spec:
     gain: Callable[[Arguments], torch.Tensor | float] = lambda _: 1.0
     """About how much a result moves when `x` moves by one."""
 
+    loose_gain: Callable[[Arguments, torch.dtype, bool], torch.Tensor | float] = lambda *_: 1.0
+    """Multiplies that in the loose tolerance, where the usual steps lose more. It is also given the
+    result's dtype, and whether that is the gradient of a broadcast operand."""
+
     domains: Mapping[str, Domain] = dataclasses.field(default_factory=dict)
     """By argument name. The others are standard normal."""
 

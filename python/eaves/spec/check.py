@@ -94,6 +94,7 @@ class _Checker:
         self.ulps = spec.ulps(problem.arguments) if callable(spec.ulps) else spec.ulps
         if problem.direction != "forward" or (loose and self.ulps):
             self.ulps = None
+        self.loose = loose
         self.slack = _loose_slack([*problem.arguments.values(), *got]) if loose else SLACK
         # The results that are the sum of every chunk's, such as the gradient of a weight.
         if problem.direction == "backward":
@@ -137,6 +138,9 @@ class _Checker:
     def terms(self, part: Problem, k: int, reference: Tensor) -> Tensor:
         """The size of the terms that result `k` adds up."""
         gain = self.spec.gain(part.arguments)
+        if self.loose:
+            is_sum = part.direction == "backward" and self.got[k].shape != self.frame
+            gain = gain * self.spec.loose_gain(part.arguments, self.got[k].dtype, is_sum)
         if part.direction == "forward" or (part.direction == "jvp" and k < len(self.got) / 2):
             sources = [part.arguments[name] for name in differentiable(part.arguments)]
         else:
@@ -164,6 +168,7 @@ class _Checker:
         if worst.error:
             return worst
         totals: dict[int, Tensor] = {}
+        peaks: dict[int, Tensor] = {}  # The largest share of each sum, for the loose tolerance.
         ranges = self.chunks.ranges(self.period)
         for number, (rows, times) in enumerate(ranges, 1):
             part = self.part(rows)
@@ -173,12 +178,15 @@ class _Checker:
                 got = self.got[k]
                 if k in self.summed:
                     share = reference if times == 1 else reference * times
+                    if self.loose:
+                        peaks[k] = reference.abs().clamp(min=peaks.get(k, 0))
                     totals[k] = reference = totals[k] + share if k in totals else share
                     if number < len(ranges):
                         continue
                 elif self.chunks.rows > 1:
                     got = got[rows]
                 terms = self.terms(part, k, reference) if self.ulps is None else 0.0
+                terms = terms + peaks[k] if k in peaks else terms
                 worst = max(worst, compare(got, reference, self.ulps, terms, self.slack))
         return worst
 

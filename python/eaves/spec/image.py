@@ -81,6 +81,8 @@ SPECS = [
             "T[1,2,A,B,C], [3,B,C+2], mode='trilinear'",
         ),
         peer=F.interpolate,
+        # Source coordinates are usually rounded to float32.
+        loose_gain=lambda a, dtype, _: 1 + max(a["x"].shape[2:]) / 16 * (dtype == torch.float32),
         batched=batch_of("x", 1),
         backward_reads={},
         flops=8,

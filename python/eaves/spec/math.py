@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -19,6 +20,11 @@ SCALED = (*BINARY, "T[A,B], T[B], alpha=3")
 
 def _unless_scaled(a: Arguments) -> float | None:
     return 0.5 if a["alpha"] == 1 else None
+
+
+def _in_sums(gain: Callable[[Arguments], Any]) -> Callable[..., Any]:
+    """A broadcast operand's gradient adds up products, which other stacks round first."""
+    return lambda a, _, is_sum: gain(a) if is_sum else 1
 
 
 def _function(name: str, ulps: float, **options: Any) -> Spec:
@@ -56,6 +62,7 @@ SPECS = [
         (*BINARY, "T[A], 0.1"),
         ulps=0.5,
         integers=True,
+        loose_gain=_in_sums(lambda a: 2),
         backward_reads={"x": ["other"], "other": ["x"]},
     ),
     Spec(
@@ -63,6 +70,7 @@ SPECS = [
         torch.div,
         BINARY,
         ulps=0.5,
+        loose_gain=_in_sums(lambda a: 2 + 2 * abs(a["x"] / a["other"] ** 2)),
         domains={"other": nonzero},
         integers=True,
         backward_reads={"x": ["other"], "other": ["x", "other"]},
@@ -74,6 +82,7 @@ SPECS = [
         2,
         calls=(*BINARY, *(f"T[A], {y}" for y in (2, 0.5, -0.5, -1, -2, 1.7)), "2.5, T[A]"),
         gain=lambda a: 1 + a["x"] ** (a["exponent"] - 1),
+        loose_gain=_in_sums(lambda a: 2),
         domains={"x": positive},
     ),
     Spec("sqrt", torch.sqrt, ulps=0.5, domains={"x": positive}, integers=True),

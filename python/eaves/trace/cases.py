@@ -52,10 +52,39 @@ def _convolution(
     return "convolution", x, weight, bias, stride, padding, dilation, False, None, groups
 
 
+def _max_pool(
+    x: Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> tuple[Any, ...]:
+    size, step, pads, gaps = (
+        [n, n] if isinstance(n, int) else [*n, *n][:2]
+        for n in (kernel_size, stride or kernel_size, padding, dilation)
+    )
+    if return_indices or gaps != [1, 1]:
+        raise ValueError
+    return (
+        "max_pool",
+        x,
+        size,
+        step,
+        "explicit",
+        [pads[i // 2] for i in range(4)],
+        "NCHW",
+        False,
+        ceil_mode,
+    )
+
+
 #: An operator's name and arguments, for the calls that PyTorch spells otherwise.
 _RESPELT: dict[str, Callable[..., tuple[Any, ...]]] = {
     "rms_norm": _rms_norm,
     **dict.fromkeys(["conv1d", "conv2d", "conv3d"], _convolution),
+    "max_pool2d": _max_pool,
     "zero": lambda x: ("fill", x, 0),
     "normal": lambda x, *_, **__: ("randn_like", x),
     "uniform": lambda x, *_, **__: ("rand_like", x),
