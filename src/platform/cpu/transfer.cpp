@@ -10,12 +10,42 @@ namespace {
 using math::Boolean;
 using math::convert;
 
+// The CPU's own float16 conversions. Single values take them too, so that the bits of a NaN do not
+// depend on where it lies.
+#ifdef __F16C__
+template <class To, class From>
+constexpr bool kWidensHalf = std::is_same_v<To, float>&& std::is_same_v<From, math::Float16>;
+#else
+template <class To, class From>
+constexpr bool kWidensHalf = false;
+#endif
+
+template <class To, class From, class D>
+EAVES_FN void convert_half(D floats, To* to, const From* from) {
+  namespace hn = math::hn;
+  const hn::Rebind<hwy::float16_t, D> halves;
+  if constexpr (std::is_same_v<To, float>) {
+    const auto x = hn::LoadU(halves, reinterpret_cast<const hwy::float16_t*>(from));
+    hn::StoreU(hn::PromoteTo(floats, x), floats, to);
+  } else {
+    const auto y = hn::DemoteTo(halves, hn::LoadU(floats, from));
+    hn::StoreU(y, halves, reinterpret_cast<hwy::float16_t*>(to));
+  }
+}
+
+template <class To, class From>
+constexpr bool kConvertsHalf = kWidensHalf<To, From> || kWidensHalf<From, To>;
+
 template <class To, class From>
 EAVES_FN To read(const char* p) {
   From x;
   std::memcpy(&x, p, sizeof x);
   if constexpr (std::is_same_v<From, Boolean> && std::is_same_v<To, BFloat16>) {
     return {static_cast<std::uint16_t>(x.bits != 0 ? 0x3F80 : 0)};
+  } else if constexpr (kConvertsHalf<To, From>) {
+    To y;
+    convert_half(math::hn::CappedTag<float, 1>{}, &y, &x);
+    return y;
   } else {
     return convert<To>(x);
   }
@@ -45,6 +75,8 @@ EAVES_FN std::int64_t move_vectors(To* to, const From* from, std::int64_t count)
       const std::int64_t at = std::min(i, count - kLanes);
       FineLanes::load(from + at).store(to + at);
     }
+  } else if constexpr (kConvertsHalf<To, From>) {
+    for (; i + kLanes <= count; i += kLanes) convert_half(math::tag::f32, to + i, from + i);
   } else if constexpr (kHasLanes<To> && std::is_same_v<From, Boolean>) {
     for (; i + kPair <= count; i += kPair) math::widen_flags(to + i, from + i);
   }
