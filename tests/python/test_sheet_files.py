@@ -155,6 +155,8 @@ REFUSED = {
         [HEADER, ["1", "relu", "[D]", "D=128,256"]]
     ),
     "C2: expected at most 4,000 characters": lambda: text_of([HEADER, ["1", "relu", "[" * 5000]]),
+    "D2: expected at most 100 ranges": lambda: text_of([HEADER, ["1", "add", "[A]", "A=1;" * 900]]),
+    "at most 4,000,000 characters": lambda: workbook_of([HEADER, ["x" * 9999]], merged=["A2:T50"]),
     "at most 4 MiB": lambda: "x" * (5 << 20),
     "at most 200,000 cells and commas": lambda: "," * 300_000,
     "at most 32 MiB unpacked": lambda: inserting(b" " * (40 << 20)),

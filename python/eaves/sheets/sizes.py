@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import keyword
 import math
@@ -29,7 +30,7 @@ _WORDS = {"复制因子": "factor", "因子": "factor", "倍数": "factor", "维
 _NAMES = rf"(?<![A-Za-z0-9_.])(?:{_NAME}|{'|'.join(_WORDS)})(?:\s*[/,]\s*{_NAME}){{0,5}}"
 _IS = r"\s*(?:=|:|∈|\bin\b)\s*"
 
-_CHAIN = r"(?:\b[A-Z]\s*=\s*(?=[A-Z]\s*=))*"  # H=W=224
+_CHAIN = r"(?:\b[A-Z]\s*=\s*(?=[A-Z]\s*=)){0,5}"  # H=W=224
 
 _BINDING = re.compile(rf"({_CHAIN}{_NAMES})({_IS})({_VALUES})", re.ASCII)
 _PAIRING = re.compile(
@@ -63,6 +64,7 @@ _ANY_FORM = re.compile(
 )
 _LAYOUT = re.compile(r"(?!.*(.).*\1)[BN][CDHLNSTW]{2,4}")
 _MOST_OPTIONS = 256
+_MOST_BINDINGS = 100
 
 
 def symbol(name: str) -> str:
@@ -85,7 +87,7 @@ class Binding:
     def literals(self) -> list[str]:
         return list(self.ends or (option[0] for option in self.options))
 
-    @property
+    @functools.cached_property
     def clause(self) -> tuple[Text, int]:
         cell, start = self.spans[0].cell, self.spans[0].start
         return cell, len(re.findall(r"[;。\n]|\.\s", cell.text[:start]))
@@ -182,6 +184,9 @@ class Sizes:
             for match in self._free(cell, _LONE_RANGE):
                 with contextlib.suppress(InputError):  # It may be a date, or anything else.
                     self.bindings += _bindings("", match[0], [Span(cell, *match.span())])
+        if len(self.bindings) > _MOST_BINDINGS:
+            place = self.bindings[_MOST_BINDINGS].spans[0].cell.place
+            raise InputError(f"{place}: expected at most {_MOST_BINDINGS} ranges and sets in a row")
 
     def _free(self, cell: Text, pattern: re.Pattern[str]) -> Iterator[re.Match[str]]:
         """Matches in what nothing else has taken."""

@@ -18,6 +18,7 @@ from eaves.sheets.tables import MOST_CELLS, Cells, Table
 
 _MOST_UNPACKED_MIB = 32
 _MOST_ELEMENTS = 5 * MOST_CELLS
+_MOST_CHARACTERS = 4_000_000
 _FILLS = {PASS: "D5EEDC", WRONG: "F8D4D1", UNSUPPORTED: "FBEBC4", NOT_RUN: "E6E6E6"}
 
 
@@ -64,6 +65,9 @@ def _table(values: Any, formulas: Any) -> Table:
     for merged in values.merged_cells.ranges:
         if text := cells.get((merged.min_row, merged.min_col)):
             cells |= dict.fromkeys(merged.cells, text)
+    # Any number of cells may share one long string.
+    if sum(map(len, cells.values())) > _MOST_CHARACTERS:
+        raise InputError(f"size: expected at most {_MOST_CHARACTERS:,} characters, got more")
     rows: dict[int, list[str]] = {}
     room = 10 * MOST_CELLS
     for (row, column), text in sorted(cells.items()):
