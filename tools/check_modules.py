@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 
 # For devices with memory of their own.
-DEVICE_ONLY = {"TransferKernel"}
+DEVICE_ONLY = {"TransferKernel", "MemoryKernel"}
 # Those of src/platform/optional_jobs.h.
-OPTIONAL = {"AttentionKernel", "ConvolutionKernel"}
+OPTIONAL = {"AttentionKernel", "ConvolutionKernel", "WeightOnlyKernel"}
 
 
 def kernels(module: str) -> set[str]:

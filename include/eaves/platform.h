@@ -4,6 +4,8 @@
 #include <string_view>
 #include <vector>
 
+#include "eaves/tensor.h"
+
 #pragma GCC visibility push(default)
 namespace eaves {
 
@@ -20,6 +22,14 @@ std::vector<std::string_view> platforms();
 /// The size of the CPU's last-level cache, or the environment variable EAVES_CACHE_BYTES. Larger
 /// results are written past the caches.
 std::int64_t cache_bytes();
+
+struct MemoryInfo {
+  std::int64_t free;
+  std::int64_t total;
+};
+
+/// The bytes of memory that a GPU has, or the host.
+MemoryInfo memory_info(Device device);
 
 }  // namespace eaves
 #pragma GCC visibility pop

@@ -145,6 +145,27 @@ std::int64_t cache_bytes() {
   return bytes;
 }
 
+MemoryInfo memory_info(Device device) {
+  MemoryInfo info = {};
+  if (device.kind != Device::cpu) {
+    static KernelSlot slot = {"", &typeid(MemoryKernel)};
+    Plan plan;
+    plan.device = device.index;
+    const MemoryKernel job = {&info.free, &info.total};
+    find_kernel(slot, device.kind)(plan, &job);
+    return info;
+  }
+  // Unlike sysconf's figure, this counts the file cache as free.
+  std::ifstream file("/proc/meminfo");
+  std::string field;
+  for (std::int64_t kib = 0; file >> field >> kib; file.ignore(64, '\n')) {
+    if (field == "MemTotal:") info.total = kib << 10;
+    if (field == "MemAvailable:") info.free = kib << 10;
+  }
+  if (info.total == 0) throw Error(Error::Kind::unsupported, "could not read /proc/meminfo");
+  return info;
+}
+
 void synchronize(Device device) {
   if (device.kind != Device::cpu)
     module_for(device.kind).synchronize(device.index, context().stream);

@@ -37,4 +37,18 @@ struct ConvolutionKernel {
   bool* done;  ///< Left alone if the platform has nothing for these sizes.
 };
 
+/// (x, weight, scales, offsets, bias) -> (y): see weight_only_linear. Strides are in the operands'
+/// own order, and the plan's shape is the rows, the outputs and the depth. The rows of x, which is
+/// float32, and of the weight are contiguous. Operands without data are left out.
+struct WeightOnlyKernel {
+  static constexpr std::int64_t kUnit = 32;
+  std::int64_t group;  ///< A multiple of kUnit.
+};
+
+/// Reports a GPU's memory, in bytes.
+struct MemoryKernel {
+  std::int64_t* free;
+  std::int64_t* total;
+};
+
 }  // namespace eaves

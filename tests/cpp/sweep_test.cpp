@@ -94,6 +94,22 @@ TEST(Sweep, SimdAgreesWithScalar) {
             in[0].narrow(0, 0, std::min<std::int64_t>(in[0].size(0), 72)).narrow(1, 0, 1);
         return Tensors{linear(in[0], w.view({w.size(0), w.size(2)}))};
       },
+      [](const Tensors& in) {
+        const Tensor scales = in[1].view({in[1].numel(), 1});
+        const DType storage = in[0].size(1) == 2 ? DType::uint8 : DType::int8;
+        const Tensor weight = fill(Tensor(nullptr, storage, {in[1].numel(), 32}), 7);
+        const Tensor x = in[0].narrow(2, 0, 1).expand(
+            {in[0].size(0), in[0].size(1), storage == DType::uint8 ? 64 : 32});
+        return Tensors{weight_only_linear(x, weight, scales, {}, in[1])};
+      },
+      [](const Tensors& in) {
+        return Tensors{tril(roll(in[0], {3, -1}, {0, 2}), 1)};
+      },
+      [](const Tensors& in) {
+        return Tensors{im2col(in[0], 2, {1, 2}, 1, {2, 1})};
+      },
+      [](const Tensors& in) { return Tensors{avg_pool2d(in[0], 3, 2, 1, true)}; },
+      [](const Tensors& in) { return Tensors{group_norm(in[0], 1, {}, {}, 1)}; },
       [](const Tensors& in) { return Tensors{max(in[0], 0).values}; },
       [](const Tensors& in) { return Tensors{min(in[0], -1).values}; }};
   constexpr std::int64_t kSizes[] = {1, 2, 3, 5, 8, 15, 16, 17, 31, 33, 64, 72, 257, 1030, 4100};

@@ -99,6 +99,12 @@ cudaError_t cudaMallocFromPoolAsync(void** memory, std::size_t bytes, cudaMemPoo
   return cudaSuccess;
 }
 
+cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
+  *total = std::size_t{4} << 30;
+  *free = *total / 2;
+  return cudaSuccess;
+}
+
 // A graph keeps its memory until it is destroyed.
 cudaError_t cudaFreeAsync(void* memory, cudaStream_t stream) {
   return push(stream, [owner = std::shared_ptr<void>(memory, std::free)] {});

@@ -17,12 +17,13 @@ def is_unary(op):
     return (
         op.family in ("math", "activation")
         and len(tensors) == 1
-        and op.name not in ("cast", "softmax", "logical_not")
+        and op.name not in ("cast", "softmax", "log_softmax", "logical_not", "threshold")
     )
 
 
 VARIANTS = [(name, {}) for name, op in OPERATORS.items() if is_unary(op)]
 VARIANTS += [("gelu", {"approximate": "tanh"}), ("softplus", {"beta": 3.0, "threshold": 200.0})]
+VARIANTS += [("threshold", {"threshold": 0.3, "value": -2.0})]
 VARIANTS += [("pow", {"exponent": y}) for y in (2, 3, 0.5, -0.5, -1, -2, 1.75, -7, 40)]
 
 variants = pytest.mark.parametrize(("name", "options"), VARIANTS, ids=str)
@@ -51,7 +52,7 @@ def reference(name, options):
 def test_within_one_ulp(name, options, dtype):
     x = all_values(dtype)
     expected = reference(name, options)(x.double())
-    if name in ("silu", "gelu"):  # The formulas give inf * 0 here; the limit is zero.
+    if name in ("silu", "gelu", "hardswish"):  # The formulas give inf * 0 here; the limit is zero.
         expected[x == -torch.inf] = 0
     miss = compare(FUNCTIONS[name](x, **options), expected, ulps=1)
     assert miss.error <= 1, miss.detail

@@ -52,6 +52,19 @@ Tensor pixel_unshuffle(const Tensor& x, std::int64_t downscale_factor);
 Tensor pad(const Tensor& x, const Dims& pad, const std::string& mode = "constant",
            const Tensor& value = {});
 
+/// `x` moved cyclically by `shifts[i]` along each `dims[i]`; without `dims`, as if it were flat.
+Tensor roll(const Tensor& x, const Dims& shifts, const Dims& dims = {});
+
+/// `x` where `column - row <= diagonal` on the last two axes, and zero elsewhere.
+Tensor tril(const Tensor& x, std::int64_t diagonal = 0);
+
+/// `x` where `column - row >= diagonal` on the last two axes, and zero elsewhere.
+Tensor triu(const Tensor& x, std::int64_t diagonal = 0);
+
+/// Two int8 values for each uint8 along the last axis: its low four bits and then its high four,
+/// in two's complement.
+Tensor unpack_int4(const Tensor& x);
+
 }  // namespace eaves
 
 #pragma GCC visibility pop

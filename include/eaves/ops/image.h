@@ -27,7 +27,18 @@ Tensor interpolate_pos_embed(const Tensor& table, std::int64_t h, std::int64_t w
 Tensor max_pool(const Tensor& x, const Dims& ksize = {}, const Dims& strides = {},
                 const std::string& padding_mode = "explicit", const Dims& pads = {},
                 const std::string& data_format = "NCHW", bool global_pooling = false,
-                bool ceil_mode = false);
+                bool ceil_mode = false, const Dims& dilation = {});
+
+/// The mean of each window on the last two of three or four axes. Each list has one size or two.
+/// `stride` defaults to `kernel_size`. With `divisor_override`, sums are divided by that instead.
+Tensor avg_pool2d(const Tensor& x, const Dims& kernel_size, const Dims& stride = {},
+                  const Dims& padding = {}, bool ceil_mode = false, bool count_include_pad = true,
+                  std::optional<std::int64_t> divisor_override = {});
+
+/// The windows of `[N, C, H, W]` as columns: `[N, C * height * width, windows]`. `N` is optional.
+/// Each list has one size or two. This is `torch.nn.functional.unfold`.
+Tensor im2col(const Tensor& x, const Dims& kernel_size, const Dims& dilation = {},
+              const Dims& padding = {}, const Dims& stride = {});
 
 }  // namespace eaves
 

@@ -25,6 +25,12 @@ Tensor div(const Tensor& x, const Tensor& other);
 /// `-x`.
 Tensor neg(const Tensor& x);
 
+/// The absolute value.
+Tensor abs(const Tensor& x);
+
+/// -1, 0 or 1. NaN gives 0.
+Tensor sign(const Tensor& x);
+
 /// `x * x`.
 Tensor square(const Tensor& x);
 

@@ -36,6 +36,23 @@ Tensor swiglu_ffn(const Tensor& x, const Tensor& w_gate, const Tensor& w_up, con
 Tensor gelu_ffn(const Tensor& x, const Tensor& w1, const Tensor& b1, const Tensor& w2,
                 const Tensor& b2 = {});
 
+/// `x @ ((weight + offsets) * scales).T + bias`, widening a block of the weight at a time.
+/// `weight` is int8, or uint8 as for `unpack_int4`. `scales` and `offsets` are `[out, groups]`: the
+/// inputs fall into that many equal runs. A derivative widens all of the weight at once.
+Tensor weight_only_linear(const Tensor& x, const Tensor& weight, const Tensor& scales,
+                          const Tensor& offsets = {}, const Tensor& bias = {});
+
+struct SolveOptions {
+  bool upper = false;
+  bool left = true;
+  bool unitriangular = false;
+};
+
+/// Solves `a @ y = b` for `y`, or without `left`, `y @ a = b`. Leading axes broadcast.
+/// Only the lower or `upper` triangle of `a` counts, and if `unitriangular`, not its diagonal.
+/// Scratch: `a` and the result, in float32 or wider.
+Tensor solve_triangular(const Tensor& a, const Tensor& b, const SolveOptions& options = {});
+
 }  // namespace eaves
 
 #pragma GCC visibility pop

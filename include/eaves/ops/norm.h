@@ -51,6 +51,28 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
                   const Tensor& weight = {}, const Tensor& bias = {}, bool training = false,
                   double momentum = 0.1, double eps = 1e-5);
 
+struct BatchNormStats {
+  Tensor y;
+  Tensor mean;
+  Tensor var;
+};
+
+/// `batch_norm` with the batch's own mean and biased variance, which it also gives, as `[C]` in
+/// float32 or wider.
+BatchNormStats batch_norm_training(const Tensor& x, const Tensor& weight = {},
+                                   const Tensor& bias = {}, double eps = 1e-5);
+
+/// Normalises each sample's `num_groups` groups of the channels on axis 1, and then scales and
+/// shifts each channel.
+Tensor group_norm(const Tensor& x, std::int64_t num_groups, const Tensor& weight = {},
+                  const Tensor& bias = {}, double eps = 1e-5);
+
+/// `group_norm`, and each group's mean and `rsqrt(var + eps)`, as `[N, num_groups]` in float32 or
+/// wider.
+LayerNormStats group_norm_with_stats(const Tensor& x, std::int64_t num_groups,
+                                     const Tensor& weight = {}, const Tensor& bias = {},
+                                     double eps = 1e-5);
+
 /// `x / max(norm(x), eps)` along `dim`, with the `p`-norm. `p` must be 1 or 2.
 Tensor normalize(const Tensor& x, double p = 2.0, std::int64_t dim = 1, double eps = 1e-12);
 

@@ -72,4 +72,33 @@ SPECS = [
         coupled=along_dim,
         flops=4,
     ),
+    Spec(
+        "log_softmax",
+        torch.log_softmax,
+        ("T[A,B], -1", "T[A,B,C], 1", "T[], 0"),
+        # A gradient takes a share of the sum of a row's grads.
+        gain=lambda a: 1 + torch.softmax(a["x"], a["dim"]) * a["x"].numel() ** 0.5,
+        coupled=along_dim,
+        flops=5,
+        transcendental=True,
+    ),
+    Spec("leaky_relu", F.leaky_relu, ("T[A,B]", "T[A], -1.7"), ulps=1.5, flops=2),
+    Spec(
+        "elu",
+        torch.ops.aten.elu,
+        ("T[A,B]", "T[A,B], 1.67, 1.05, 0.5"),
+        ulps=4,
+        flops=4,
+        transcendental=True,
+    ),
+    Spec("threshold", F.threshold, ["T[A,B], 0.25, -3.0"], ulps=0),
+    Spec(
+        "hardsigmoid",
+        lambda x: F.relu6(x + 3) / 6,  # F.hardsigmoid's slope is a float32 in any dtype.
+        peer=F.hardsigmoid,
+        ulps=2,
+        domains={"x": lambda x: 3 * x},
+        flops=4,
+    ),
+    Spec("hardswish", F.hardswish, ulps=3, domains={"x": lambda x: 3 * x}, flops=5),
 ]

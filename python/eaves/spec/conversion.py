@@ -42,6 +42,11 @@ def _pixel_unshuffle(x: Tensor, r: int) -> Tensor:
     )
 
 
+def unpack_int4(x: Tensor) -> Tensor:
+    signed = x.to(torch.int8)
+    return torch.stack([signed << 4 >> 4, signed >> 4], -1).flatten(-2)
+
+
 SPECS = [
     _layout(
         "contiguous",
@@ -149,5 +154,21 @@ SPECS += [
         integers=True,
         backward_reads={},
         reads=0,
+    ),
+    _layout(
+        "roll",
+        lambda x, shifts, dims: _contiguous(torch.roll(x, shifts, dims or ())),
+        ("T[A,B], 3, 1", "T[A,B,C], [-1,40,2], [0,-1,0]", "T[A,B], -5"),
+        lambda _: (),
+    ),
+    _layout("tril", torch.tril, ("T[A,B]", "T[A,B,C], -2", "T[A,B], 40"), batch_of("x", 3)),
+    _layout("triu", torch.triu, ("T[A,B]", "T[A,B,C], 1", "T[A,B], -40"), batch_of("x", 3)),
+    _layout(
+        "unpack_int4",
+        unpack_int4,
+        ("uint8[A,B]", "uint8[A]"),
+        batch_of("x", 2),
+        indices={"x": lambda _: range(256)},
+        has_derivatives=False,
     ),
 ]

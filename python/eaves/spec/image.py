@@ -38,6 +38,7 @@ def _max_pool(
     layout: str,
     whole: bool,
     ceil_mode: bool,
+    dilation: Any,
 ) -> Tensor:
     def pair(given: Any) -> list[int]:
         given = [given] * 2 if isinstance(given, int | torch.SymInt) else given
@@ -47,16 +48,17 @@ def _max_pool(
     sides = list(image.shape[2:])
     window = sides if whole else pair(ksize)
     steps = pair(strides) if strides else window
+    gaps = pair(dilation or 1)
     pads = pads or [0] * 4
     if mode == "same":
         totals = [
-            max((-(-n // s) - 1) * s + k - n, 0)
-            for n, k, s in zip(sides, window, steps, strict=True)
+            max((-(-n // s) - 1) * s + (k - 1) * d + 1 - n, 0)
+            for n, k, s, d in zip(sides, window, steps, gaps, strict=True)
         ]
         pads = [half for total in totals for half in (total // 2, total - total // 2)]
     wide = image if x.is_floating_point() else image.double()
     padded = F.pad(wide, [*pads[2:], *pads[:2]], value=-math.inf) if any(pads) else wide
-    y = F.max_pool2d(padded, window, steps, ceil_mode=ceil_mode)
+    y = F.max_pool2d(padded, window, steps, 0, gaps, ceil_mode)
     # No window starts in the padding after the image.
     height, width = (
         -(-(n + before) // s) for n, before, s in zip(sides, pads[::2], steps, strict=True)
@@ -105,10 +107,33 @@ SPECS = [
             "T[1,A,B+1,C+1], [3,2], [2,2], 'explicit', [1,0,1,1], ceil_mode=True",
             "T[1,B+2,C+2,A], 3, 2, 'valid', data_format='NHWC', ceil_mode=True",
             "T[2,A,B,C], global_pooling=True",
+            "T[1,A,B+4,C+3], [3,2], [1,2], 'explicit', [1,2,1,0], dilation=[2,3]",
         ),
         ulps=0,
         batched=batch_of("x", 1),
         integers=True,
         flops=4,
+    ),
+    Spec(
+        "avg_pool2d",
+        lambda x, size, stride, padding, *rest: F.avg_pool2d(x, size, stride, padding or 0, *rest),
+        (
+            "T[2,A,B+1,C+1], 2",
+            "T[A,B,C], [3,2], [2,1], 1, True",
+            "T[2,B,C,A].permute(0,3,1,2), 3, 2, 1, True, False",
+            "T[1,A,B+1,C], [2,1], 1, divisor_override=3",
+        ),
+        batched=batch_of("x", 4),
+        backward_reads={},
+        flops=4,
+    ),
+    Spec(
+        "im2col",
+        lambda x, size, gaps, pads, steps: F.unfold(x, size, gaps or 1, pads or 0, steps or 1),
+        ("T[2,A,B+1,C+1], 2", "T[A,B+2,C], [3,2], [2,1], 1, [1,3]", "T[1,A,B,C], 1, stride=2"),
+        ulps=0,
+        batched=batch_of("x", 4),
+        backward_reads={},
+        flops=0,
     ),
 ]

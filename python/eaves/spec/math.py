@@ -145,4 +145,6 @@ SPECS = [
         backward_reads={},
         flops=0,
     ),
+    Spec("abs", torch.abs, ulps=0, integers=True),
+    Spec("sign", torch.sign, ulps=0, integers=True),
 ]

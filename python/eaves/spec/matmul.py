@@ -5,7 +5,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from eaves.spec.base import Arguments, Spec, batch_of
+from eaves.spec.base import Arguments, Spec, batch_of, wide
+from eaves.spec.conversion import unpack_int4
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Any = None) -> Tensor:
@@ -69,6 +70,19 @@ def _plain(name: str, reference: Any, calls: tuple[str, ...], left: str, right: 
     )
 
 
+def _weight_only_linear(x: Tensor, weight: Tensor, scales: Tensor, offsets: Any, b: Any) -> Tensor:
+    runs = (weight if weight.is_signed() else unpack_int4(weight)).to(x.dtype)
+    runs = runs.unflatten(1, (scales.shape[1], runs.shape[1] // scales.shape[1]))
+    runs = runs if offsets is None else runs + offsets[..., None]
+    return _linear(x, (runs * scales[..., None]).flatten(1), b)
+
+
+def _solve_triangular(a: Tensor, b: Tensor, **options: bool) -> Tensor:
+    a, b = _promoted(a, b)
+    y: Tensor = torch.linalg.solve_triangular(wide(a), wide(b), **options)
+    return y.to(a.dtype).contiguous()
+
+
 SPECS = [
     _plain(
         "matmul",
@@ -125,5 +139,40 @@ SPECS = [
         ("T[A,B], T[C,B], T[C], T[B,C], T[B]", "T[70,A], T[B,A], None, T[24,B]"),
         "w1 w2",
         "b1 b2",
+    ),
+    Spec(
+        "weight_only_linear",
+        _weight_only_linear,
+        (
+            "T[A,64], int8[B,64], T[B,2]",
+            "T[2,A,96], uint8[B,48], float16[B,3], T[B,3], T[B]",
+            "T[70,1088], uint8[A,544], T[A,2], bias=float32[A]",
+            "T[A,3*B], int8[C,3*B], float32[C,3], T[C,3], T[C]",
+            "T[2*A], uint8[B,A], T[B,1]",
+        ),
+        indices={"weight": lambda a: range(-128, 128) if a["weight"].is_signed() else range(256)},
+        domains={"scales": lambda x: x / 64},
+        batched=batch_of("x", 2),
+        shared=("weight", "scales", "offsets", "bias"),
+        constants=("scales", "offsets"),
+        dense=True,
+        uses_library=True,
+        flops=lambda a: 2.0 * a["x"].numel() * len(a["weight"]),
+    ),
+    Spec(
+        "solve_triangular",
+        _solve_triangular,
+        (
+            "T[7,7], T[7,A]",
+            "T[A,1,5,5], T[2,5,B], upper=True",
+            "T[2,18,18], float32[A,18], left=False, unitriangular=True",
+            "T[1,1], T[A,B,1], upper=True, left=False",
+        ),
+        domains={"a": lambda x: 1 + x.tanh() / 4},  # Near a running sum, which is well conditioned.
+        gain=lambda a: a["a"].shape[-1],
+        batched=lambda _: (),
+        dense=True,
+        uses_library=True,
+        flops=lambda a: 1.0 * a["b"].numel() * a["a"].shape[-1],
     ),
 ]

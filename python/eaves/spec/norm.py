@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from eaves.spec.base import Arguments, Spec, along_dim, positive, wide
+from eaves.spec.base import Arguments, Spec, along_dim, batch_of, positive, wide
 
 
 def _rms_norm(x: Tensor, w: Any, eps: float, offset: float = 0, bias: Any = None) -> Tensor:
@@ -128,6 +128,45 @@ _LAYER: dict[str, Any] = {
     "flops": 8,
 }
 
+
+def _batch_norm_training(x: Tensor, w: Any, b: Any, eps: float) -> tuple[Tensor, ...]:
+    var, mean = torch.var_mean(wide(x), [0, *range(2, x.ndim)], correction=0)
+    return _batch_norm_peer(x, None, None, w, b, True, 0.0, eps), mean, var
+
+
+def _groups(x: Tensor, groups: int) -> Tensor:
+    return x.unflatten(1, (groups, x.shape[1] // groups)).flatten(2)
+
+
+def _group_norm(x: Tensor, groups: int, w: Any, b: Any, eps: float) -> Tensor:
+    if x.element_size() > 2:
+        w, b = (None if p is None else p.to(x.dtype) for p in (w, b))
+    return torch.group_norm(x, groups, w, b, eps)
+
+
+def _group_norm_with_stats(x: Tensor, groups: int, *rest: Any) -> tuple[Tensor, ...]:
+    var, mean = torch.var_mean(_groups(wide(x), groups), -1, correction=0)
+    return _group_norm(x, groups, *rest), mean, torch.rsqrt(var + rest[-1])
+
+
+def _channel_gain(a: Arguments, rows: Tensor) -> float:
+    rstd = _layer_stats({"x": rows, "normalized_shape": 1, "eps": a["eps"]})[1]
+    return _largest(a["weight"]) * _largest(rstd)
+
+
+_GROUPS: dict[str, Any] = {
+    "calls": (
+        "T[A,2*B,C+1], 2, T[2*B], T[2*B]",
+        "T[A,3*B+3], 3",
+        "T[2,A,C,2*B].permute(0,3,1,2), 1, float32[2*B], float32[2*B], 1e-3",
+    ),
+    "gain": lambda a: _channel_gain(a, _groups(a["x"], a["num_groups"])),
+    "batched": batch_of("x", 2),
+    "shared": ("weight", "bias"),
+    "flops": 8,
+}
+
+
 SPECS = [
     Spec("rms_norm", _rms_norm, _RMS_CALLS, flops=4, **_RMS),
     Spec("rms_norm_with_stats", _rms_norm_with_stats, _RMS_CALLS, flops=4, **_RMS),
@@ -193,4 +232,14 @@ SPECS = [
         coupled=along_dim,
         flops=3,
     ),
+    Spec(
+        "batch_norm_training",
+        _batch_norm_training,
+        ("T[A+1,B,C], float32[B], float32[B]", "T[A+1,B]", "T[A,2,C,B].permute(0,3,1,2), T[B]"),
+        gain=lambda a: _channel_gain(a, a["x"].transpose(0, 1).flatten(1)),
+        batched=lambda _: (),
+        flops=8,
+    ),
+    Spec("group_norm", _group_norm, **_GROUPS),
+    Spec("group_norm_with_stats", _group_norm_with_stats, **_GROUPS),
 ]

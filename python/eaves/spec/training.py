@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.optim.adamw import adamw
 
@@ -55,6 +56,10 @@ def _adamw(
             p.copy_(weight)
 
 
+def _mse_loss(x: Tensor, target: Tensor, reduction: str) -> Tensor:
+    return F.mse_loss(*torch.broadcast_tensors(x, target), reduction=reduction)
+
+
 SPECS = [
     Spec(
         "masked_mse_loss",
@@ -90,5 +95,17 @@ SPECS = [
         ),
         has_derivatives=False,
         flops=14,
+    ),
+    Spec(
+        "mse_loss",
+        _mse_loss,
+        (
+            "T[A,B], T[A,B]",
+            "T[A,B], T[B], reduction='sum'",
+            "T[A,1], float32[A,B], reduction='none'",
+        ),
+        batched=lambda a: ("x", "target") if a["reduction"] == "none" else (),
+        gain=lambda a: max(a["x"].numel(), 1) ** -0.5 if a["reduction"] == "mean" else 4.0,
+        flops=lambda a: 3.0 * max(a["x"].numel(), a["target"].numel()),
     ),
 ]

@@ -18,7 +18,7 @@ _LEADING = {
     "rms_norm_gated": 2,
     **dict.fromkeys(["linear_attention", "quadratic_attention"], 3),
 }
-_NOT_ELEMENTWISE = ("softmax", "softmax_backward", "masked_fill")
+_NOT_ELEMENTWISE = ("softmax", "softmax_backward", "log_softmax", "masked_fill")
 
 
 def _batched_arguments(op: Operator, samples: Sequence[Any]) -> int:

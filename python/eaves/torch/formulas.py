@@ -19,7 +19,8 @@ FLAT = frozenset(
     """neg cast minimum maximum clamp where masked_fill relu relu6 sum mean cumsum amax amin max min
     contiguous permute fill cat stack repeat repeat_interleave pixel_shuffle pixel_unshuffle pad
     interpolate interpolate_pos_embed max_pool embedding index_select gather gather_tile scatter_add
-    masked_scatter sort topk median quantile""".split()  # noqa: SIM905
+    masked_scatter sort topk median quantile abs sign leaky_relu threshold hardsigmoid roll tril
+    triu unpack_int4 avg_pool2d im2col""".split()  # noqa: SIM905
 )
 
 #: Their kernels have a backward for the first result alone, so the others' is the formula's.
@@ -172,11 +173,66 @@ def _attention(q: Any, k: Any, v: Any, mask: Any, *options: Any) -> tuple[Any, .
     return y, e.add(e.log(total), top)[..., 0].expand(y.shape[:-1])
 
 
+def _elu(x: Any, alpha: float, scale: float, input_scale: float) -> Any:
+    low = e.expm1(e.mul(e.where(e.gt(x, 0), 0.0, x), input_scale))
+    return e.mul(e.where(e.gt(x, 0), x, e.mul(low, alpha)), scale)
+
+
+def _log_softmax(x: Any, dim: int) -> Any:
+    shifted = e.sub(x, e.amax(x.detach(), dim, True)) if x.numel() else x
+    return e.sub(shifted, e.log(e.sum(e.exp(shifted), dim, True)))
+
+
+def _mse_loss(x: Any, target: Any, reduction: str) -> Any:
+    terms = e.square(e.sub(x, target))
+    return terms if reduction == "none" else getattr(e, reduction)(terms)
+
+
+def _batch_norm_training(x: Any, weight: Any, bias: Any, eps: float) -> tuple[Any, ...]:
+    axes = [0, *range(2, x.ndim)]
+    mean, var = e.mean(x, axes), _var(x, axes, False, False, None)
+    return _batch_norm(x, mean, var, weight, bias, eps), mean, var
+
+
+def _group_norm(x: Any, groups: int, weight: Any, bias: Any, eps: float) -> tuple[Any, ...]:
+    y, mean, rstd = _layer_norm(x.unflatten(1, (groups, -1)).flatten(2), 1, None, None, eps)
+    weight, bias = (p if p is None else p.view(-1, *[1] * (x.ndim - 2)) for p in (weight, bias))
+    return _affine(y.reshape(x.shape), weight, bias), mean[..., 0], rstd[..., 0]
+
+
+def _weight_only_linear(x: Any, weight: Any, scales: Any, offsets: Any, bias: Any) -> Any:
+    whole = weight if weight.is_signed() else e.unpack_int4(weight)
+    runs = whole.unflatten(1, (scales.shape[1], -1))
+    runs = runs if offsets is None else e.add(runs, offsets[..., None])
+    return e.linear(x, e.mul(runs, scales[..., None]).flatten(1), bias)
+
+
+def _solve_triangular(a: Any, b: Any, upper: bool, left: bool, unit: bool) -> Any:
+    if not left:
+        return _solve_triangular(a.mT, b.mT, not upper, True, unit).mT
+    if a.shape[-1] <= 1:
+        return e.div(b, e.fill(a, 1) if unit else a)
+    halves = slice(a.shape[-1] // 2), slice(a.shape[-1] // 2, None)
+    i, j = halves[::-1] if upper else halves
+    first = _solve_triangular(a[..., i, i], b[..., i, :], upper, left, unit)
+    rest = e.sub(b[..., j, :], e.matmul(a[..., j, i], first))
+    second = _solve_triangular(a[..., j, j], rest, upper, left, unit)
+    return e.cat([second, first] if upper else [first, second], -2)
+
+
 #: The other operators, in terms of simpler ones.
 FORMULAS: dict[str, Formula] = {
     "silu": lambda x: e.mul(x, e.sigmoid(x)),
     "swiglu": lambda gate, up: e.mul(e.silu(gate), up),
     "gelu": _gelu,
+    "elu": _elu,
+    "hardswish": lambda x: e.mul(x, e.hardsigmoid(x)),
+    "log_softmax": _log_softmax,
+    "mse_loss": _mse_loss,
+    "batch_norm_training": _batch_norm_training,
+    **dict.fromkeys(["group_norm", "group_norm_with_stats"], _group_norm),
+    "weight_only_linear": _weight_only_linear,
+    "solve_triangular": _solve_triangular,
     "sigmoid_backward": lambda grad, y: e.mul(grad, e.sub(y, e.square(y))),
     "tanh_backward": lambda grad, y: e.mul(grad, e.sub(1, e.square(y))),
     "softmax": _softmax,

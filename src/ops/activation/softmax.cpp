@@ -28,6 +28,20 @@ struct SoftmaxBackward {
   }
 };
 
+struct LogSoftmax {
+  static constexpr bool kMayOverflow = false;
+
+  EAVES_FN auto operator()(Row auto x) const {
+    const auto shifted = x - peak(x);
+    return shifted - log(sum(exp(shifted)));
+  }
+
+  EAVES_FN auto backward(Row auto g, Row auto x) const {
+    const auto [e, total] = keep(exp(x - peak(x)));
+    return g - e * (sum(g) / total);
+  }
+};
+
 }  // namespace
 
 Tensor softmax(const Tensor& x, std::int64_t dim) {
@@ -40,5 +54,10 @@ Tensor softmax_backward(const Tensor& grad, const Tensor& y, std::int64_t dim) {
   return row(SoftmaxBackward{}, dim, {grad, y}, {.contiguous = true});
 }
 EAVES_OP(softmax_backward, "softmax_grad");
+
+Tensor log_softmax(const Tensor& x, std::int64_t dim) {
+  return row(LogSoftmax{}, dim, {x}, {.contiguous = true});
+}
+EAVES_OP(log_softmax);
 
 }  // namespace eaves

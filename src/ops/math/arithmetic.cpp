@@ -52,6 +52,18 @@ void require_not_bool(const Tensor& x, std::string_view argument, Site site = EA
   require_dtype(x, x.dtype() != DType::boolean, argument, "a numeric dtype", site);
 }
 
+struct Abs {
+  static constexpr bool kIntegers = true;
+  EAVES_FN auto operator()(auto x) const { return abs(x); }
+};
+
+struct Sign {
+  static constexpr bool kIntegers = true;
+  EAVES_FN auto operator()(auto x) const {
+    return select(x > 0, 1, select(x < 0, -1, decltype(constant(x))(0)));
+  }
+};
+
 }  // namespace
 
 Tensor add(const Tensor& x, const Tensor& other, const AddOptions& options) {
@@ -80,5 +92,11 @@ EAVES_OP(neg, "neg neg_v2");
 
 Tensor cast(const Tensor& x, DType dtype) { return converted(x, dtype); }
 EAVES_OP(cast, "cast cast_v2");
+
+Tensor abs(const Tensor& x) { return map(Abs{}, {x}); }
+EAVES_OP(abs);
+
+Tensor sign(const Tensor& x) { return map(Sign{}, {x}); }
+EAVES_OP(sign);
 
 }  // namespace eaves

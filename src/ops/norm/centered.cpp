@@ -19,17 +19,6 @@ struct LayerNorm {
   }
 };
 
-struct ChannelScale {
-  double eps;
-  EAVES_FN auto operator()(auto variance, auto w) const { return w * rsqrt(variance + eps); }
-};
-
-struct Rescale {
-  EAVES_FN auto operator()(auto x, auto center, auto scale, auto bias) const {
-    return (x - center) * scale + bias;
-  }
-};
-
 template <int Results>
 std::array<Tensor, 3> run_layer_norm(const Tensor& x, const Dims& normalized_shape,
                                      const Tensor& weight, const Tensor& bias, double eps,
@@ -76,33 +65,5 @@ LayerNormStats layer_norm_with_stats(const Tensor& x, const Dims& normalized_sha
   return {y, center, rstd};
 }
 EAVES_OP(layer_norm_with_stats);
-
-Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
-                  const Tensor& weight, const Tensor& bias, bool training, double /*momentum*/,
-                  double eps) {
-  if (training) fail(Error::Kind::unsupported, "batch_norm", "training", "false", "true");
-  require_floating(x, "x");
-  require(x.rank() >= 2, "x", "a batch axis and a channel axis", x.shape());
-  require_defined(running_mean, "running_mean");
-  require_defined(running_var, "running_var");
-  require_eps(eps);
-  Dims channels = Dims::filled(x.rank() - 1, 1);
-  channels[0] = x.size(1);
-  const auto per_channel = [&](double absent, const Tensor& w, std::string_view argument) {
-    const Tensor given = weight_or(absent, w, x.size(1), argument, "x's channels", "batch_norm");
-    return w.defined() ? given.view(channels) : given;
-  };
-  const Tensor scale = map(ChannelScale{eps},
-                           {{per_channel(1, running_var, "running_var"), "running_var"},
-                            {per_channel(1, weight, "weight"), "weight"}},
-                           {.dtype = compute_type(x.dtype())});
-  return map(Rescale{},
-             {x,
-              per_channel(0, running_mean, "running_mean"),
-              scale,
-              {per_channel(kNoBias, bias, "bias"), "bias"}},
-             {.dtype = x.dtype(), .contiguous = image_order(x) == contiguous_order(x.rank())});
-}
-EAVES_OP(batch_norm);
 
 }  // namespace eaves

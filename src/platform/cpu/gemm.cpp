@@ -212,6 +212,11 @@ class Multiplier {
       if constexpr (V::kWidth > 1) {
         if (b_.dtype == DType::bfloat16) return with(in_place<BFloat16>(b_, down), b_.stride[down]);
       }
+      if constexpr (V::kWidth > 1 && products::kReadsHalves) {
+        if (b_.dtype == DType::float16) {
+          return with(in_place<math::Float16>(b_, down), b_.stride[down]);
+        }
+      }
     }
     with(staged(right_, b_, down, along), 0);
   }

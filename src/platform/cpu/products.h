@@ -32,6 +32,23 @@ struct ProductSize {
 
 namespace products {
 
+using cpu::load;
+
+/// Whether `b` may be float16.
+#ifdef __F16C__
+inline constexpr bool kReadsHalves = true;
+
+template <class V>
+EAVES_FN V load(const math::Float16* p) {
+  const math::hn::ScalableTag<float> floats;
+  const math::hn::Rebind<hwy::float16_t, decltype(floats)> halves;
+  return math::hn::PromoteTo(floats,
+                             math::hn::LoadU(halves, reinterpret_cast<const hwy::float16_t*>(p)));
+}
+#else
+inline constexpr bool kReadsHalves = false;
+#endif
+
 // With four rows, this many vectors of sums still leave registers for the operands.
 inline constexpr int kVectors = kLanes == 16 ? 4 : 2;
 

@@ -4,6 +4,7 @@
 
 #include "eaves/error.h"
 #include "platform/cuda/runtime.h"
+#include "platform/optional_jobs.h"
 #include "platform/register.h"
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
@@ -65,7 +66,17 @@ void transfer(const Plan& plan, const TransferKernel& /*job*/) {
   synchronize(plan.device, plan.stream);
 }
 
-const Register<TransferKernel, transfer> registered;
+void report_memory(const Plan& plan, const MemoryKernel& job) {
+  const DeviceScope scope(plan.device);
+  std::size_t free = 0;
+  std::size_t total = 0;
+  check(cudaMemGetInfo(&free, &total));
+  *job.free = static_cast<std::int64_t>(free);
+  *job.total = static_cast<std::int64_t>(total);
+}
+
+const Register<TransferKernel, transfer> transfers;
+const Register<MemoryKernel, report_memory> reports;
 
 }  // namespace
 }  // namespace eaves::cuda

@@ -1,0 +1,90 @@
+// Operators that move or keep elements by their position.
+#include "eaves/ops/conversion.h"
+#include "eaves/ops/math.h"
+#include "ops/operator.h"
+#include "skeleton/each_index.h"
+
+namespace eaves {
+namespace {
+
+struct Nibbles {
+  EAVES_FN std::int64_t operator()(const std::int64_t* index, const Elements* bytes) const {
+    const std::int64_t at[] = {index[0], index[1] / 2};
+    const std::int64_t nibble = (bytes->at<std::int64_t>(at) >> (index[1] % 2 * 4)) & 15;
+    return (nibble ^ 8) - 8;
+  }
+};
+
+// Each axis that moves cuts every piece in two.
+Tensor rolled(const Tensor& x, const Dims& shifts) {
+  std::vector<Piece> pieces = {{x, Dims::filled(x.rank(), 0)}};
+  for (int i = 0; i < x.rank(); ++i) {
+    const std::int64_t kept = x.size(i) - shifts[i];
+    for (std::size_t k = 0, count = pieces.size(); k < count && shifts[i] != 0; ++k) {
+      pieces.push_back({pieces[k].x.narrow(i, kept, shifts[i]), pieces[k].start});
+      pieces[k] = {pieces[k].x.narrow(i, 0, kept), with_item(pieces[k].start, i, shifts[i])};
+    }
+  }
+  return assemble(pieces, x.shape(), contiguous_order(x.rank()), "roll");
+}
+
+// Whether each element of a matrix lies on the unwanted side. It is one value for each diagonal.
+Tensor outside(const Tensor& x, std::int64_t diagonal, bool upper) {
+  const Aside aside;
+  const std::int64_t rows = x.size(-2);
+  const std::int64_t columns = x.size(-1);
+  const Tensor flags = Tensor::empty(rows + columns + 1, DType::boolean, x.device());
+  const std::int64_t below = rows + std::clamp(diagonal, -rows, columns) + (upper ? 0 : 1);
+  assign(flags.narrow(0, 0, below), upper);
+  assign(flags.narrow(0, below, flags.numel() - below), !upper);
+  return {flags.narrow(0, rows, 1).data(),
+          DType::boolean,
+          {rows, columns},
+          {-1, 1},
+          x.device(),
+          flags.owner()};
+}
+
+Tensor triangle(const Tensor& x, std::int64_t diagonal, bool upper, Site site = EAVES_CALLER) {
+  require_array(x, "x", site);
+  require(x.rank() >= 2, "x", "at least two axes", x.shape(), site);
+  if (x.numel() == 0) return arranged(x, {}, site);
+  return masked_fill(x, outside(x, diagonal, upper), false);
+}
+
+}  // namespace
+
+Tensor roll(const Tensor& x, const Dims& shifts, const Dims& dims) {
+  require_array(x, "x");
+  require(shifts.size() == std::max(dims.size(), 1), "shifts", "one for each of dims", shifts);
+  if (dims.empty()) return roll(reshape(x, x.numel()), shifts, 0).view(x.shape());
+  require(x.rank() > 0, "dims", "none, as x has no axes", dims);
+  Dims total = Dims::filled(x.rank(), 0);
+  for (int k = 0; k < dims.size(); ++k) {
+    const int i = axis(dims[k], x.rank(), "roll", "dims");
+    const std::int64_t size = std::max<std::int64_t>(x.size(i), 1);
+    total[i] = (total[i] + shifts[k] % size + size) % size;
+  }
+  return rolled(x, total);
+}
+EAVES_OP(roll);
+
+Tensor tril(const Tensor& x, std::int64_t diagonal) { return triangle(x, diagonal, false); }
+EAVES_OP(tril);
+
+Tensor triu(const Tensor& x, std::int64_t diagonal) { return triangle(x, diagonal, true); }
+EAVES_OP(triu);
+
+Tensor unpack_int4(const Tensor& x) {
+  require_array(x, "x");
+  require_dtype(x, x.dtype() == DType::uint8, "x", "uint8");
+  require(x.rank() > 0, "x", "at least one axis", x.shape());
+  const int last = x.rank() - 1;
+  const std::int64_t rows = reduced_count(x, (1U << last) - 1);
+  const std::int64_t width = 2 * x.size(last);
+  return for_each_index(Nibbles{}, {rows, width}, DType::int8, {reshape(x, {rows, x.size(last)})})
+      .view(with_item(x.shape(), last, width));
+}
+EAVES_OP(unpack_int4);
+
+}  // namespace eaves

@@ -1,0 +1,24 @@
+// Products with integer weights, for platforms that can widen those on the way.
+#pragma once
+
+#include "skeleton/launch.h"
+
+namespace eaves {
+
+/// The arguments of weight_only_linear.
+struct QuantizedLayer {
+  Tensor weight;
+  Tensor scales;
+  Tensor offsets;
+  Tensor bias;
+
+  bool is_packed() const { return weight.dtype() == DType::uint8; }
+  std::int64_t depth() const { return weight.size(1) * (is_packed() ? 2 : 1); }
+  std::int64_t group() const { return depth() / scales.size(1); }
+};
+
+/// Writes the layer's result for the matrix `x` to `y`. False if there is no kernel for these.
+bool try_weight_only(const Launch& launch, const Tensor& y, const Tensor& x,
+                     const QuantizedLayer& layer);
+
+}  // namespace eaves
