@@ -70,6 +70,7 @@ target_link_options(eaves PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/
 
 include(cmake/Platforms.cmake)
 include(cmake/Cuda.cmake)
+include(cmake/Aclnn.cmake)
 if(EAVES_PYTHON)
   include(cmake/Python.cmake)
 endif()

@@ -42,12 +42,16 @@ def jobs(build: Path) -> list[Job]:
     on_cuda = found["src/platform/cuda/row.cu", True]
     chosen.append(("src/ops/activation/softmax.cpp", on_cuda))
     programs = [*ROOT.glob("examples/**/*.cpp"), *ROOT.glob("benchmarks/*.cpp")]
+    generated = [flag for flag in found["src/aclnn/call.cpp", False] if flag.startswith("-I")]
+    chosen += [
+        (str(path), ["-xc", "-std=c99", *generated]) for path in ROOT.glob("examples/**/*.c")
+    ]
     return chosen + [(str(path), ["-std=c++20", "-Iinclude", "-Isrc"]) for path in programs]
 
 
 def fingerprint(job: Job, version: bytes) -> str:
     """Of all that the verdict depends on, the system's headers aside."""
-    rule = subprocess.check_output(["c++", "-xc++", "-MM", job[0], *job[1]], cwd=ROOT, text=True)
+    rule = subprocess.check_output(["c++", "-xc++", "-MM", *job[1], job[0]], cwd=ROOT, text=True)
     files = [".clang-tidy", *shlex.split(rule.partition(":")[2].replace("\\\n", ""))]
     digest = hashlib.sha256(version + repr(job).encode())
     for name in files:

@@ -75,8 +75,11 @@ def _platform() -> str:
     return f"{eaves.platform()} (available: {', '.join(names)})" if names else "none"
 
 
-def _info(_: argparse.Namespace) -> int:
+def _info(args: argparse.Namespace) -> int:
     folder = Path(_core.__file__).parent
+    if args.aclnn_home:
+        print(folder / "eaves_aclnn")
+        return 0
     has_cuda = (folder / "libeaves_cuda.so").exists()
     print(f"version    {eaves.__version__}")
     print(f"platform   {_platform()}")
@@ -214,7 +217,11 @@ def _parser() -> argparse.ArgumentParser:
     ops.add_argument("--json", action="store_true", help="print a JSON list")
 
     command("workload", _workload, "Print the built-in workload, to copy and edit.")
-    command("info", _info, "Show the version and the platform in use.")
+    command("info", _info, "Show the version and the platform in use.").add_argument(
+        "--aclnn-home",
+        action="store_true",
+        help="print only the folder with the aclnn C API's include/ and lib64/",
+    )
     return parser
 
 

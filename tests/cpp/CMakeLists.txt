@@ -8,6 +8,12 @@ endfunction()
 
 eaves_add_test(api_test api_test.cpp transform_test.cpp sweep_test.cpp)
 
+if(EAVES_CPU_PLATFORMS)
+  eaves_add_test(aclnn_test aclnn_test.cpp)
+  target_link_libraries(aclnn_test PRIVATE ascendcl)
+  add_test(NAME aclnn COMMAND aclnn_test)
+endif()
+
 if(EAVES_CPU_PLATFORMS AND NOT EAVES_SANITIZE)
   eaves_add_test(heap_test heap_test.cpp)
   add_test(NAME heap COMMAND heap_test)

@@ -29,6 +29,7 @@ DEVICE = pytest.StashKey()
 
 def pytest_configure(config):
     name = config.getoption("--device")
+    os.environ["EAVES_ACL_DEVICE"] = "cuda" if name else "cpu"
     config.stash[DEVICE] = name and devices.install(name)
 
 
