@@ -149,6 +149,8 @@ SPECS = [
             "T[70,1088], uint8[A,544], T[A,2], bias=float32[A]",
             "T[A,3*B], int8[C,3*B], float32[C,3], T[C,3], T[C]",
             "T[2*A], uint8[B,A], T[B,1]",
+            "T[1,2304], int8[A,2304], float16[A,24], bias=T[A]",
+            "T[1152], uint8[A,576], T[A,36]",
         ),
         indices={"weight": lambda a: range(-128, 128) if a["weight"].is_signed() else range(256)},
         domains={"scales": lambda x: x / 64},
@@ -163,7 +165,7 @@ SPECS = [
         "solve_triangular",
         _solve_triangular,
         (
-            "T[7,7], T[7,A]",
+            "T[8,8], T[8,A]",
             "T[A,1,5,5], T[2,5,B], upper=True",
             "T[2,18,18], float32[A,18], left=False, unitriangular=True",
             "T[1,1], T[A,B,1], upper=True, left=False",

@@ -17,24 +17,24 @@ constexpr std::int64_t kDepth = 1024;
 constexpr std::int64_t kUnit = WeightOnlyKernel::kUnit;
 constexpr std::int64_t kSpare = kTileSlack / sizeof(float);
 
-template <bool Packed>
-EAVES_FN void widen_unit(float* to, const char* from, float scale, float offset) {
-  const hn::ScalableTag<float> floats;
+const hn::ScalableTag<float> floats;
+
+// Calls f(i, values) for each vector of a unit, or if it is packed, f(i, evens, odds).
+template <bool Packed, class F>
+EAVES_FN void unpack(const char* unit, F f) {
   const hn::RebindToSigned<decltype(floats)> integers;
   const hn::Rebind<std::int8_t, decltype(floats)> bytes;
-  const auto widened = [&](auto x) EAVES_INLINE {
-    return (hn::ConvertTo(floats, x) + hn::Set(floats, offset)) * hn::Set(floats, scale);
-  };
-  for (int i = 0; i < (Packed ? kUnit / 2 : kUnit); i += kLanes) {
+  math::unrolled<(Packed ? kUnit / 2 : kUnit) / kLanes>([&](int n) EAVES_INLINE {
+    const int i = n * kLanes;
     const auto x =
-        hn::PromoteTo(integers, hn::LoadU(bytes, reinterpret_cast<const std::int8_t*>(from) + i));
+        hn::PromoteTo(integers, hn::LoadU(bytes, reinterpret_cast<const std::int8_t*>(unit) + i));
     if constexpr (Packed) {
-      hn::StoreInterleaved2(widened(hn::ShiftRight<28>(hn::ShiftLeft<28>(x))),
-                            widened(hn::ShiftRight<4>(x)), floats, to + 2 * i);
+      f(2 * i, hn::ConvertTo(floats, hn::ShiftRight<28>(hn::ShiftLeft<28>(x))),
+        hn::ConvertTo(floats, hn::ShiftRight<4>(x)));
     } else {
-      hn::StoreU(widened(x), floats, to + i);
+      f(i, hn::ConvertTo(floats, x));
     }
-  }
+  });
 }
 
 void read_run(float* to, const Operand& x, std::int64_t at, std::int64_t count, std::int64_t step) {
@@ -43,26 +43,101 @@ void read_run(float* to, const Operand& x, std::int64_t at, std::int64_t count, 
                                       {1, count, 0, step, false});
 }
 
-// `depth` values of the weight's row `row`, from `first` on.
-template <bool Packed>
-void widen_row(float* to, const Plan& plan, std::int64_t group, std::int64_t row,
-               std::int64_t first, std::int64_t depth) {
-  const std::int64_t first_group = first / group;
-  const std::int64_t groups = (first + depth - 1) / group - first_group + 1;
-  alignas(64) float factors[2][kDepth / kUnit + kSpare];
-  for (const int k : {0, 1}) {
-    const Operand& x = plan.in[2 + k];
-    const std::int64_t at = x.data == nullptr ? 0 : row * x.stride[0] + first_group * x.stride[1];
-    read_run(factors[k], x, at, groups, x.stride[1]);
-  }
-  const char* from = plan.in[1].data + row * plan.in[1].stride[0];
-  for (std::int64_t g = 0, at = first; g < groups; ++g) {
-    for (; at < std::min(first + depth, (first_group + g + 1) * group); at += kUnit) {
-      const char* unit = from + (Packed ? at / 2 : at);
-      prefetch<1>(unit);
-      widen_unit<Packed>(to + (at - first), unit, factors[0][g], factors[1][g]);
+// Scales or offsets in float32. A row has few, so they are read many rows at a time if they can be.
+class Factors {
+ public:
+  Factors(const Operand& x, std::int64_t per_row, std::int64_t end_row)
+      : x_(x), per_row_(per_row), end_(end_row * per_row) {}
+
+  const float* at(std::int64_t row, std::int64_t group, std::int64_t count) {
+    static constexpr float kZeros[kDepth / kUnit] = {};
+    if (x_.data == nullptr) return kZeros;
+    const std::int64_t place = row * per_row_ + group;
+    if (place < first_ || place + count > first_ + held_) {
+      first_ = place;
+      held_ = x_.stride[0] == per_row_ * x_.stride[1] ? std::min(kHeld, end_ - place) : count;
+      read_run(values_, x_, row * x_.stride[0] + group * x_.stride[1], held_, x_.stride[1]);
     }
+    return values_ + (place - first_);
   }
+
+ private:
+  static constexpr std::int64_t kHeld = 1024;
+  alignas(64) float values_[kHeld + kSpare];
+  const Operand& x_;
+  std::int64_t per_row_;
+  std::int64_t end_;
+  std::int64_t first_ = 0;
+  std::int64_t held_ = 0;
+};
+
+struct Weight {
+  const Operand& values;
+  std::int64_t group;
+  Factors scales;
+  Factors offsets;
+};
+
+// `depth` values of the weight's row `row`, from `first` on. `depth` is at most kDepth.
+struct Run {
+  std::int64_t row;
+  std::int64_t first;
+  std::int64_t depth;
+};
+
+// Calls f(unit, place in the run, scale, offset).
+template <bool Packed, class F>
+EAVES_FN void for_each_unit(Weight& weight, const Run run, F f) {
+  const std::int64_t group = weight.group;
+  const std::int64_t first_group = run.first / group;
+  const std::int64_t groups = (run.first + run.depth - 1) / group - first_group + 1;
+  const float* scales = weight.scales.at(run.row, first_group, groups);
+  const float* offsets = weight.offsets.at(run.row, first_group, groups);
+  const char* unit =
+      weight.values.data + run.row * weight.values.stride[0] + run.first / (Packed + 1);
+  std::int64_t group_end = (first_group + 1) * group - run.first;
+  for (std::int64_t g = 0, at = 0; at < run.depth; at += kUnit, unit += kUnit / (Packed + 1)) {
+    if (at == group_end) ++g, group_end += group;
+    prefetch<1>(unit);
+    f(unit, at, hn::Set(floats, scales[g]), hn::Set(floats, offsets[g]));
+  }
+}
+
+template <bool Packed>
+void widen(float* to, Weight& weight, const Run& run) {
+  const auto one = [&](const char* unit, std::int64_t at, auto scale, auto offset) EAVES_INLINE {
+    unpack<Packed>(unit, [&](int i, auto... w) EAVES_INLINE {
+      if constexpr (Packed) {
+        hn::StoreInterleaved2((w + offset) * scale..., floats, to + at + i);
+      } else {
+        hn::StoreU((w + offset) * scale..., floats, to + at + i);
+      }
+    });
+  };
+  for_each_unit<Packed>(weight, run, one);
+}
+
+// For a single row of x and no offsets: the weights never leave the registers, and each unit is
+// scaled once.
+template <bool Packed>
+float dot(const float* x, Weight& weight, const Run& run) {
+  auto total = hn::Zero(floats);
+  const auto one = [&](const char* unit, std::int64_t at, auto scale, auto) EAVES_INLINE {
+    auto sum = hn::Zero(floats);
+    unpack<Packed>(unit, [&](int i, auto w, auto... odd) EAVES_INLINE {
+      if constexpr (Packed) {
+        decltype(w) first;
+        decltype(w) second;
+        hn::LoadInterleaved2(floats, x + at + i, first, second);
+        sum = hn::MulAdd(odd..., second, hn::MulAdd(w, first, sum));
+      } else {
+        sum = hn::MulAdd(w, hn::LoadU(floats, x + at + i), sum);
+      }
+    });
+    total = hn::MulAdd(sum, scale, total);
+  };
+  for_each_unit<Packed>(weight, run, one);
+  return hn::GetLane(hn::SumOfLanes(floats, total));
 }
 
 template <bool Packed>
@@ -77,15 +152,22 @@ void multiply_tile(const Plan& plan, std::int64_t group, std::int64_t top, std::
   read_run(sums, bias, bias.data == nullptr ? 0 : left * bias.stride[0], columns, bias.stride[0]);
   for (std::int64_t i = 1; i < rows; ++i) std::copy_n(sums, columns, sums + i * kColumns);
 
-  for (std::int64_t j = 0; j < columns; j += kVectors) {
-    const std::int64_t count = std::min<std::int64_t>(kVectors, columns - j);
+  const std::int64_t per_row = plan.shape[2] / group;
+  Weight weight = {plan.in[1], group, Factors(plan.in[2], per_row, left + columns),
+                   Factors(plan.in[3], per_row, left + columns)};
+  const bool is_dot = rows == 1 && plan.in[3].data == nullptr;
+  const std::int64_t together = is_dot ? 1 : kVectors;
+  for (std::int64_t j = 0; j < columns; j += together) {
+    const std::int64_t count = std::min(together, columns - j);
     for (std::int64_t k = 0; k < plan.shape[2]; k += kDepth) {
       const std::int64_t depth = std::min(kDepth, plan.shape[2] - k);
-      for (int n = 0; n < count; ++n) {
-        widen_row<Packed>(wide[n], plan, group, left + j + n, k, depth);
-      }
       const Matrix<float> a = {reinterpret_cast<float*>(x.data + top * x.stride[0]) + k,
                                x.stride[0] / 4};
+      if (is_dot) {
+        sums[j] += dot<Packed>(a.data, weight, {left + j, k, depth});
+        continue;
+      }
+      for (int n = 0; n < count; ++n) widen<Packed>(wide[n], weight, {left + j + n, k, depth});
       multiply_rows<FineLanes>(Matrix<float>{sums + j, kColumns}, a,
                                Matrix<float>{wide[0], kDepth + 16}, {rows, count, depth});
     }
