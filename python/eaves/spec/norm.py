@@ -135,7 +135,7 @@ def _batch_norm_training(x: Tensor, w: Any, b: Any, eps: float) -> tuple[Tensor,
 
 
 def _groups(x: Tensor, groups: int) -> Tensor:
-    return x.unflatten(1, (groups, x.shape[1] // groups)).flatten(2)
+    return torch.unflatten(x, 1, (groups, x.shape[1] // groups)).flatten(2)
 
 
 def _group_norm(x: Tensor, groups: int, w: Any, b: Any, eps: float) -> Tensor:

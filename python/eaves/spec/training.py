@@ -57,7 +57,8 @@ def _adamw(
 
 
 def _mse_loss(x: Tensor, target: Tensor, reduction: str) -> Tensor:
-    return F.mse_loss(*torch.broadcast_tensors(x, target), reduction=reduction)
+    x, target = torch.broadcast_tensors(x, target)
+    return F.mse_loss(x, target, reduction=reduction)
 
 
 SPECS = [

@@ -9,7 +9,7 @@ namespace {
 
 struct Nibbles {
   EAVES_FN std::int64_t operator()(const std::int64_t* index, const Elements* bytes) const {
-    const std::int64_t at[] = {index[0], index[1] / 2};
+    const std::int64_t at[kMaxAxes] = {index[0], index[1] / 2};
     const std::int64_t nibble = (bytes->at<std::int64_t>(at) >> (index[1] % 2 * 4)) & 15;
     return (nibble ^ 8) - 8;
   }

@@ -16,29 +16,42 @@ struct Rescale {
   }
 };
 
+// The mean is `rough + rest`. Their sum would round away what a narrow group consists of.
+struct RescaleFinely {
+  EAVES_FN auto operator()(auto x, auto rough, auto rest, auto scale, auto bias) const {
+    return (x - rough - rest) * scale + bias;
+  }
+};
+
 struct Distance {
-  double share;
-  EAVES_FN auto operator()(auto x, auto center) const { return (x - center) * share; }
+  EAVES_FN auto operator()(auto x, auto rough) const { return x - rough; }
 };
 
 struct SquaredDistance {
-  double share;
-  EAVES_FN auto operator()(auto x, auto center) const { return square(x - center) * share; }
+  EAVES_FN auto operator()(auto x, auto rough, auto rest) const { return square(x - rough - rest); }
+};
+
+struct Share {
+  double count;
+  EAVES_FN auto operator()(auto total) const { return total / count; }
 };
 
 struct Moments {
-  Tensor mean;
+  Tensor rough;
+  Tensor rest;  // Undefined where the mean is given.
   Tensor var;
+
+  Tensor mean() const { return plus(rough, rest); }
 };
 
 // The second pass measures what rounding left of the mean, so that constant data gives zeros.
 Moments moments_over(const Tensor& x, Axes over, Site site) {
   const DType wide = compute_type(x.dtype());
-  const auto count = static_cast<double>(reduced_count(x, over));
-  const Tensor rough = reduce(detach(x), {Fold::sum, over, true, wide, count}, site).values;
+  const Share share = {static_cast<double>(reduced_count(x, over))};
+  const Tensor rough = reduce(detach(x), {Fold::sum, over, true, wide, share.count}, site).values;
   const MapOptions sums = {.dtype = wide, .sum_to = rough.shape()};
-  const Tensor center = plus(rough, map(Distance{1 / count}, {x, rough}, sums, site));
-  return {center, map(SquaredDistance{1 / count}, {x, center}, sums, site)};
+  const Tensor rest = map(share, {map(Distance{}, {x, rough}, sums, site)});
+  return {rough, rest, map(share, {map(SquaredDistance{}, {x, rough, rest}, sums, site)})};
 }
 
 // How one norm sees its channels: `shape` lines them up with its view of x.
@@ -54,12 +67,20 @@ struct Channels {
 
   Tensor normalized(const Tensor& view, const Moments& moments, const Tensor& weight,
                     const Tensor& bias, double eps) const {
+    // The variance of nothing is NaN, which must not reach the weight's gradient.
+    const Tensor var =
+        view.numel() == 0 && moments.rest.defined() ? filled_like(1, moments.var) : moments.var;
     const Tensor scale =
-        map(ChannelScale{eps}, {{moments.var, "running_var"}, {of(1, weight, "weight"), "weight"}},
+        map(ChannelScale{eps}, {{var, "running_var"}, {of(1, weight, "weight"), "weight"}},
             {.dtype = compute_type(x.dtype())}, site);
-    return map(Rescale{},
-               {view, {moments.mean, "running_mean"}, scale, {of(kNoBias, bias, "bias"), "bias"}},
-               {.dtype = x.dtype(), .contiguous = image_order(x) == contiguous_order(x.rank())},
+    const Tensor shift = of(kNoBias, bias, "bias");
+    const MapOptions like_x = {.dtype = x.dtype(),
+                               .contiguous = image_order(x) == contiguous_order(x.rank())};
+    if (moments.rest.defined()) {
+      return map(RescaleFinely{}, {view, moments.rough, moments.rest, scale, {shift, "bias"}},
+                 like_x, site);
+    }
+    return map(Rescale{}, {view, {moments.rough, "running_mean"}, scale, {shift, "bias"}}, like_x,
                site);
   }
 };
@@ -75,7 +96,8 @@ Channels channels_of(const Tensor& x, double eps, Site site = EAVES_CALLER) {
 Tensor shared(const Tensor& x) { return is_variable(x) ? as_dtype(x, compute_type(x.dtype())) : x; }
 
 LayerNormStats by_groups(const Tensor& x, std::int64_t groups, const Tensor& weight,
-                         const Tensor& bias, double eps, bool with_rstd, Site site = EAVES_CALLER) {
+                         const Tensor& bias, double eps, bool with_stats,
+                         Site site = EAVES_CALLER) {
   Channels channels = channels_of(x, eps, site);
   require(groups > 0 && x.size(1) % groups == 0, "num_groups", "a divisor of the channels", groups,
           site);
@@ -83,11 +105,14 @@ LayerNormStats by_groups(const Tensor& x, std::int64_t groups, const Tensor& wei
   const Tensor view =
       shared(x).view(inserted(with_item(x.shape(), 1, channels.shape[1]), 1, groups));
   const Moments moments = moments_over(view, ~3U, site);
-  const Dims stats = {x.size(0), groups};
-  const Tensor rstd =
-      with_rstd ? map(ChannelScale{eps}, {moments.var, Tensor(1)}).view(stats) : Tensor();
-  return {reshape(channels.normalized(view, moments, weight, bias, eps), x.shape()),
-          moments.mean.view(stats), rstd};
+  LayerNormStats found;
+  if (with_stats) {
+    require(reduced_count(view, ~3U) > 0, "x", "a value in each group", x.shape(), site);
+    found.mean = moments.mean().view({x.size(0), groups});
+    found.rstd = map(ChannelScale{eps}, {moments.var, Tensor(1)}).view({x.size(0), groups});
+  }
+  found.y = reshape(channels.normalized(view, moments, weight, bias, eps), x.shape());
+  return found;
 }
 
 }  // namespace
@@ -99,8 +124,8 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
   const Channels channels = channels_of(x, eps);
   require_defined(running_mean, "running_mean");
   require_defined(running_var, "running_var");
-  const Moments running = {channels.of(0, running_mean, "running_mean"),
-                           channels.of(1, running_var, "running_var")};
+  const Moments running = {
+      channels.of(0, running_mean, "running_mean"), {}, channels.of(1, running_var, "running_var")};
   return channels.normalized(x, running, weight, bias, eps);
 }
 EAVES_OP(batch_norm);
@@ -108,11 +133,11 @@ EAVES_OP(batch_norm);
 BatchNormStats batch_norm_training(const Tensor& x, const Tensor& weight, const Tensor& bias,
                                    double eps) {
   const Channels channels = channels_of(x, eps);
-  require(reduced_count(x, ~2U) > 0, "x", "at least one value for each channel", x.shape());
+  require(reduced_count(x, ~2U) != 1, "x", "more than one value for each channel", x.shape());
   const Tensor view = shared(x);
   const Moments moments = moments_over(view, ~2U, channels.site);
-  return {channels.normalized(view, moments, weight, bias, eps), moments.mean.view(x.size(1)),
-          moments.var.view(x.size(1))};
+  const Tensor mean = moments.mean().view(x.size(1));
+  return {channels.normalized(view, moments, weight, bias, eps), mean, moments.var.view(x.size(1))};
 }
 EAVES_OP(batch_norm_training);
 
