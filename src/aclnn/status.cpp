@@ -51,7 +51,10 @@ aclError report(Site site) noexcept {
 }
 
 void refuse_null(std::string_view argument) {
-  throw Refusal(EAVES_ACL_NULL_POINTER, text(argument) + ": expected a pointer, got null");
+  // Callers seldom check what aclCreateTensor gives, and its reason would be lost here.
+  const std::string_view before = last_error;
+  const std::string cause = before.starts_with("aclCreate") ? "; earlier, " + text(before) : "";
+  throw Refusal(EAVES_ACL_NULL_POINTER, text(argument) + ": expected a pointer, got null" + cause);
 }
 
 void expect_supported(bool ok, std::string_view argument, std::string_view supported) {

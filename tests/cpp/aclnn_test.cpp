@@ -121,6 +121,7 @@ TEST(Aclnn, BadDescriptorsAreNull) {
   FAILS(make(huge.data(), 3, ACL_FLOAT, 0), nullptr, "2^59");
   FAILS(make(nullptr, 1, ACL_FLOAT, 0), nullptr, "dims");
   FAILS(make(nullptr, 0, ACL_DT_UNDEFINED, 0), nullptr, "ACL_DT_UNDEFINED");
+  FAILS(Bench().prepare(nullptr), EAVES_ACL_NULL_POINTER, "got null; earlier, aclCreateTensor: ");
   FAILS(make(nullptr, 0, ACL_FLOAT, INT64_MIN), nullptr, "offset");
   FAILS(make(nullptr, 0, ACL_INT4, 0), nullptr, "whole bytes");
   FAILS(vector_at(nullptr, -1), nullptr, "shape");
