@@ -68,7 +68,7 @@ def test_every_operator_gives_a_valid_call_by_its_name_alone():
 
 
 def test_an_unknown_operator_is_never_taken_for_a_known_one():
-    assert read("LeakyReLU")["lacking"] == ["no operator LeakyReLU; nearest: relu"]
+    assert read("WobblyReLU")["lacking"] == ["no operator WobblyReLU; nearest: relu"]
     assert read("Sofmax")["lacking"][0].startswith("no operator Sofmax; nearest: softmax")
     row = read("ReLU / Frobnicate", "[4]")
     assert row["calls"] == ["relu(T[4])"]

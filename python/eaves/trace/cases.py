@@ -65,7 +65,7 @@ def _max_pool(
         [n, n] if isinstance(n, int) else [*n, *n][:2]
         for n in (kernel_size, stride or kernel_size, padding, dilation)
     )
-    if return_indices or gaps != [1, 1]:
+    if return_indices:
         raise ValueError
     return (
         "max_pool",
@@ -77,6 +77,7 @@ def _max_pool(
         "NCHW",
         False,
         ceil_mode,
+        [] if gaps == [1, 1] else gaps,
     )
 
 
