@@ -3,7 +3,7 @@
 Files that are compiled several times are checked as libeaves has them, or else as the last CPU
 module does. One operator file of each skeleton is also checked as a module, for the kernel headers.
 CUDA sources are checked as the emulation compiles them. A file that was clean is not checked again
-until it or one of its headers changes.
+until it or one of its headers changes, in any checkout whose build is in the same folder.
 """
 
 import hashlib
@@ -18,6 +18,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 AS_MODULE = ("src/skeleton/basic.cpp", "src/ops/activation/softmax.cpp")
 KEPT = ("-I", "-D", "-m", "-std", "-isystem", "/", "-fopenmp")
+STAMPS = "tidy-stamps"
 
 Job = tuple[str, list[str]]
 
@@ -49,18 +50,19 @@ def jobs(build: Path) -> list[Job]:
     return chosen + [(str(path), ["-std=c++20", "-Iinclude", "-Isrc"]) for path in programs]
 
 
-def fingerprint(job: Job, version: bytes) -> str:
+def fingerprint(job: Job, build: Path, version: bytes) -> str:
     """Of all that the verdict depends on, the system's headers aside."""
     rule = subprocess.check_output(["c++", "-xc++", "-MM", *job[1], job[0]], cwd=ROOT, text=True)
     files = [".clang-tidy", *shlex.split(rule.partition(":")[2].replace("\\\n", ""))]
-    digest = hashlib.sha256(version + repr(job).encode())
+    command = repr(job).replace(str(build), "BUILD").replace(str(ROOT), "ROOT")
+    digest = hashlib.sha256(version + command.encode())
     for name in files:
         digest.update((ROOT / name).read_bytes())
     return digest.hexdigest()
 
 
-def tidy(job: Job, clean: Path, version: bytes) -> bool:
-    stamp = clean / fingerprint(job, version)
+def tidy(job: Job, build: Path, version: bytes) -> bool:
+    stamp = build.parent / STAMPS / fingerprint(job, build, version)
     if stamp.exists():
         return True
     command = ["clang-tidy", "--quiet", job[0], "--", "-xc++", *job[1]]
@@ -73,10 +75,10 @@ def tidy(job: Job, clean: Path, version: bytes) -> bool:
 
 
 if __name__ == "__main__":
-    build = Path(sys.argv[1])
-    (clean := build / "tidy").mkdir(exist_ok=True)
+    build = Path(sys.argv[1]).resolve()
+    (build.parent / STAMPS).mkdir(exist_ok=True)
     version = subprocess.check_output(["clang-tidy", "--version"])
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        passed = list(pool.map(lambda job: tidy(job, clean, version), jobs(build)))
+        passed = list(pool.map(lambda job: tidy(job, build, version), jobs(build)))
     print(f"clang-tidy: {sum(passed)} of {len(passed)} files are clean")
     sys.exit(not (passed and all(passed)))
