@@ -152,7 +152,7 @@ class Executor {
 }  // namespace
 
 aclnnStatus prepare(const Definition& function, std::initializer_list<Given> arguments,
-                    std::uint64_t* workspace_size, aclOpExecutor** executor, Site site) noexcept {
+                    std::uint64_t* workspace_size, aclOpExecutor** executor, Site site) {
   const auto check = [&] {
     given(workspace_size, "workspace_size");
     given(executor, "executor");
@@ -162,8 +162,7 @@ aclnnStatus prepare(const Definition& function, std::initializer_list<Given> arg
   return guarded(check, site);
 }
 
-aclnnStatus launch(const Definition& function, aclOpExecutor* executor,
-                   aclrtStream stream) noexcept {
+aclnnStatus launch(const Definition& function, aclOpExecutor* executor, aclrtStream stream) {
   const auto run = [&] {
     const Definition& prepared = Handles<Executor>::find(executor, "executor")->function();
     if (&prepared != &function) {

@@ -62,9 +62,8 @@ struct Definition {
 
 aclnnStatus prepare(const Definition& function, std::initializer_list<Given> arguments,
                     std::uint64_t* workspace_size, aclOpExecutor** executor,
-                    Site site = EAVES_CALLER) noexcept;
+                    Site site = EAVES_CALLER);
 
-aclnnStatus launch(const Definition& function, aclOpExecutor* executor,
-                   aclrtStream stream) noexcept;
+aclnnStatus launch(const Definition& function, aclOpExecutor* executor, aclrtStream stream);
 
 }  // namespace eaves::acl

@@ -97,7 +97,7 @@ void GeluV2(In x, int64_t form, Out y) {
 /// aclnn_geglu.h: Halves x along axis. gelu_half is the GELU of the second half, or with gate_first
 /// of the first, and y is that times the other. Form 0 has tanh, and form 1 erf.
 void GeGluV3(In x, int64_t axis, int64_t form, bool gate_first, Out y, MaybeOut gelu_half) {
-  const Tensor active = gelu(wide(half(x, axis, !gate_first)), gelu_form(form, 0));
+  Tensor active = gelu(wide(half(x, axis, !gate_first)), gelu_form(form, 0));
   put(y, [&] { return mul(active, half(x, axis, gate_first)); });
   put(gelu_half, [&] { return active; });
 }

@@ -124,7 +124,7 @@ float dot(const float* x, Weight& weight, const Run& run) {
   auto total = hn::Zero(floats);
   const auto one = [&](const char* unit, std::int64_t at, auto scale, auto) EAVES_INLINE {
     auto sum = hn::Zero(floats);
-    unpack<Packed>(unit, [&](int i, auto w, auto... odd) EAVES_INLINE {
+    unpack<Packed>(unit, [&](int i, auto w, [[maybe_unused]] auto... odd) EAVES_INLINE {
       if constexpr (Packed) {
         decltype(w) first;
         decltype(w) second;
