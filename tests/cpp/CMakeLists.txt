@@ -1,8 +1,13 @@
 find_package(GTest REQUIRED)
 
+set(skip_status 77)
+add_library(test_main OBJECT main.cpp)
+target_compile_definitions(test_main PRIVATE EAVES_SKIP=${skip_status})
+target_link_libraries(test_main PUBLIC eaves eaves_internal GTest::gtest)
+
 function(eaves_add_test name)
   add_executable(${name} ${ARGN})
-  target_link_libraries(${name} PRIVATE eaves eaves_internal GTest::gtest_main)
+  target_link_libraries(${name} PRIVATE test_main)
   target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-O1>)
 endfunction()
 
@@ -19,7 +24,6 @@ if(EAVES_CPU_PLATFORMS AND NOT EAVES_SANITIZE)
   add_test(NAME heap COMMAND heap_test)
 endif()
 
-# A platform that the CPU lacks is skipped.
 foreach(name IN LISTS EAVES_CPU_PLATFORMS)
   add_library(math_${name} MODULE math_functions.cpp)
   target_link_libraries(math_${name} PRIVATE eaves_internal eaves_${name}_flags)
@@ -29,7 +33,7 @@ foreach(name IN LISTS EAVES_CPU_PLATFORMS)
   add_test(NAME math.${name} COMMAND math_test)
   set_tests_properties(api.${name} math.${name} PROPERTIES
     ENVIRONMENT "EAVES_PLATFORM=${name};EAVES_CACHE_BYTES=20000"
-    SKIP_REGULAR_EXPRESSION "EAVES_PLATFORM: expected")
+    SKIP_RETURN_CODE ${skip_status})
 
   if(CMAKE_BUILD_TYPE STREQUAL Release AND NOT EAVES_SANITIZE)
     add_test(NAME inlined.${name} COMMAND sh -c
