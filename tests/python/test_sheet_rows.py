@@ -67,6 +67,33 @@ def test_every_operator_gives_a_valid_call_by_its_name_alone():
         assert "not a valid call" not in task.detail, task
 
 
+@pytest.mark.parametrize("shape", ["[8,8]", "[4,8,8]", "[2,4,8,8]"])
+def test_every_operator_takes_the_shape_of_its_row_or_says_that_it_does_not(shape):
+    for name in sorted(OPERATORS.keys() - {"pixel_unshuffle"}):  # It rounds the sides.
+        said = read(name, shape, dtypes="FP32")
+        if any(shape in call for call in said["calls"]):
+            (row,) = workload.from_document(document(name, shape, dtypes="FP32")).rows
+            task = planning.plan(row, planning.Limits(1 << 24))[-1]
+            assert "not a valid call" not in task.detail, task
+        else:
+            assert any("shape" in text for text in said.get("assumed", ())), said
+
+
+@pytest.mark.parametrize(
+    ("name", "ranges", "call"),
+    [
+        ("GroupNorm", "groups=4", "group_norm(T[2,8,6,6], 4, T[8], T[8])"),
+        ("batch_norm_training", "", "batch_norm_training(T[2,8,6,6], T[8], T[8])"),
+        ("avg_pool2d", "kernel=3; stride=1", "avg_pool2d(T[2,8,6,6], 3, 1)"),
+        ("im2col", "kernel=3", "im2col(T[2,8,6,6], 3)"),
+    ],
+)
+def test_an_image_operator_finds_its_channels_and_windows(name, ranges, call):
+    (row,) = workload.from_document(document(name, "[2,8,6,6]", ranges, "FP32")).rows
+    case = planning.plan(row, planning.Limits(1 << 24))[-1].case
+    assert str(case) == call.replace("T[", "float32[")
+
+
 def test_an_unknown_operator_is_never_taken_for_a_known_one():
     assert read("WobblyReLU")["lacking"] == ["no operator WobblyReLU; nearest: relu"]
     assert read("Sofmax")["lacking"][0].startswith("no operator Sofmax; nearest: softmax")

@@ -92,8 +92,15 @@ def _t(*axes: str, dtype: str = "T") -> str:
 def _as_in_spec(name: str) -> tuple[Recipe, range]:
     """The spec's first sample. Its last axes become the form's, and its first all the others."""
     sample = SPECS[name].calls[0]
-    first = re.search(r"\[([\w,]*)\]", sample)
-    lead, *last = first[1].split(",") if first else [""]
+    first = re.match(r"\[?\w+\[([A-C](,[A-C])*)\]", sample)
+
+    def unchanged(g: Given) -> Iterator[str]:
+        g.assumed.append(f"{name} runs on shapes of its own, not on the row's")
+        yield sample
+
+    if first is None:
+        return unchanged, range(13)
+    lead, *last = first[1].split(",")
 
     def recipe(g: Given) -> Iterator[str]:
         cut = len(g.x) - len(last)
@@ -246,6 +253,18 @@ def _batch_norm(g: Given) -> Iterator[str]:
     yield ", ".join([_t(*g.x), *[_t(g.x[1], dtype="wide")] * 4])
 
 
+def _channel_weights(g: Given, dtype: str) -> str:
+    return ", ".join([_t(g.x[1], dtype=dtype)] * 2)
+
+
+_recipe("batch_norm_training", 2)(lambda g: [f"{_t(*g.x)}, {_channel_weights(g, 'wide')}"])
+
+
+@_recipe("group_norm group_norm_with_stats", 2)
+def _group_norm(g: Given) -> Iterator[str]:
+    yield f"{_t(*g.x)}, {g.size('num_groups groups G', '1')}, {_channel_weights(g, 'T')}"
+
+
 def _modulations(g: Given, count: int) -> str:
     """Slices of one tensor, where the row has one of several widths."""
     width, given = g.x[-1], g.operand(lambda form: len(form.axes) > 1) or [g.x[0], g.x[-1]]
@@ -305,18 +324,26 @@ def _index_select(g: Given) -> Iterator[str]:
     return (f"{_t(*g.x)}, {dim}, int64[{count}]" for dim, count in _picks(g))
 
 
-@_recipe("gather", 1)
-def _gather(g: Given) -> Iterator[str]:
+def _spread_indices(g: Given) -> Iterator[tuple[int, str]]:
+    """Axes, and for each an index of the operand's rank."""
     for dim, count in _picks(g):
         head, tail = [*g.x[:dim], count], g.x[dim + 1 :]
         spread = f".expand({','.join(head + tail)})" * bool(tail)
-        yield f"{_t(*g.x)}, {dim}, {_t(*head, *['1'] * len(tail), dtype='int64')}{spread}"
+        yield dim, _t(*head, *["1"] * len(tail), dtype="int64") + spread
 
 
-@_recipe("index_add", 1)
-def _index_add(g: Given) -> Iterator[str]:
+_recipe("gather", 1)(lambda g: (f"{_t(*g.x)}, {dim}, {at}" for dim, at in _spread_indices(g)))
+_recipe("gather_tile", 1)(lambda g: (f"{_t(*g.x)}, {at}, {dim}" for dim, at in _spread_indices(g)))
+
+
+def _slices(g: Given) -> Iterator[tuple[int, str]]:
+    """Axes, and for each a 1-D index and the slices that go there."""
     for dim, count in _picks(g):
-        yield f"{_t(*g.x)}, {dim}, int64[{count}], {_t(*g.x[:dim], count, *g.x[dim + 1 :])}"
+        yield dim, f"int64[{count}], {_t(*g.x[:dim], count, *g.x[dim + 1 :])}"
+
+
+_recipe("index_add", 1)(lambda g: (f"{_t(*g.x)}, {dim}, {what}" for dim, what in _slices(g)))
+_recipe("index_put_tile", 1)(lambda g: (f"{_t(*g.x)}, {what}, {dim}" for dim, what in _slices(g)))
 
 
 @_recipe("scatter_add", 1)
@@ -419,8 +446,14 @@ def _interpolate(g: Given) -> Iterator[str]:
         yield f"{_t(*g.x)}, scale_factor={scale if '.' in scale else scale + '.0'}, mode='{mode}'"
 
 
+@_recipe("im2col", 3, 4)
+def _im2col(g: Given) -> Iterator[str]:
+    yield f"{_t(*g.x)}, {g.size('kernel kernel_size ksize k', '2')}"
+
+
 @_recipe("max_pool", 4, 4)
-def _max_pool(g: Given) -> Iterator[str]:
+@_recipe("avg_pool2d", 3, 4)
+def _pool(g: Given) -> Iterator[str]:
     size = g.size("kernel kernel_size ksize k", "2")
     yield f"{_t(*g.x)}, {size}, {g.size('stride strides', size)}"
 
@@ -458,11 +491,27 @@ def _matmul(g: Given) -> Iterator[str]:
 _recipe("addmm", 2)(lambda g: (f"T[], {arguments}" for arguments in _matmul(g)))
 
 
+def _out_features(g: Given) -> str:
+    weight = g.operand(lambda form: len(form.axes) == 2 and g.x[-1] in form.axes)
+    return (weight[0] if weight[1] == g.x[-1] else weight[1]) if weight else _width(g, "N")
+
+
 @_recipe("linear", 1)
 def _linear(g: Given) -> Iterator[str]:
-    weight = g.operand(lambda form: len(form.axes) == 2 and g.x[-1] in form.axes)
-    out = (weight[0] if weight[1] == g.x[-1] else weight[1]) if weight else _width(g, "N")
+    out = _out_features(g)
     yield f"{_t(*g.x)}, {_t(out, g.x[-1])}, {_t(out)}"
+
+
+@_recipe("weight_only_linear", 1)
+def _weight_only_linear(g: Given) -> Iterator[str]:
+    out, groups = _out_features(g), g.size("groups G", "1")
+    yield f"{_t(*g.x)}, {_t(out, g.x[-1], dtype='int8')}, {_t(out, groups)}"
+
+
+@_recipe("solve_triangular", 2)
+def _solve_triangular(g: Given) -> Iterator[str]:
+    b = g.operand(lambda form: form.axes[-2:][:1] == g.x[-2:-1]) or g.x
+    yield f"{_t(*g.x[:-1], g.x[-2])}, {_t(*b)}"
 
 
 @_recipe("swiglu", 1)
