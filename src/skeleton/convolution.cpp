@@ -3,6 +3,7 @@
 #include "skeleton/convolution.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "core/layout.h"
 #include "core/memory.h"
@@ -59,6 +60,52 @@ Tensor solve_on_library(const Launch& launch, Job::Role unknown, Trio trio,
   return done ? trio[unknown] : Tensor();
 }
 
+// Channels `first` to `first + count` of each of the groups on `axis`.
+Tensor of_each_group(const Tensor& x, int axis, std::int64_t groups, std::int64_t first,
+                     std::int64_t count) {
+  Dims shape = x.shape();
+  Dims strides = x.strides();
+  shape[axis] = count;
+  const std::int64_t group_step = x.size(axis) / groups * strides[axis];
+  const Tensor part(x.narrow(axis, first, count).data(), x.dtype(), inserted(shape, axis, groups),
+                    inserted(strides, axis, group_step), x.device(), x.owner());
+  shape[axis] *= groups;
+  return reshape(part, shape);
+}
+
+// The library adds an element's terms one after another, so it gets a few channels at a time.
+// Undefined if it has nothing for them, or if one channel has too many taps.
+Tensor solve_in_blocks(const Launch& launch, Job::Role unknown, const Trio& trio,
+                       const Geometry& geometry) {
+  if (unknown == weight) return solve_on_library(launch, unknown, trio, geometry);
+  constexpr std::int64_t kTerms = 2048;
+  const Job::Role source = unknown == result ? image : result;
+  const std::int64_t channels = trio[source].size(1) / geometry.groups;
+  const std::int64_t most = kTerms / reduced_count(trio[weight], ~3U);
+  if (channels <= most) return solve_on_library(launch, unknown, trio, geometry);
+  if (most == 0) return {};
+
+  // A power of two fills whole vectors.
+  const auto step = static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(most)));
+  Tensor total;
+  for (std::int64_t first = 0; first < channels; first += step) {
+    const std::int64_t count = std::min(step, channels - first);
+    Trio part = trio;
+    part[source] = of_each_group(trio[source], 1, geometry.groups, first, count);
+    part[weight] = unknown == result
+                       ? trio[weight].narrow(1, first, count)
+                       : of_each_group(trio[weight], 0, geometry.groups, first, count);
+    const Tensor sum = solve_on_library(launch, unknown, part, geometry);
+    if (!sum.defined()) return {};
+    if (total.defined()) {
+      into(total, [&] { return plus(total, sum); });
+    } else {
+      total = sum;
+    }
+  }
+  return total;
+}
+
 // Writes `sum + addend` to `target`, rounded once.
 void deliver(const Tensor& target, Tensor sum, const Tensor& addend) {
   if (addend.defined() || sum.dtype() != target.dtype()) {
@@ -99,7 +146,7 @@ void solve(Job::Role unknown, Trio trio, const Geometry& geometry, const Tensor&
       return x.narrow(0, first, std::min(step, batch - first));
     };
     const Trio part = {cut(trio[image]), trio[weight], cut(trio[result])};
-    Tensor sum = library ? solve_on_library(launch, unknown, part, geometry) : Tensor();
+    Tensor sum = library ? solve_in_blocks(launch, unknown, part, geometry) : Tensor();
     if (!sum.defined()) sum = solve_by_unfolding(unknown, part, geometry, wide);
     if (unknown == weight) {
       total = total.defined() ? plus(total, sum) : sum;

@@ -105,6 +105,22 @@ def test_the_log_sum_exp_has_a_gradient():
     )
 
 
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "T[1,2560,8,8], T[32,2560,3,3], T[32], 1, 1",
+        "T[5,32770,5], T[6,16385,3], T[6], 2, 0, 2, groups=2",
+        "T[1,6000,6,6], T[6000,16,3,3], T[32], 1, 1, 1, True, 0, 2",
+        "T[2,2,30100], T[16,2,30001]",
+    ],
+)
+def test_a_deep_convolution_adds_in_blocks(arguments):
+    case = Call(f"convolution({arguments})").case(torch.float32, {})
+    values = Sampler(0).arguments(SPECS["convolution"], case)
+    for direction in DIRECTIONS:
+        assert_right(case, values, direction)
+
+
 def test_comparisons():
     special = torch.tensor([math.nan, -math.inf, -0.0, 0.0, 1e-45, 0.1, math.inf]).repeat(9)
     for name in ("eq", "ne", "lt", "le", "gt", "ge", "logical_and", "logical_or", "logical_xor"):
