@@ -15,7 +15,6 @@ class Operator:
     name: str
     family: str
     doc: str
-    catalogue_names: list[str]
     parameters: list[Parameter]
     result_type: str
     results: list[str]

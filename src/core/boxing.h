@@ -17,7 +17,9 @@ template <class T>
 auto members(T& x) {
   // clang-format off
 #define EAVES_TIE(...) { auto& [__VA_ARGS__] = x; return std::tie(__VA_ARGS__); }
-  if constexpr (requires { T{{}, {}, {}, {}, {}, {}, {}, {}}; }) EAVES_TIE(a, b, c, d, e, f, g, h)
+  if constexpr (requires { T{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}}; }) EAVES_TIE(a, b, c, d, e, f, g, h, i, j)
+  else if constexpr (requires { T{{}, {}, {}, {}, {}, {}, {}, {}, {}}; }) EAVES_TIE(a, b, c, d, e, f, g, h, i)
+  else if constexpr (requires { T{{}, {}, {}, {}, {}, {}, {}, {}}; }) EAVES_TIE(a, b, c, d, e, f, g, h)
   else if constexpr (requires { T{{}, {}, {}, {}, {}, {}, {}}; }) EAVES_TIE(a, b, c, d, e, f, g)
   else if constexpr (requires { T{{}, {}, {}, {}, {}, {}}; }) EAVES_TIE(a, b, c, d, e, f)
   else if constexpr (requires { T{{}, {}, {}, {}, {}}; }) EAVES_TIE(a, b, c, d, e)
@@ -75,6 +77,8 @@ struct Boxed<F> {
     if constexpr (std::is_void_v<Result>) {
       std::apply(F, arguments);
       return {};
+    } else if constexpr (std::is_same_v<Result, Tensors>) {
+      return std::apply(F, arguments);
     } else if constexpr (std::is_aggregate_v<Result>) {
       Result result = std::apply(F, arguments);
       Tensors all = std::apply([](auto&... m) { return Tensors{m...}; }, members(result));
@@ -89,8 +93,7 @@ struct Boxed<F> {
 
 }  // namespace eaves::boxing
 
-/// Registers an operator, optionally with the catalogue names that it serves, in one string.
-#define EAVES_OP(op, ...)                                                                     \
-  [[maybe_unused]] static const bool op##_is_registered =                                     \
-      ::eaves::register_operator({#op, "" __VA_ARGS__, boxing::Boxed<&eaves::op>::parameters, \
-                                  boxing::Boxed<&eaves::op>::call})
+/// Registers an operator.
+#define EAVES_OP(op)                                                                  \
+  [[maybe_unused]] static const bool op##_is_registered = ::eaves::register_operator( \
+      {#op, boxing::Boxed<&eaves::op>::parameters, boxing::Boxed<&eaves::op>::call})

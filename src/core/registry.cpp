@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <charconv>
 #include <map>
-#include <sstream>
 #include <stdexcept>
 
 #include "core/declarations.h"
@@ -58,8 +57,6 @@ Operator describe(const Definition& definition, const Declarations& declared) {
   op.parameters = definition.parameters();
   op.result_type = function.result;
   op.call = definition.call;
-  std::istringstream names(definition.catalogue_names);
-  for (std::string name; names >> name;) op.catalogue_names.push_back(name);
 
   std::size_t next = 0;
   for (const Declaration::Field& field : function.fields) {
@@ -74,7 +71,7 @@ Operator describe(const Definition& definition, const Declarations& declared) {
       parameter.initial = parse_default(field.initial, parameter.type);
     }
   }
-  if (function.result != "Tensor" && function.result != "void") {
+  if (function.result != "Tensor" && function.result != "Tensors" && function.result != "void") {
     for (const auto& member : declared.at(function.result).fields) {
       op.results.emplace_back(member.name);
     }

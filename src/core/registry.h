@@ -33,10 +33,9 @@ struct Operator {
   std::string name;
   std::string family;
   std::string doc;
-  std::vector<std::string> catalogue_names;
   std::vector<Parameter> parameters;
-  std::string result_type;
-  std::vector<std::string> results;  ///< The names of several results; empty for one tensor.
+  std::string result_type;           ///< "Tensor", "Tensors", "void" or a struct's name.
+  std::vector<std::string> results;  ///< The members of that struct.
 
   /// Takes a value for each parameter.
   std::function<Tensors(std::span<const Value> arguments)> call;
@@ -57,7 +56,6 @@ namespace eaves {
 /// What an operator's definition tells the registry; its declaration tells the rest.
 struct Definition {
   const char* name;
-  const char* catalogue_names;  ///< Separated by spaces.
   std::vector<detail::Parameter> (*parameters)();
   std::vector<Tensor> (*call)(std::span<const detail::Value>);
 };

@@ -196,6 +196,29 @@ EAVES_FN D abs(D x) {
   return {abs(x.value), select(x < 0, -x.tangent, select(x > 0, x.tangent, 0))};
 }
 
+// Steps have no slope, whatever the tangent is.
+#define EAVES_STEP(name)       \
+  template <IsDual D>          \
+  EAVES_FN D name(D x) {       \
+    return {name(x.value), 0}; \
+  }
+EAVES_STEP(floor)
+EAVES_STEP(ceil)
+EAVES_STEP(trunc)
+EAVES_STEP(round)
+#undef EAVES_STEP
+
+template <IsDual D, class S>
+EAVES_FN D copysign(D x, S sign) {
+  const auto y = copysign(x.value, constant(sign));
+  return {y, select(x == 0, 0, select(y == x.value, x.tangent, -x.tangent))};
+}
+
+template <class A, class B, class C>
+EAVES_FN auto mul_add(A a, B b, C c) requires(AnyDual<A, B> || AnyDual<A, C>) {
+  return a * b + c;
+}
+
 // `slope` may use the argument's value x and the result y.
 #define EAVES_SLOPE(name, slope)      \
   template <IsDual D>                 \

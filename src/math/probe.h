@@ -31,14 +31,16 @@ struct Probe {
   EAVES_UNARY(sqrt, 0) EAVES_UNARY(rsqrt, 0) EAVES_UNARY(exp, 1) EAVES_UNARY(expm1, 1)
   EAVES_UNARY(tanh, 1) EAVES_UNARY(sigmoid, 1) EAVES_UNARY(log, 2) EAVES_UNARY(log1p, 2)
   EAVES_UNARY(sin, 2) EAVES_UNARY(cos, 2) EAVES_UNARY(erf, 2) EAVES_UNARY(normal_cdf, 2)
+  EAVES_UNARY(floor, 0) EAVES_UNARY(ceil, 0) EAVES_UNARY(trunc, 0) EAVES_UNARY(round, 0)
   EAVES_BINARY(operator+) EAVES_BINARY(operator-) EAVES_BINARY(operator*) EAVES_BINARY(operator/)
   EAVES_BINARY(operator<) EAVES_BINARY(operator<=) EAVES_BINARY(operator>) EAVES_BINARY(operator>=)
   EAVES_BINARY(operator==) EAVES_BINARY(operator!=) EAVES_BINARY(operator&&)
-  EAVES_BINARY(operator||) EAVES_BINARY(at_least) EAVES_BINARY(at_most)
+  EAVES_BINARY(operator||) EAVES_BINARY(at_least) EAVES_BINARY(at_most) EAVES_BINARY(copysign)
 #undef EAVES_UNARY
 #undef EAVES_BINARY
 
   friend EAVES_FN Probe pow(Probe a, Probe b) { return exp(log(a) * b); }
+  friend EAVES_FN Probe mul_add(Probe a, Probe b, Probe c) { return a * b + c; }
   friend EAVES_FN Probe select(Probe mask, Probe a, Probe b) { return mask + a + b; }
   // clang-format on
 };

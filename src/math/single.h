@@ -14,6 +14,7 @@ struct Single {
   using Element = T;
   static constexpr int kDepth = 0;
   static constexpr int kWidth = 1;
+  static constexpr bool kWhole = std::is_integral_v<T>;
 
   T raw;
 
@@ -48,6 +49,12 @@ struct Single {
   friend EAVES_FN Single cos(Single x) { return std::cos(x.raw); }
   friend EAVES_FN Single tanh(Single x) { return std::tanh(x.raw); }
   friend EAVES_FN Single erf(Single x) { return std::erf(x.raw); }
+  friend EAVES_FN Single floor(Single x) { return kWhole ? x : Single(std::floor(x.raw)); }
+  friend EAVES_FN Single ceil(Single x) { return kWhole ? x : Single(std::ceil(x.raw)); }
+  friend EAVES_FN Single trunc(Single x) { return kWhole ? x : Single(std::trunc(x.raw)); }
+  friend EAVES_FN Single round(Single x) { return kWhole ? x : Single(std::rint(x.raw)); }
+  friend EAVES_FN Single copysign(Single x, Single sign) { return std::copysign(x.raw, sign.raw); }
+  friend EAVES_FN Single mul_add(Single a, Single b, Single c) { return a * b + c; }
 
   friend EAVES_FN Single sigmoid(Single x) {
     const Single e = exp(-abs(x));

@@ -16,7 +16,7 @@
 #include "skeleton/row.h"
 
 #ifdef EAVES_PLATFORM_HEADER
-#define EAVES_OP(...) static_assert(true)
+#define EAVES_OP(op) static_assert(true)
 #else
 #include "core/boxing.h"
 #endif

@@ -274,7 +274,6 @@ void define(nb::module_& m) {
       .def_ro("name", &Operator::name)
       .def_ro("family", &Operator::family)
       .def_ro("doc", &Operator::doc)
-      .def_ro("catalogue_names", &Operator::catalogue_names)
       .def_ro("parameters", &Operator::parameters)
       .def_ro("result_type", &Operator::result_type)
       .def_ro("results", &Operator::results)

@@ -57,18 +57,18 @@ struct Softplus {
 }  // namespace
 
 Tensor relu(const Tensor& x) { return map(Relu{}, {x}); }
-EAVES_OP(relu, "relu");
+EAVES_OP(relu);
 
 Tensor relu6(const Tensor& x) { return map(Relu6{}, {x}); }
 EAVES_OP(relu6);
 
 Tensor sigmoid(const Tensor& x) { return map(Sigmoid{}, {x}); }
-EAVES_OP(sigmoid, "sigmoid");
+EAVES_OP(sigmoid);
 
 Tensor sigmoid_backward(const Tensor& grad, const Tensor& y) {
   return map(SigmoidBackward{}, {grad, y});
 }
-EAVES_OP(sigmoid_backward, "sigmoid_grad");
+EAVES_OP(sigmoid_backward);
 
 Tensor silu(const Tensor& x) { return map(Silu{}, {x}); }
 EAVES_OP(silu);
@@ -81,12 +81,12 @@ Tensor gelu(const Tensor& x, const GeluOptions& options) {
   require(options.approximate == "none", "approximate", "none or tanh", options.approximate);
   return map(Gelu{}, {x});
 }
-EAVES_OP(gelu, "gelu gelu_v2");
+EAVES_OP(gelu);
 
 Tensor softplus(const Tensor& x, double beta, double threshold) {
   require(beta != 0, "beta", "a number other than zero", beta);
   return map(Softplus{beta, threshold}, {x});
 }
-EAVES_OP(softplus, "softplus");
+EAVES_OP(softplus);
 
 }  // namespace eaves

@@ -47,13 +47,13 @@ struct LogSoftmax {
 Tensor softmax(const Tensor& x, std::int64_t dim) {
   return row(Softmax{}, dim, {x}, {.contiguous = true});
 }
-EAVES_OP(softmax, "softmax_v2");
+EAVES_OP(softmax);
 
 Tensor softmax_backward(const Tensor& grad, const Tensor& y, std::int64_t dim) {
   require_shape(grad, y.shape(), "grad", "y's");
   return row(SoftmaxBackward{}, dim, {grad, y}, {.contiguous = true});
 }
-EAVES_OP(softmax_backward, "softmax_grad");
+EAVES_OP(softmax_backward);
 
 Tensor log_softmax(const Tensor& x, std::int64_t dim) {
   return row(LogSoftmax{}, dim, {x}, {.contiguous = true});

@@ -80,6 +80,6 @@ Tensor convolution(const Tensor& x, const Tensor& weight, const Tensor& bias, co
   const Dims order = image_order(image_order(x) == contiguous_order(x.rank()) ? weight : x);
   return convolve(x, weight, bias, geometry, transposed, shape, order);
 }
-EAVES_OP(convolution, "conv2d_v2 conv3d_v2 conv3d_transpose_v2");
+EAVES_OP(convolution);
 
 }  // namespace eaves

@@ -73,7 +73,7 @@ Tensor permute(const Tensor& x, const Dims& dims) {
   require_array(x, "x");
   return arranged(x.permute(dims));
 }
-EAVES_OP(permute, "transpose transpose_v2 transposev");
+EAVES_OP(permute);
 
 Tensor copy(const Target& dst, const Tensor& src) {
   require_writable(dst, "dst", "copy");
@@ -84,19 +84,19 @@ Tensor copy(const Target& dst, const Tensor& src) {
   copy_into(dst, src);
   return dst;
 }
-EAVES_OP(copy, "assign tensor_move view_copy");
+EAVES_OP(copy);
 
 Tensor fill(const Tensor& x, const Tensor& value) {
   require_array(x, "x");
   return arranged(fill_value(value, x, "value").expand(x.shape()), memory_order(x));
 }
-EAVES_OP(fill, "fills zeros_like ones_like math_ones_like");
+EAVES_OP(fill);
 
 Tensor cat(const Tensors& tensors, std::int64_t dim) {
   require_tensors(tensors);
   return joined(tensors, dim);
 }
-EAVES_OP(cat, "concat concat_d concat_dv2 concat_v2 math_concat_v2");
+EAVES_OP(cat);
 
 Tensor stack(const Tensors& tensors, std::int64_t dim) {
   require_tensors(tensors);
@@ -108,7 +108,7 @@ Tensor stack(const Tensors& tensors, std::int64_t dim) {
   }
   return joined(raised, along);
 }
-EAVES_OP(stack, "pack");
+EAVES_OP(stack);
 
 Tensor pixel_shuffle(const Tensor& x, std::int64_t upscale_factor) {
   require_image(x, upscale_factor, "upscale_factor");

@@ -109,6 +109,6 @@ Tensor pad(const Tensor& x, const Dims& pad, const std::string& mode, const Tens
   return overlaid(fill_value(value_or(value, 0), x, "value").expand(shape), kept, start,
                   image_order(x));
 }
-EAVES_OP(pad, "pad pad_v3 circular_pad");
+EAVES_OP(pad);
 
 }  // namespace eaves

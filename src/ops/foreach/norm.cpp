@@ -24,6 +24,6 @@ Tensor foreach_norm(const Tensors& tensors, double ord, std::optional<DType> dty
   }
   return assemble(norms, std::ssize(norms), contiguous_order(1));
 }
-EAVES_OP(foreach_norm, "foreach_norm");
+EAVES_OP(foreach_norm);
 
 }  // namespace eaves

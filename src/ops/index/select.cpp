@@ -50,7 +50,7 @@ Tensor gather(const Tensor& x, std::int64_t dim, const Tensor& index) {
       gather_along(under_index(with_an_axis(x), places, along, "x"), places, {along});
   return reshape(picked, index.shape());
 }
-EAVES_OP(gather, "gather_elements gather_elements_v2");
+EAVES_OP(gather);
 
 Tensor gather_tile(const Tensor& src, const Tensor& index, std::int64_t dim,
                    std::optional<std::int64_t> boundary, const Tensor& other, const Dims& offset) {

@@ -69,29 +69,29 @@ struct Sign {
 Tensor add(const Tensor& x, const Tensor& other, const AddOptions& options) {
   return combine<Add, AddScaled>(x, other, options.alpha);
 }
-EAVES_OP(add, "add add_v2 assign_add axpy axpy_v2 axpy_v3 math_axpy_v2 fused_mul_add_n");
+EAVES_OP(add);
 
 Tensor sub(const Tensor& x, const Tensor& other, const AddOptions& options) {
   require_not_bool(x, "x");
   require_not_bool(other, "other");
   return combine<Sub, SubScaled>(x, other, options.alpha);
 }
-EAVES_OP(sub, "sub sub_v2 assign_sub");
+EAVES_OP(sub);
 
 Tensor mul(const Tensor& x, const Tensor& other) { return map(Mul{}, {x, other}); }
-EAVES_OP(mul, "mul mul_v2 muls");
+EAVES_OP(mul);
 
 Tensor div(const Tensor& x, const Tensor& other) { return map(Div{}, {x, other}); }
-EAVES_OP(div, "div div_v2 real_div math_real_div");
+EAVES_OP(div);
 
 Tensor neg(const Tensor& x) {
   require_not_bool(x, "x");
   return map(Neg{}, {x});
 }
-EAVES_OP(neg, "neg neg_v2");
+EAVES_OP(neg);
 
 Tensor cast(const Tensor& x, DType dtype) { return converted(x, dtype); }
-EAVES_OP(cast, "cast cast_v2");
+EAVES_OP(cast);
 
 Tensor abs(const Tensor& x) { return map(Abs{}, {x}); }
 EAVES_OP(abs);

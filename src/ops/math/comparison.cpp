@@ -54,39 +54,39 @@ Tensor combine(Logic f, const Tensor& x, const Tensor& other, Site site = EAVES_
 }  // namespace
 
 Tensor eq(const Tensor& x, const Tensor& other) { return compare({.equal = 1}, x, other); }
-EAVES_OP(eq, "equal");
+EAVES_OP(eq);
 
 Tensor ne(const Tensor& x, const Tensor& other) { return compare({1, 0, 1, 1}, x, other); }
-EAVES_OP(ne, "not_equal");
+EAVES_OP(ne);
 
 Tensor lt(const Tensor& x, const Tensor& other) { return compare({.below = 1}, x, other); }
-EAVES_OP(lt, "less");
+EAVES_OP(lt);
 
 Tensor le(const Tensor& x, const Tensor& other) {
   return compare({.below = 1, .equal = 1}, x, other);
 }
-EAVES_OP(le, "less_equal");
+EAVES_OP(le);
 
 Tensor gt(const Tensor& x, const Tensor& other) { return compare({.above = 1}, x, other); }
-EAVES_OP(gt, "greater");
+EAVES_OP(gt);
 
 Tensor ge(const Tensor& x, const Tensor& other) {
   return compare({.equal = 1, .above = 1}, x, other);
 }
-EAVES_OP(ge, "greater_equal");
+EAVES_OP(ge);
 
 Tensor logical_and(const Tensor& x, const Tensor& other) { return combine({.both = 1}, x, other); }
-EAVES_OP(logical_and, "logical_and math_logical_and");
+EAVES_OP(logical_and);
 
 Tensor logical_or(const Tensor& x, const Tensor& other) {
   return combine({.one = 1, .both = 1}, x, other);
 }
-EAVES_OP(logical_or, "logical_or");
+EAVES_OP(logical_or);
 
 Tensor logical_xor(const Tensor& x, const Tensor& other) { return combine({.one = 1}, x, other); }
 EAVES_OP(logical_xor);
 
 Tensor logical_not(const Tensor& x) { return combine({.none = 1}, x, false); }
-EAVES_OP(logical_not, "logical_not");
+EAVES_OP(logical_not);
 
 }  // namespace eaves

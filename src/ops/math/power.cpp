@@ -33,10 +33,10 @@ struct Pow {
 }  // namespace
 
 Tensor square(const Tensor& x) { return map(Square{}, {x}, {.dtype = result_type(x, 2)}); }
-EAVES_OP(square, "square square_v2");
+EAVES_OP(square);
 
 Tensor sqrt(const Tensor& x) { return map(Sqrt{}, {x}); }
-EAVES_OP(sqrt, "sqrt math_sqrt");
+EAVES_OP(sqrt);
 
 Tensor rsqrt(const Tensor& x) { return map(Rsqrt{}, {x}); }
 EAVES_OP(rsqrt);
@@ -54,6 +54,6 @@ Tensor pow(const Tensor& x, const Tensor& exponent) {
   }
   return map(Pow{}, {x, exponent});
 }
-EAVES_OP(pow, "pow math_pow pows");
+EAVES_OP(pow);
 
 }  // namespace eaves

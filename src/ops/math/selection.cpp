@@ -61,13 +61,13 @@ Tensor minimum(const Tensor& x, const Tensor& other) {
   require_fits(other, result_type(x, other), "other");
   return map(Minimum{}, {x, other});
 }
-EAVES_OP(minimum, "minimum math_minimum");
+EAVES_OP(minimum);
 
 Tensor maximum(const Tensor& x, const Tensor& other) {
   require_fits(other, result_type(x, other), "other");
   return map(Maximum{}, {x, other});
 }
-EAVES_OP(maximum, "maximum maximum_v2");
+EAVES_OP(maximum);
 
 Tensor clamp(const Tensor& x, const Tensor& min, const Tensor& max) {
   require(min.defined() || max.defined(), "min or max", "at least one", "neither");
@@ -89,7 +89,7 @@ Tensor where(const Tensor& condition, const Tensor& x, const Tensor& other) {
   require_fits(other, result_type(x, other), "other");
   return map(Where{}, {condition, x, other});
 }
-EAVES_OP(where, "select_v2 select_v3 math_select_v2");
+EAVES_OP(where);
 
 Tensor masked_fill(const Tensor& x, const Tensor& mask, const Tensor& value) {
   require_mask(mask, "mask");
@@ -97,6 +97,6 @@ Tensor masked_fill(const Tensor& x, const Tensor& mask, const Tensor& value) {
   require_fits(value, x.dtype(), "value");
   return map(MaskedFill{}, {x, mask, value}, {.dtype = x.dtype(), .contiguous = true});
 }
-EAVES_OP(masked_fill, "math_masked_fill");
+EAVES_OP(masked_fill);
 
 }  // namespace eaves

@@ -44,30 +44,30 @@ struct TanhBackward {
 }  // namespace
 
 Tensor exp(const Tensor& x) { return map(Exp{}, {x}); }
-EAVES_OP(exp, "exp");
+EAVES_OP(exp);
 
 Tensor expm1(const Tensor& x) { return map(Expm1{}, {x}); }
 EAVES_OP(expm1);
 
 Tensor log(const Tensor& x) { return map(Log{}, {x}); }
-EAVES_OP(log, "log math_log");
+EAVES_OP(log);
 
 Tensor log1p(const Tensor& x) { return map(Log1p{}, {x}); }
-EAVES_OP(log1p, "log1p log1p_v2");
+EAVES_OP(log1p);
 
 Tensor sin(const Tensor& x) { return map(Sin{}, {x}); }
 EAVES_OP(sin);
 
 Tensor cos(const Tensor& x) { return map(Cos{}, {x}); }
-EAVES_OP(cos, "cos");
+EAVES_OP(cos);
 
 Tensor tanh(const Tensor& x) { return map(Tanh{}, {x}); }
-EAVES_OP(tanh, "tanh");
+EAVES_OP(tanh);
 
 Tensor erf(const Tensor& x) { return map(Erf{}, {x}); }
-EAVES_OP(erf, "erf");
+EAVES_OP(erf);
 
 Tensor tanh_backward(const Tensor& grad, const Tensor& y) { return map(TanhBackward{}, {grad, y}); }
-EAVES_OP(tanh_backward, "tanh_grad");
+EAVES_OP(tanh_backward);
 
 }  // namespace eaves

@@ -43,7 +43,7 @@ Tensor matmul(const Tensor& x, const Tensor& other) {
   if (b.rank() == 2) a = reshape(a, {reduced_count(a, (1U << last) - 1), a.size(-1)});
   return reshape(gemm(a, b, promote(x.dtype(), other.dtype())), reduced_shape(full, added, false));
 }
-EAVES_OP(matmul, "matmul_fp32");
+EAVES_OP(matmul);
 
 Tensor bmm(const Tensor& x, const Tensor& mat2) {
   require_floating(x, "x");
@@ -69,6 +69,6 @@ Tensor addmm(const Tensor& x, const Tensor& mat1, const Tensor& mat2, const Addm
   return map(Blend{beta, alpha}, {beta == 0 ? Tensor(0) : x, product},
              {.dtype = dtype, .contiguous = true});
 }
-EAVES_OP(addmm, "gemm_v3");
+EAVES_OP(addmm);
 
 }  // namespace eaves

@@ -48,7 +48,7 @@ Tensor sum(const Tensor& x, const Dims& dim, bool keepdim, const SumOptions& opt
   reduction.dtype = options.dtype.value_or(is_floating(x.dtype()) ? x.dtype() : DType::int64);
   return reduce(x, reduction).values;
 }
-EAVES_OP(sum, "reduce_sum reduce_sum_v2");
+EAVES_OP(sum);
 
 Tensor mean(const Tensor& x, const Dims& dim, bool keepdim, const SumOptions& options) {
   Reduction reduction = over(Fold::sum, x, dim, keepdim);
@@ -60,7 +60,7 @@ Tensor mean(const Tensor& x, const Dims& dim, bool keepdim, const SumOptions& op
   reduction.divisor = static_cast<double>(reduced_count(x, reduction.axes));
   return reduce(x, reduction).values;
 }
-EAVES_OP(mean, "reduce_mean");
+EAVES_OP(mean);
 
 Tensor cumsum(const Tensor& x, std::int64_t dim, const SumOptions& options) {
   require_array(x, "x");
@@ -72,12 +72,12 @@ EAVES_OP(cumsum);
 Tensor amax(const Tensor& x, const Dims& dim, bool keepdim) {
   return reduce(x, over(Fold::max, x, dim, keepdim)).values;
 }
-EAVES_OP(amax, "reduce_max reduce_max_v2");
+EAVES_OP(amax);
 
 Tensor amin(const Tensor& x, const Dims& dim, bool keepdim) {
   return reduce(x, over(Fold::min, x, dim, keepdim)).values;
 }
-EAVES_OP(amin, "reduce_min reduce_min_v2");
+EAVES_OP(amin);
 
 Tensor norm_over(const Tensor& x, double ord, Axes reduced, bool keepdim, DType dtype, Site site) {
   require(ord == 1 || ord == 2, "ord", "1 or 2", ord, site);
@@ -101,23 +101,23 @@ EAVES_OP(vector_norm);
 Extremum max(const Tensor& x, std::int64_t dim, bool keepdim, const ExtremumOptions& options) {
   return extremum(Fold::argmax, x, dim, keepdim, options, true);
 }
-EAVES_OP(max, "arg_max_with_value");
+EAVES_OP(max);
 
 Extremum min(const Tensor& x, std::int64_t dim, bool keepdim, const ExtremumOptions& options) {
   return extremum(Fold::argmin, x, dim, keepdim, options, true);
 }
-EAVES_OP(min, "arg_min_with_value");
+EAVES_OP(min);
 
 Tensor argmax(const Tensor& x, std::optional<std::int64_t> dim, bool keepdim,
               const ExtremumOptions& options) {
   return extremum(Fold::argmax, x, dim, keepdim, options, false).indices;
 }
-EAVES_OP(argmax, "arg_max_v2");
+EAVES_OP(argmax);
 
 Tensor argmin(const Tensor& x, std::optional<std::int64_t> dim, bool keepdim,
               const ExtremumOptions& options) {
   return extremum(Fold::argmin, x, dim, keepdim, options, false).indices;
 }
-EAVES_OP(argmin, "arg_min");
+EAVES_OP(argmin);
 
 }  // namespace eaves

@@ -115,14 +115,17 @@ struct Lanes {
   friend EAVES_FN Lanes softplus(Lanes x) { return approx::softplus(x); }
   friend EAVES_FN Lanes normal_cdf(Lanes x) { return approx::normal_cdf(x); }
   friend EAVES_FN Lanes pow(Lanes x, Lanes y) { return approx::pow(x, y); }
-
-  // What math/approx.h builds on.
-
   friend EAVES_FN Lanes mul_add(Lanes a, Lanes b, Lanes c) {
     return hn::MulAdd(a.raw, b.raw, c.raw);
   }
   friend EAVES_FN Lanes copysign(Lanes x, Lanes sign) { return hn::CopySign(x.raw, sign.raw); }
-  friend EAVES_FN Lanes floor(Lanes x) { return hn::Floor(x.raw); }
+  // Before SSE4 these go by way of integers, which lose the sign of a zero.
+  friend EAVES_FN Lanes floor(Lanes x) { return signed_as(hn::Floor(x.raw), x); }
+  friend EAVES_FN Lanes ceil(Lanes x) { return signed_as(hn::Ceil(x.raw), x); }
+  friend EAVES_FN Lanes trunc(Lanes x) { return signed_as(hn::Trunc(x.raw), x); }
+  friend EAVES_FN Lanes round(Lanes x) { return signed_as(hn::Round(x.raw), x); }
+
+  // What math/approx.h builds on.
 
   /// Whether bit `i` of the integer `n` is set.
   friend EAVES_FN LaneMask bit(Lanes n, int i) {
@@ -265,6 +268,10 @@ struct Lanes {
   }
 
  private:
+  static EAVES_FN Lanes signed_as(Lanes y, Lanes x) {
+    return HWY_TARGET == HWY_SSSE3 ? copysign(y, x) : y;
+  }
+
   // Two vectors as bfloat16, rounded to nearest even. A NaN with low bits set could carry, or turn
   // into infinity. Coarse lanes never hold one: see clear_nan_payloads.
   static EAVES_FN auto rounded(Lanes a, Lanes b) {

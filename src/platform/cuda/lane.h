@@ -107,12 +107,15 @@ struct Lane {
   friend EAVES_FN Lane erf(Lane x) { return approx::erf(x); }
   friend EAVES_FN Lane normal_cdf(Lane x) { return approx::normal_cdf(x); }
   friend EAVES_FN Lane pow(Lane x, Lane y) { return approx::pow(x, y); }
-
-  // What math/approx.h builds on. platform/cpu/lanes.h says what each one does.
-
   friend EAVES_FN Lane mul_add(Lane a, Lane b, Lane c) { return fmaf(a.raw, b.raw, c.raw); }
   friend EAVES_FN Lane copysign(Lane x, Lane sign) { return copysignf(x.raw, sign.raw); }
   friend EAVES_FN Lane floor(Lane x) { return floorf(x.raw); }
+  friend EAVES_FN Lane ceil(Lane x) { return ceilf(x.raw); }
+  friend EAVES_FN Lane trunc(Lane x) { return truncf(x.raw); }
+  friend EAVES_FN Lane round(Lane x) { return rintf(x.raw); }
+
+  // What math/approx.h builds on. platform/cpu/lanes.h says what each one does.
+
   friend EAVES_FN Flag bit(Lane n, int i) { return {((n.integer(0) >> i) & 1) != 0}; }
   friend EAVES_FN Lane pow2(Lane n, int shift) { return from_exponent(n.integer(127 + shift)); }
 
