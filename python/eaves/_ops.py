@@ -22,7 +22,9 @@ _TUPLES: dict[str, Any] = {
 
 
 def package(op: _core.Operator, results: Sequence[Any]) -> Any:
-    """One array, or the operator's named tuple of them."""
+    """One array, a tuple for a list, or the operator's named tuple."""
+    if op.result_type == "Tensors":
+        return tuple(results)
     return results[0] if len(results) == 1 else _TUPLES[op.result_type](*results)
 
 
@@ -36,7 +38,7 @@ def _call(op: _core.Operator, arguments: tuple[Any, ...], out: Any) -> Any:
 def _call_with_lists(op: _core.Operator, arguments: tuple[Any, ...], out: Any) -> Any:
     op, arguments = flatten(op, arguments)
     if out is None and (y := op.call_plain(arguments)) is not None:
-        return package(op, y) if isinstance(y, list) else y
+        return package(op, y if isinstance(y, list) else [y])
     return _call(op, arguments, out)
 
 
@@ -65,7 +67,8 @@ def _change(op: _core.Operator, arguments: tuple[Any, ...], out: None) -> Any:
 def _caller(op: _core.Operator) -> Callable[..., Any]:
     if op.family == "random":
         return _draw
-    return _change if _changed(op) else _call_with_lists if takes_lists(op) else _call
+    has_lists = takes_lists(op) or op.result_type == "Tensors"
+    return _change if _changed(op) else _call_with_lists if has_lists else _call
 
 
 def call_by_name(name: str, arguments: tuple[Any, ...], out: Any) -> Any:
@@ -80,6 +83,8 @@ def _record(name: str, result_type: str, arguments: tuple[Any, ...], out: Any) -
     from eaves.torch.compiled import call
 
     results = call(name, arguments, out)
+    if result_type == "Tensors":
+        return tuple(results)
     return _TUPLES[result_type](*results) if isinstance(results, list) else results
 
 

@@ -53,7 +53,7 @@ def parameter_list(op: Operator, annotated: bool = False) -> str:
     positional = [_parameter(p, annotated) for p in op.parameters if not p.keyword_only]
     keywords = [_parameter(p, annotated) for p in op.parameters if p.keyword_only]
     if not any(p.changed for p in op.parameters):
-        out = "Sequence[Array]" if op.results else "Array"
+        out = "Sequence[Array]" if op.results or op.result_type == "Tensors" else "Array"
         keywords.append(f"out: {out} | None = None" if annotated else "out=None")
     return ", ".join([*positional, "*", *keywords] if keywords else positional)
 
@@ -66,7 +66,7 @@ def stub(operators: Iterable[Operator]) -> str:
         parts.append(f"class {name}(NamedTuple, Generic[Array]):\n{members}")
     for op in operators:
         result = f"{op.result_type}[Array]" if op.results else "Array"
-        result = "None" if op.result_type == "void" else result
+        result = {"void": "None", "Tensors": "tuple[Array, ...]"}.get(op.result_type, result)
         parts.append(f"def {op.name}({parameter_list(op, True)}) -> {result}:\n    {op.doc!r}\n")
     return "\n".join(parts)
 

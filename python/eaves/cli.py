@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import eaves
-from eaves import _core
+from eaves import _core, catalogue
 from eaves._ops import OPERATORS
 from eaves._signatures import parameter_list
 from eaves.qualify.errors import InputError
@@ -49,23 +49,37 @@ def _workload(_: argparse.Namespace) -> int:
     return 0
 
 
+def _describe(variant: catalogue.Variant, name: str) -> None:
+    print(f"{name} is", "\n  or ".join(variant.in_python()))
+    reading = variant.reading and f"This meaning is the project's own reading: {variant.reading}"
+    for text in filter(None, (reading, variant.note)):
+        print(textwrap.indent(textwrap.fill(text, 96), "    "))
+    print()
+
+
 def _ops(arguments: argparse.Namespace) -> int:
     name = arguments.name
-    found = [op for op in OPERATORS.values() if name in (None, op.name, *op.catalogue_names)]
+    variant = catalogue.by_name().get(name)
+    wanted = {name, *map(catalogue.operator_of, variant.calls if variant else ())}
+    found = [op for op in OPERATORS.values() if name is None or op.name in wanted]
     if not found:
-        near = difflib.get_close_matches(name, OPERATORS)
-        return _fail(
-            "ops", f"no operator {name!r}" + (f"; near: {', '.join(near)}" if near else "")
-        )
+        near = difflib.get_close_matches(name, [*OPERATORS, *catalogue.by_name()])
+        hint = f"; near: {', '.join(dict.fromkeys(near))}" if near else ""
+        return _fail("ops", f"no operator {name!r}{hint}")
     if arguments.json:
-        keys = ("name", "family", "catalogue_names")
-        print(json.dumps([{key: getattr(op, key) for key in keys} for op in found], indent=1))
+        listed = [
+            {"name": op.name, "family": op.family, "catalogue_names": catalogue.names_of(op.name)}
+            for op in found
+        ]
+        print(json.dumps(listed, indent=1))
     elif name:
+        if variant:
+            _describe(variant, name)
         for op in found:
             print(f"eaves.{op.name}({parameter_list(op)})\n{textwrap.indent(op.doc, '    ')}")
     else:
         for op in sorted(found, key=lambda op: op.family):
-            print(f"{op.family:11}{op.name:22}{op.doc.splitlines()[0]}")
+            print(f"{op.family:11}{op.name:21} {op.doc.splitlines()[0]}")
     return 0
 
 

@@ -4,6 +4,7 @@ import collections
 import functools
 import itertools
 import warnings
+from pathlib import Path
 
 import eaves
 import pytest
@@ -11,18 +12,8 @@ import torch
 from eaves.spec.accuracy import SLACK
 from torch.utils._pytree import tree_flatten, tree_map_only
 
-PLAIN = """add sub rsub mul div true_divide neg pow square sqrt rsqrt exp sin cos tanh sigmoid
-    minimum maximum clamp clamp_min clamp_max where masked_fill eq ne lt le gt ge logical_and
-    logical_or logical_xor logical_not fill softmax _softmax_backward_data sum mean
-    linalg.vector_norm norm amax amin max min argmax argmin std var cumsum sort argsort topk
-    median quantile cat stack repeat repeat_interleave contiguous clone to float bfloat16
-    constant_pad_nd index_select gather index_add scatter_add masked_scatter index_put __getitem__
-    native_layer_norm native_batch_norm mm bmm mv dot matmul addmm baddbmm _foreach_norm"""
-FUNCTIONAL = """relu relu6 hardtanh silu gelu softplus layer_norm rms_norm batch_norm group_norm
-    normalize embedding pixel_shuffle pixel_unshuffle pad interpolate upsample_nearest
-    upsample_bilinear max_pool2d linear conv1d conv2d conv3d conv_transpose1d conv_transpose2d
-    conv_transpose3d scaled_dot_product_attention"""
-NAMES = PLAIN.split() + [f"nn.functional.{name}" for name in FUNCTIONAL.split()]
+LISTS = sorted(Path(__file__).with_name("opinfo").glob("*.txt"))
+NAMES = [name for path in LISTS for name in path.read_text().split()]
 #: The one exception. PyTorch gives NaN there, so it gets the lowest finite number instead.
 WRONG_AT_MINUS_INFINITY = ("nn.functional.silu",)
 QUICK_DTYPES = (torch.float32, torch.bfloat16, torch.int64)

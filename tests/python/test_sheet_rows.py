@@ -59,8 +59,7 @@ def test_names(name, expected):
 
 
 def test_every_operator_gives_a_valid_call_by_its_name_alone():
-    for name, op in OPERATORS.items():
-        assert all(operators(read(other)) for other in op.catalogue_names)
+    for name in OPERATORS:
         (row,) = workload.from_document(document(name, dtypes="FP32")).rows
         assert name in operators(read(name))
         task = planning.plan(row, planning.Limits(1 << 16))[-1]

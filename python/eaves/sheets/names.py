@@ -6,6 +6,7 @@ import functools
 import re
 from collections.abc import Iterator
 
+from eaves import catalogue
 from eaves._ops import OPERATORS
 from eaves.sheets.text import Span, Text, normal
 
@@ -87,7 +88,7 @@ def _key(name: str) -> str:
 @functools.cache
 def _known() -> dict[str, list[str]]:
     known = {alias: ops.split() for ops, aliases in _ALIASES.items() for alias in aliases.split()}
-    known |= {_key(name): [op.name] for op in OPERATORS.values() for name in op.catalogue_names}
+    known |= {_key(name): [variant.operator] for name, variant in catalogue.by_name().items()}
     return known | {_key(name): [name] for name in OPERATORS}
 
 

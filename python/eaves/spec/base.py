@@ -102,6 +102,8 @@ class Spec:
     constants: Sequence[str] = ()
     """Arguments that models do not train. Timed backwards leave their gradients out."""
     has_derivatives: bool = True
+    graded: int | None = 1
+    """How many of the floating results get a grad in a backward; None for all."""
     judge: Callable[[Arguments, Sequence[torch.Tensor]], Miss] | None = None
     """Checks the peer's forward results, where PyTorch allows others than the reference's."""
     open_ties: bool = False

@@ -15,12 +15,12 @@ import dataclasses
 import itertools
 import math
 import operator
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 
+from eaves import catalogue
 from eaves._kinds import DTYPE_NAMES
 
 DTYPES: dict[str, torch.dtype] = {name: getattr(torch, name) for name in DTYPE_NAMES}
@@ -109,8 +109,7 @@ class Call:
         if len(text) > _LONGEST:
             raise CallError(f"a call has at most {_LONGEST} characters, got {len(text)}")
         try:
-            # Python has no empty subscript.
-            tree = ast.parse(re.sub(r"(?<=\w)\[\s*\]", "[()]", text.strip()), mode="eval").body
+            tree = catalogue.parse(text)
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             raise CallError(f"cannot read {text!r}: {error.args[0]}") from None
         if not (isinstance(tree, ast.Call) and isinstance(tree.func, ast.Name)):

@@ -40,10 +40,11 @@ def pose(
     varied = differentiable(arguments) if varied is None else varied
     if not varied or not spec.has_derivatives:
         return None
-    result = problem.call(FUNCTIONS[spec.name], described(arguments))[0]
-    if not result.is_floating_point():
+    results = problem.call(FUNCTIONS[spec.name], described(arguments))
+    if not (results and results[0].is_floating_point()):
         return None
-    like = [result] if direction == "backward" else [arguments[k] for k in varied]
+    graded = [y for y in results if y.is_floating_point()][: spec.graded]
+    like = graded if direction == "backward" else [arguments[k] for k in varied]
     return dataclasses.replace(problem, varied=varied, seeds=[sampler.like(x) for x in like])
 
 
@@ -99,7 +100,7 @@ class _Checker:
         # The results that are the sum of every chunk's, such as the gradient of a weight.
         if problem.direction == "backward":
             self.summed = [k for k, v in enumerate(problem.varied) if v not in self.chunks.batched]
-            self.split_seeds = [self.chunks.rows > 1 and not self.chunks.adds]
+            self.split_seeds = [self.chunks.rows > 1 and not self.chunks.adds] * len(problem.seeds)
         else:
             self.summed = list(range(len(got))) if self.chunks.adds else []
             self.split_seeds = [name in self.chunks.batched for name in problem.varied]

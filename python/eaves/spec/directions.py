@@ -51,7 +51,7 @@ class Problem:
     """The arguments that are differentiated."""
 
     seeds: Sequence[Tensor] = ()
-    """The first result's grad, or a tangent for each varied argument."""
+    """The grads of the first floating results, or a tangent for each varied argument."""
 
     def to(self, device: torch.device, on_host: Sequence[str] = ()) -> "Problem":
         """The same on a device. The tensors that stay `on_host` are pinned, where that exists."""
@@ -99,10 +99,11 @@ class Problem:
             return self._ready(function, {k: _own(self.arguments[k]) for k in self.targets()})
         if self.direction == "backward":
             leaves = {k: self.arguments[k].detach().requires_grad_() for k in self.varied}
-            y = self.call(function, leaves)[0]
+            results = [y for y in self.call(function, leaves) if y.is_floating_point()]
+            graded = results[: len(self.seeds)]
             inputs = list(leaves.values())
             options: Any = {"retain_graph": True, "materialize_grads": True}
-            return lambda: list(torch.autograd.grad(y, inputs, self.seeds[0], **options))
+            return lambda: list(torch.autograd.grad(graded, inputs, self.seeds, **options))
         if function is FUNCTIONS[self.name]:
             return self._fused_jvp
         return functools.partial(self._dual_jvp, function)

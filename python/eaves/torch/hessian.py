@@ -1,4 +1,4 @@
-"""Second derivatives, from the first derivatives of simpler operators: see formulas.py."""
+"""Second derivatives, from the first derivatives of simpler operators: see formulas/."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence

@@ -1,0 +1,5 @@
+"""Resizing and pooling."""
+
+from eaves.torch.formulas.base import flat
+
+flat("interpolate interpolate_pos_embed max_pool avg_pool2d im2col")
