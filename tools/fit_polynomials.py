@@ -1,4 +1,4 @@
-"""Prints the coefficients of src/math/approx.h, lowest degree first, with their errors.
+"""Prints the coefficients of src/math/approx.h and special.h, lowest degree first, with their errors.
 
 Each is a weighted minimax fit (Lawson's iteration) on Chebyshev nodes. Needs numpy and mpmath.
 """
@@ -52,6 +52,12 @@ def main() -> None:
     fit(name, lambda u: (mp.cos(u**0.5) - 1) / u, 0, 0.66, 4, lambda u: u)
     name = "erf(x) = x + x p(x^2)"
     fit(name, lambda u: mp.erf(u**0.5) / u**0.5 - 1, 0, 1, 7, lambda u: 1)
+    for terms in (8, 5):
+        name = "atan(t) = t + t^3 p(t^2)"
+        fit(name, lambda u: (mp.atan(u**0.5) / u**0.5 - 1) / u, 0, 1, terms, lambda u: u)
+    for terms in (5, 3):
+        name = "asin(s) = s + s^3 p(s^2)"
+        fit(name, lambda u: (mp.asin(u**0.5) / u**0.5 - 1) / u, 0, 0.25, terms, lambda u: u)
     for terms in (10, 7):
         name = "erfc(z) exp(z^2) = t p(t - 1/2), t = 2 / (2 + z)"
         f: Function = lambda u: erfcx_over_t(u + 0.5)  # noqa: E731

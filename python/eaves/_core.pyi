@@ -10,6 +10,7 @@ class Parameter:
     required: bool
     keyword_only: bool
     changed: bool
+    takes_one: bool
 
 class Operator:
     name: str

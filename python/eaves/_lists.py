@@ -4,12 +4,17 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
-from eaves._core import Operator
+from eaves._core import Operator, Parameter
 
 
 @functools.cache
-def _lists(op: Operator) -> dict[int, tuple[str, bool]]:
-    return {i: (p.name, p.required) for i, p in enumerate(op.parameters) if p.type == "tensors"}
+def _lists(op: Operator) -> dict[int, Parameter]:
+    return {i: p for i, p in enumerate(op.parameters) if p.type == "tensors"}
+
+
+def _as_list(parameter: Parameter, value: Any) -> Any:
+    is_one = parameter.takes_one and not (value is None or isinstance(value, list | tuple))
+    return [value] if is_one else value
 
 
 def takes_lists(op: Operator) -> bool:
@@ -32,8 +37,8 @@ def flatten(op: Operator, arguments: tuple[Any, ...]) -> tuple[Operator, tuple[A
         if i not in lists:
             flat.append(value)
             continue
-        name, required = lists[i]
-        items = () if value is None and not required else value
+        name, required = lists[i].name, lists[i].required
+        items = () if value is None and not required else _as_list(lists[i], value)
         if not isinstance(items, list | tuple):
             raise TypeError(
                 f"{op.name}: {name}: expected a list of arrays, got {type(value).__name__}"
@@ -48,7 +53,7 @@ def list_lengths(op: Operator) -> list[int]:
     from eaves._ops import OPERATORS
 
     items = [list_name(p.name) for p in op.parameters]
-    return [items.count(name) for name, _ in _lists(OPERATORS[op.name]).values()]
+    return [items.count(p.name) for p in _lists(OPERATORS[op.name]).values()]
 
 
 def list_name(name: str) -> str:
@@ -58,11 +63,12 @@ def list_name(name: str) -> str:
 
 def spread(op: Operator, values: Mapping[str, Any]) -> dict[str, Any]:
     """`values` with each item of a list argument under its own name."""
-    names = {name for name, _ in _lists(op).values()}
+    lists = {p.name: p for p in _lists(op).values()}
     flat: dict[str, Any] = {}
     for name, value in values.items():
-        if name in names and isinstance(value, list | tuple) and value:
-            flat |= {f"{name}[{i}]": item for i, item in enumerate(value)}
+        items = _as_list(lists[name], value) if name in lists else None
+        if isinstance(items, list | tuple) and items:
+            flat |= {f"{name}[{i}]": item for i, item in enumerate(items)}
         else:
             flat[name] = value
     return flat

@@ -41,6 +41,8 @@ def _parameter(parameter: Parameter, annotated: bool) -> str:
     text = parameter.name
     if annotated:
         text += ": " + _ANNOTATIONS.get(parameter.type, parameter.type)
+        if parameter.takes_one:
+            text += " | Sequence[float] | Array | float"
         if not parameter.required and parameter.default is None:
             text += " | None"
     if not parameter.required:

@@ -59,41 +59,46 @@ void unbox(T& out, const Value*& next) {
   }
 }
 
-template <auto F>
-struct Boxed;
-
-template <class Result, class... Args, Result (*F)(Args...)>
-struct Boxed<F> {
+/// It is compiled once for all the operators of a file that have one signature.
+template <class Result, class... Args>
+struct Boxed {
   static std::vector<Parameter> parameters() {
     std::vector<Parameter> out;
     (describe(out, std::decay_t<Args>{}, false), ...);
     return out;
   }
 
-  static std::vector<Tensor> call(std::span<const Value> values) {
+  static std::vector<Tensor> call(Definition::Function erased, std::span<const Value> values) {
+    const auto f = reinterpret_cast<Result (*)(Args...)>(erased);
     std::tuple<std::decay_t<Args>...> arguments;
     const Value* next = values.data();
     std::apply([&](auto&... a) { (unbox(a, next), ...); }, arguments);
     if constexpr (std::is_void_v<Result>) {
-      std::apply(F, arguments);
+      std::apply(f, arguments);
       return {};
     } else if constexpr (std::is_same_v<Result, Tensors>) {
-      return std::apply(F, arguments);
+      return std::apply(f, arguments);
     } else if constexpr (std::is_aggregate_v<Result>) {
-      Result result = std::apply(F, arguments);
+      Result result = std::apply(f, arguments);
       Tensors all = std::apply([](auto&... m) { return Tensors{m...}; }, members(result));
       while (!all.back().defined())
         all.pop_back();  // Results that these arguments do not call for.
       return all;
     } else {
-      return {std::apply(F, arguments)};
+      return {std::apply(f, arguments)};
     }
   }
 };
 
+template <class Result, class... Args>
+Definition define(const char* name, Result (*f)(Args...)) {
+  using Box = Boxed<Result, Args...>;
+  return {name, reinterpret_cast<Definition::Function>(f), Box::parameters, Box::call};
+}
+
 }  // namespace eaves::boxing
 
 /// Registers an operator.
-#define EAVES_OP(op)                                                                  \
-  [[maybe_unused]] static const bool op##_is_registered = ::eaves::register_operator( \
-      {#op, boxing::Boxed<&eaves::op>::parameters, boxing::Boxed<&eaves::op>::call})
+#define EAVES_OP(op)                                      \
+  [[maybe_unused]] static const bool op##_is_registered = \
+      ::eaves::register_operator(boxing::define(#op, &eaves::op))

@@ -69,6 +69,32 @@ class Offsets {
   int budget_ = 1 << 16;
 };
 
+bool are_apart(std::span<const Tensor* const> written, std::span<const Tensor* const> read) {
+  struct Extent {
+    std::int64_t lowest;
+    std::int64_t highest;
+    const Tensor* tensor;
+    bool written;
+  };
+  std::vector<Extent> extents;
+  extents.reserve(written.size() + read.size());
+  const auto add = [&](const Tensor* x, bool is_written) {
+    if (x->data() == nullptr || x->is_number() || x->numel() == 0) return;
+    Offsets offsets;
+    const std::int64_t lowest = offsets.add(*x);
+    extents.push_back({lowest, lowest + offsets.reach(), x, is_written});
+  };
+  for (const Tensor* x : written) add(x, true);
+  for (const Tensor* x : read) add(x, false);
+  std::ranges::sort(extents, {}, &Extent::lowest);
+  for (auto a = extents.begin(); a != extents.end(); ++a) {
+    for (auto b = a + 1; b != extents.end() && b->lowest <= a->highest; ++b) {
+      if ((a->written || b->written) && overlaps(*a->tensor, *b->tensor)) return false;
+    }
+  }
+  return true;
+}
+
 }  // namespace
 
 bool same_view(const Tensor& a, const Tensor& b) {
@@ -95,6 +121,18 @@ bool overlaps(const Tensor& a, const Tensor& b) {
   return offsets.may_contain(b_highest - offsets.add(a));
 }
 
+bool overlaps_any(const Tensor& x, std::span<const Tensor> others) {
+  return x.data() != nullptr &&
+         std::ranges::any_of(others, [&](const Tensor& other) { return overlaps(x, other); });
+}
+
+bool overlap_each_other(std::span<const Tensor> tensors) {
+  if (tensors.size() < 2) return false;
+  std::vector<const Tensor*> all;
+  for (const Tensor& x : tensors) all.push_back(&x);
+  return !are_apart(all, {});
+}
+
 bool may_overlap_itself(const Tensor& x) {
   if (x.is_contiguous()) return false;
   for (int i = 0; i < x.rank(); ++i) {
@@ -118,28 +156,8 @@ void require_writable(const Tensor& x, std::string_view argument, Site site) {
 
 void require_apart(std::span<const Tensor* const> written, std::span<const Tensor* const> read,
                    std::string_view argument, Site site) {
-  struct Extent {
-    std::int64_t lowest;
-    std::int64_t highest;
-    const Tensor* tensor;
-    bool written;
-  };
-  std::vector<Extent> extents;
-  const auto add = [&](const Tensor* x, bool is_written) {
-    if (x->data() == nullptr || x->numel() == 0) return;
-    Offsets offsets;
-    const std::int64_t lowest = offsets.add(*x);
-    extents.push_back({lowest, lowest + offsets.reach(), x, is_written});
-  };
-  for (const Tensor* x : written) add(x, true);
-  for (const Tensor* x : read) add(x, false);
-  std::ranges::sort(extents, {}, &Extent::lowest);
-  for (auto a = extents.begin(); a != extents.end(); ++a) {
-    for (auto b = a + 1; b != extents.end() && b->lowest <= a->highest; ++b) {
-      require(!(a->written || b->written) || !overlaps(*a->tensor, *b->tensor), argument,
-              "memory apart from the other arguments", "a partial overlap", site);
-    }
-  }
+  require(are_apart(written, read), argument, "memory apart from the other arguments",
+          "a partial overlap", site);
 }
 
 }  // namespace eaves

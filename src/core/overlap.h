@@ -14,6 +14,9 @@ bool same_view(const Tensor& a, const Tensor& b);
 /// bounded, and answers true for strides too intricate to settle.
 bool overlaps(const Tensor& a, const Tensor& b);
 
+bool overlaps_any(const Tensor& x, std::span<const Tensor> others);
+bool overlap_each_other(std::span<const Tensor> tensors);
+
 /// True unless each axis steps over everything that the axes inside it cover.
 bool may_overlap_itself(const Tensor& x);
 

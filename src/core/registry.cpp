@@ -42,6 +42,7 @@ Value parse_default(std::string_view literal, Parameter::Type type) {
 void name_after(const Declaration::Field& field, Parameter& parameter) {
   parameter.name = field.name;
   parameter.changed = field.type.starts_with("Target");
+  parameter.takes_one = field.type == "Operands";
 }
 
 Operator describe(const Definition& definition, const Declarations& declared) {
@@ -56,7 +57,7 @@ Operator describe(const Definition& definition, const Declarations& declared) {
   op.doc = function.doc;
   op.parameters = definition.parameters();
   op.result_type = function.result;
-  op.call = definition.call;
+  op.call = std::bind_front(definition.call, definition.function);
 
   std::size_t next = 0;
   for (const Declaration::Field& field : function.fields) {

@@ -27,6 +27,7 @@ struct Parameter {
   bool required = false;
   bool keyword_only = false;  ///< A member of the options aggregate.
   bool changed = false;       ///< A Target, or Targets.
+  bool takes_one = false;     ///< Operands: one tensor may stand for the list.
 };
 
 struct Operator {
@@ -55,9 +56,12 @@ namespace eaves {
 
 /// What an operator's definition tells the registry; its declaration tells the rest.
 struct Definition {
+  using Function = void (*)();
+
   const char* name;
+  Function function;
   std::vector<detail::Parameter> (*parameters)();
-  std::vector<Tensor> (*call)(std::span<const detail::Value>);
+  std::vector<Tensor> (*call)(Function, std::span<const detail::Value>);
 };
 
 bool register_operator(const Definition& definition);

@@ -21,6 +21,12 @@ EAVES_TRAIT(bool, kIntegers, false);
 /// map: false saves building derivative kernels; asking for a derivative is then an error.
 EAVES_TRAIT(bool, kDifferentiable, true);
 
+/// map: the list driver may chain its plans, for which a GPU builds one more kernel.
+EAVES_TRAIT(bool, kListed, false);
+
+/// map: each bit of the result depends only on the same bit of the inputs, which are integers.
+EAVES_TRAIT(bool, kBitwise, false);
+
 /// row: this many leading inputs differ from row to row. The rest are parameters, which many rows
 /// share and which are held in the compute type.
 EAVES_TRAIT(int, kActivations, 1);
@@ -32,6 +38,11 @@ EAVES_TRAIT(int, kSummed, 0);
 EAVES_TRAIT(bool, kMayOverflow, true);
 
 #undef EAVES_TRAIT
+
+/// A base that declares kListed.
+struct Listed {
+  static constexpr bool kListed = true;
+};
 
 /// Sums of squares this large leave too little room for their derivatives.
 inline constexpr double kOverflowRisk = 0x1p100;

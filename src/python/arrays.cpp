@@ -167,7 +167,7 @@ DType to_dtype(nb::handle dtype, const Place& place) {
   return *found;
 }
 
-Arrays::Arrays(const Kind& kind) : kind_(kind) { known_.reserve(3); }
+Arrays::Arrays(const Kind& kind, std::size_t expected) : kind_(kind) { known_.reserve(expected); }
 
 Tensor Arrays::view_of(nb::handle array, const Place& place, bool writable) {
   if (const ExchangeApi* api = exchange_api(array)) {
@@ -248,14 +248,21 @@ void Arrays::wait() const {
   for (const Device device : devices_) synchronize(device);
 }
 
+const Arrays::Known* Arrays::find(const void* array) const {
+  for (std::size_t tried = 0; tried < known_.size(); ++tried) {
+    if (known_[last_found_].array.ptr() == array) return &known_[last_found_];
+    if (++last_found_ == known_.size()) last_found_ = 0;
+  }
+  return nullptr;
+}
+
 nb::object Arrays::to_python(const Tensor& x) const {
   if (!x.defined()) return nb::none();
   if (kind_.shape_only) {
     return nb::make_tuple(to_tuple(x.shape()), to_tuple(x.strides()), dtype_name(x.dtype()));
   }
-  const auto base = std::ranges::find(known_, x.owner().get(),
-                                      [](const Known& k) -> void* { return k.array.ptr(); });
-  if (base == known_.end()) return kind_.self.attr("adopt")(export_dlpack(x));
+  const Known* base = find(x.owner().get());
+  if (base == nullptr) return kind_.self.attr("adopt")(export_dlpack(x));
   const Tensor& whole = base->tensor;
   const auto offset = static_cast<char*>(x.data()) - static_cast<char*>(whole.data());
   if (offset == 0 && x.shape() == whole.shape() && x.strides() == whole.strides())

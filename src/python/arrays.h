@@ -25,7 +25,8 @@ DType to_dtype(nb::handle dtype, const Place& place);
 /// The arrays of one call. Every tensor's owner() points at the Python object that it is a view of.
 class Arrays : public Allocator {
  public:
-  explicit Arrays(const Kind& kind);
+  /// `expected` is about how many arrays it will read and make.
+  explicit Arrays(const Kind& kind, std::size_t expected = 3);
 
   /// False if the kind leaves allocation to eaves.
   bool allocates() const { return !kind_.empty_on_cpu.is_none(); }
@@ -51,11 +52,13 @@ class Arrays : public Allocator {
     Tensor tensor;
   };
 
+  const Known* find(const void* array) const;
   Tensor view_of(nb::handle array, const Place& place, bool writable);
   nb::object empty(const Dims& shape, const Dims& strides, DType dtype, Device device) const;
 
   const Kind& kind_;
   std::vector<Known> known_;
+  mutable std::size_t last_found_ = 0;  // A list's results are asked for in the order of making.
   std::vector<Device> devices_;
   std::vector<std::shared_ptr<void>> imports_;  // DLPack hand-overs that must stay open.
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <vector>
 
 namespace eaves::python {
 namespace {
@@ -40,15 +41,16 @@ void add_plain_type(nb::handle type, nb::handle kind) {
 }
 
 const Kind* plain_kind(const nb::tuple& arguments) {
-  constexpr std::size_t kMostArrays = 16;
-  PyObject* arrays[kMostArrays];
+  PyObject* few[16];
+  std::vector<PyObject*> many(arguments.size() > std::size(few) ? arguments.size() : 0);
+  PyObject** const arrays = many.empty() ? few : many.data();
   std::size_t count = 0;
   const PlainType* first = nullptr;
   for (const nb::handle x : arguments) {
     if (is_option(x)) continue;
     const auto found =
         std::ranges::find_if(plain_types, [&](const PlainType& p) { return p.type.is(x.type()); });
-    if (found == plain_types.end() || count == kMostArrays) return nullptr;
+    if (found == plain_types.end()) return nullptr;
     if (first == nullptr) first = &*found;
     if (!found->kind.self.is(first->kind.self)) return nullptr;
     arrays[count++] = x.ptr();

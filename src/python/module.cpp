@@ -43,7 +43,7 @@ class Call {
  public:
   Call(const Operator& op, const Kind& kind, const nb::tuple& arguments)
       : op_(op),
-        arrays_(kind),
+        arrays_(kind, arguments.size() > 8 ? 2 * arguments.size() : 3),
         scope_({.allocator = arrays_.allocates() ? &arrays_ : nullptr,
                 .stream = kind.stream,
                 .shape_only = kind.shape_only}) {
@@ -211,7 +211,7 @@ nb::object call_plain(const Operator& op, const nb::tuple& arguments) {
 bool are_plain(const nb::tuple& values) {
   const Kind* kind = plain_kind(values);
   if (kind == nullptr) return false;
-  Arrays arrays(*kind);
+  Arrays arrays(*kind, values.size());
   try {
     for (const nb::handle x : values) {
       if (!is_option(x)) arrays.read(x, {});
@@ -263,6 +263,7 @@ void define(nb::module_& m) {
       .def_ro("required", &Parameter::required)
       .def_ro("keyword_only", &Parameter::keyword_only)
       .def_ro("changed", &Parameter::changed)
+      .def_ro("takes_one", &Parameter::takes_one)
       .def_prop_ro("default", default_of)
       .def_prop_ro("type", [](const Parameter& parameter) {
         constexpr const char* kNames[] = {"",    "tensor", "bool", "int",    "float",

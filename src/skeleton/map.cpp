@@ -5,9 +5,11 @@
 #include "core/layout.h"
 #include "core/promotion.h"
 #include "skeleton/basic.h"
+#include "skeleton/map_batch.h"
 #include "skeleton/map_dense.h"
 #include "skeleton/planning.h"
 #include "skeleton/reduce.h"
+#include "skeleton/tape.h"
 
 namespace eaves {
 namespace {
@@ -187,6 +189,10 @@ Rules rules_for(const MapCall& call, const Resolved& resolved) {
 
 void run_map(const MapCall& call, Inputs inputs, const MapOptions& options,
              std::span<Tensor> results) {
+  if (const Transform* item = thread_state().transform; item != nullptr && item->batch != nullptr) {
+    const Tensor* out = item->outs.empty() ? nullptr : item->outs.data();
+    if (results.size() == 1 && item->batch->add(call, inputs, options, out, results[0])) return;
+  }
   const bool is_plain = results.size() == 1 && !options.dtype && !options.compute &&
                         !options.sum_to && options.out == nullptr;
   if (!is_plain || !run_dense_map(call, inputs, results[0]))

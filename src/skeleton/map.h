@@ -97,6 +97,8 @@ struct MapCall {
   Site site;
   FunctorRef functor;
   bool integers;
+  bool listed;
+  bool stateless;
   MapProgram forward;
   MapProgram jvp = {};
   MapProgram backward = {};
@@ -127,7 +129,8 @@ template <class F, int N>
 auto map(const F& f, const Input (&inputs)[N], const MapOptions& options = {},
          Site site = EAVES_CALLER) {
   constexpr int kResults = decltype(probe_map<F, N>(f))::kSize;
-  MapCall call = {site, FunctorRef(f), kIntegersOf<F>, {kernel<MapKernel<F, N>>()}};
+  MapCall call = {site,         FunctorRef(f),      kIntegersOf<F>,
+                  kListedOf<F>, std::is_empty_v<F>, {kernel<MapKernel<F, N>>()}};
   if constexpr (kResults == 1 && kDifferentiableOf<F>) {
     call.jvp = map_program<MapJvp<F, N>, 2 * N>();
     call.backward = map_program<MapBackward<F, N>, N + 1>();
@@ -144,8 +147,9 @@ void run_map_lists(KernelSlot* kernel, const void* functor, std::span<const Tens
                    std::span<const Tensors* const> outputs, Site site);
 
 /// Maps the ith tensors of the `inputs` lists to the ith of the `outputs`, for each i, in one
-/// launch. They have one shape, and compute in the first's compute type. An output is one of its
-/// own inputs, or lies apart from everything. An empty output list is not stored.
+/// launch. They have one shape or are single values, and compute in the first array's compute type.
+/// An output is one of its own inputs, or lies apart from everything. An empty output list is not
+/// stored, and an output of a smaller shape is summed to it.
 template <class F, int N, int M>
 void map_lists(const F& f, const Tensors* const (&inputs)[N], const Tensors* const (&outputs)[M],
                Site site = EAVES_CALLER) {

@@ -31,7 +31,7 @@ void run_map_lists(KernelSlot* kernel, const void* functor, std::span<const Tens
   std::vector<Plan> plans;
   plans.reserve(inputs[0]->size());
   for (std::size_t i = 0; i < inputs[0]->size(); ++i) {
-    const Tensor& first = (*inputs[0])[i];
+    const Tensor& first = (*inputs[0])[i].is_number() ? (*outputs[0])[i] : (*inputs[0])[i];
     if (first.numel() == 0) continue;
     Input sources[kMaxInputs];
     Tensor targets[kMaxOutputs];
@@ -42,6 +42,21 @@ void run_map_lists(KernelSlot* kernel, const void* functor, std::span<const Tens
     Plan& plan = plans.emplace_back();
     plan.compute = compute_type(first.dtype());
     plan.cache_bytes = INT64_MAX;  // In place, so nothing streams.
+    Axes folded = 0;
+    for (std::size_t k = 0; k < outputs.size(); ++k) {
+      if (!targets[k].defined() || targets[k].numel() == first.numel()) continue;
+      plan.summed |= 1U << k;
+      folded = repeated_axes(targets[k].shape(), first.shape());
+    }
+    if (folded != 0) {  // Sums are cut by their own shape, so each runs alone.
+      plan.fold = Fold::sum;
+      plan.divisor = 1;
+      lay_out_fold(plan, first.shape(), {sources, inputs.size()}, {targets, outputs.size()},
+                   memory_order(first), folded);
+      launch.run(kernel, plan, functor);
+      plans.pop_back();
+      continue;
+    }
     lay_out(plan, first.shape(), {sources, inputs.size()}, {targets, outputs.size()},
             memory_order(first), {}, {});
     if (plans.size() > 1) (&plan - 1)->next = &plan;

@@ -65,12 +65,15 @@ struct Draft {
   alignas(64) char memory[kBytes];
 };
 
+class MapBatch;
+
 struct Transform {
   Tape* tape = nullptr;
   std::span<const Tensor> outs = {};
   int expected_launches = 0;  ///< Zero in the rehearsal.
   int launches = 0;
-  Draft* draft = nullptr;  ///< Null again once any work has been only rehearsed.
+  Draft* draft = nullptr;     ///< Null again once any work has been only rehearsed.
+  MapBatch* batch = nullptr;  ///< Takes the map of one item of a list: see each_item.h.
 };
 
 /// Gives the thread's transform, which sees no work until it is put back.

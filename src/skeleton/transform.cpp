@@ -58,18 +58,15 @@ void check_outs(std::span<const Tensor> outs, std::span<const Tensor> results) {
            name(out.dtype()));
     }
     require_writable(out, "out", site);
-    for (const Tensor& other : outs.first(i)) {
-      require(!overlaps(out, other), "out", "tensors apart from each other", "an overlap", site);
-    }
   }
+  require(!overlap_each_other(outs), "out", "tensors apart from each other", "an overlap", site);
 }
 
 // Results that the last launch did not write in place are copied.
 void deliver(std::span<const Tensor> outs, std::span<Tensor> results) {
   const TransformScope hidden(nullptr);
   for (std::size_t i = 0; i < outs.size(); ++i) {
-    const auto in_the_way = [&](const Tensor& out) { return overlaps(out, results[i]); };
-    if (!same_view(outs[i], results[i]) && std::ranges::any_of(outs, in_the_way)) {
+    if (!same_view(outs[i], results[i]) && overlaps_any(results[i], outs)) {
       results[i] = arranged(results[i]);
     }
   }
@@ -105,9 +102,8 @@ void run_into(std::span<const Tensor> outs, const F& f) {
   if (as_span(results).size() == 1 && deliver_draft(rehearsal, as_span(results)[0])) return;
   check_outs(outs, as_span(results));
   // A result that no launch makes may lie in an output, which the last launch must then leave be.
-  const bool is_direct = std::ranges::none_of(as_span(results), [&](const Tensor& result) {
-    return std::ranges::any_of(outs, [&](const Tensor& out) { return overlaps(out, result); });
-  });
+  const bool is_direct = std::ranges::none_of(
+      as_span(results), [&](const Tensor& result) { return overlaps_any(result, outs); });
   Transform real = {.outs = is_direct ? outs : outs.first(0),
                     .expected_launches = rehearsal.launches};
   results = run_under(real, f);

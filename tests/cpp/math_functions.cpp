@@ -2,6 +2,7 @@
 
 #include <string_view>
 
+#include "math/special.h"
 #include "platform/cpu/lanes.h"
 
 namespace {
@@ -17,6 +18,7 @@ void evaluate_as(std::string_view name, const float* x, const float* y, float* o
   if (name == #f) apply([](V a, V /*unused*/) { return f(a); });
   EAVES_UNARY_FUNCTIONS(EAVES_CASE)
   if (name == "pow") apply([](V a, V b) { return pow(a, b); });
+  if (name == "fmod") apply([](V a, V b) { return fmod(a, b); });
 }
 
 }  // namespace

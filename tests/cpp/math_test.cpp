@@ -13,8 +13,8 @@
 #include <vector>
 
 #include "eaves/platform.h"
-#include "math/composite.h"
 #include "math/single.h"
+#include "math/special.h"
 #include "math_functions.h"
 
 namespace {
@@ -43,6 +43,16 @@ const std::map<std::string, Function>& functions() {
       {"softplus",
        {[](double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x))); }, 3}},
       {"normal_cdf", {[](double x) { return std::erfc(-x / std::sqrt(2.0)) / 2; }, 8}},
+      {"asin", {[](double x) { return std::asin(x); }, 3}},
+      {"acos", {[](double x) { return std::acos(x); }, 2}},
+      {"atan", {[](double x) { return std::atan(x); }, 2}},
+      {"tan", {[](double x) { return std::tan(x); }, 4}},
+      {"sinh", {[](double x) { return std::sinh(x); }, 2.5}},
+      {"cosh", {[](double x) { return std::cosh(x); }, 2}},
+      {"asinh", {[](double x) { return std::asinh(x); }, 3}},
+      {"erfc", {[](double x) { return std::erfc(x); }, 8}},
+      {"log2", {[](double x) { return std::log2(x); }, 2}},
+      {"log10", {[](double x) { return std::log10(x); }, 3}},
       {"sqrt", {[](double x) { return std::sqrt(x); }, 0.5}},
       {"rsqrt", {[](double x) { return 1 / std::sqrt(x); }, 1.5}}};
   return all;
@@ -168,7 +178,7 @@ TEST_P(Unary, DualsGiveFirstAndSecondDerivatives) {
   const auto f = functions().at(GetParam()).exact;
   constexpr double kStep = 1e-4;
   for (const double x : {-2.5, -0.4, 0.3, 1.0, 3.7}) {
-    if (std::isnan(f(x))) continue;
+    if (std::isnan(f(x - kStep) + f(x + kStep))) continue;
     const auto y = call(GetParam(), dual(dual(Real(x), Real(1)), dual(Real(1), Real(0))));
     EXPECT_NEAR(y.value.value.raw, f(x), 1e-14);
     EXPECT_NEAR(y.tangent.value.raw, (f(x + kStep) - f(x - kStep)) / (2 * kStep), 1e-6);
@@ -181,6 +191,26 @@ TEST_P(Unary, DualsGiveFirstAndSecondDerivatives) {
 constexpr const char* kNames[] = {EAVES_UNARY_FUNCTIONS(EAVES_NAME)};
 INSTANTIATE_TEST_SUITE_P(Math, Unary, testing::ValuesIn(kNames),
                          [](const auto& test) { return std::string(test.param); });
+
+TEST(Fmod, LanesAreExact) {
+  std::vector<float> x;
+  std::vector<float> y;
+  for (const float a : special_values()) {
+    for (const float b : special_values()) x.push_back(a), y.push_back(b);
+  }
+  // Any two numbers, and near multiples, whose rounded quotient is one too many.
+  std::mt19937 random(1);
+  const auto any = [&] { return std::bit_cast<float>(static_cast<std::uint32_t>(random())); };
+  while (x.size() < 1 << 18) {
+    y.push_back(any());
+    const float multiple = y.back() * static_cast<float>(random() >> random() % 32);
+    x.push_back(x.size() % 2 == 0 ? any() : std::nextafter(multiple, any()));
+  }
+  const std::vector<float> got = on_lanes("fmod", Precision::fine, x, y);
+  for (std::size_t i = 0; i < x.size(); ++i) {
+    ASSERT_EQ(ulp_error(got[i], std::fmod(x[i], y[i])), 0) << x[i] << " % " << y[i];
+  }
+}
 
 TEST(Pow, LanesKeepTheirBounds) {
   std::vector<float> x;

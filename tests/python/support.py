@@ -43,5 +43,7 @@ def assert_right(case, arguments, direction, varied=None, seed_layout="dense", f
     assert miss.error <= 1, (
         f"{case} {direction}: {miss.error:.3g} times the tolerance: {miss.detail}"
     )
-    assert all(map(torch.equal, inputs, before)), f"{case} {direction} changed an input"
+    for x, y in zip(inputs, before, strict=True):
+        is_same = torch.equal(x, y) or (x.eq(y) | (x.isnan() & y.isnan())).all()
+        assert is_same, f"{case} {direction} changed an input"
     return problem, got

@@ -17,17 +17,23 @@ def is_unary(op):
     return (
         op.family in ("math", "activation")
         and len(tensors) == 1
-        and op.name not in ("cast", "softmax", "log_softmax", "logical_not", "threshold")
+        and op.result_type == "Tensor"
+        and not op.name.startswith(("is", "bitwise", "logical"))
+        and not op.name.endswith(("cast", "softmax", "threshold", "glu", "_mul"))
     )
 
 
 VARIANTS = [(name, {}) for name, op in OPERATORS.items() if is_unary(op)]
 VARIANTS += [("gelu", {"approximate": "tanh"}), ("softplus", {"beta": 3.0, "threshold": 200.0})]
+VARIANTS += [("gelu", {"approximate": "sigmoid"}), ("silu", {"beta": -0.5})]
+VARIANTS += [("logit", {"eps": 1e-3}), ("round", {"decimals": 1}), ("round", {"decimals": -2})]
 VARIANTS += [("threshold", {"threshold": 0.3, "value": -2.0})]
 VARIANTS += [("pow", {"exponent": y}) for y in (2, 3, 0.5, -0.5, -1, -2, 1.75, -7, 40)]
 
 variants = pytest.mark.parametrize(("name", "options"), VARIANTS, ids=str)
 dtypes = pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+
+GATED = ("silu", "gelu", "hardswish", "mish")
 
 # Autograd forms these slopes from the result, which has cancelled to nothing in the tails.
 SLOPES = {
@@ -52,8 +58,8 @@ def reference(name, options):
 def test_within_one_ulp(name, options, dtype):
     x = all_values(dtype)
     expected = reference(name, options)(x.double())
-    if name in ("silu", "gelu", "hardswish"):  # The formulas give inf * 0 here; the limit is zero.
-        expected[x == -torch.inf] = 0
+    if name in GATED:  # The formulas give inf * 0 here; the limit is zero.
+        expected[x == -torch.inf * options.get("beta", 1)] = 0
     miss = compare(FUNCTIONS[name](x, **options), expected, ulps=1)
     assert miss.error <= 1, miss.detail
 
@@ -70,7 +76,9 @@ def test_slope_within_one_ulp(name, options, dtype):
     # A slope among float32's subnormals, or past its range, is not held to this.
     info = torch.finfo(torch.float32)
     usable = function(wide).isfinite() & (expected.abs() < info.max / 2)
-    allowed = ulp(expected, dtype) + 2**-20 * (name in ("silu", "gelu")) * (wide.abs() < 2)
+    allowed = ulp(expected, dtype) + 2**-20 * (name in ("silu", "gelu", "mish")) * (
+        wide.abs() * abs(options.get("beta", 1)) < 2
+    )
     wrong = usable & ~((got.double() - expected).abs() <= allowed) & (got != expected.to(dtype))
     assert not wrong.any(), (x[wrong][:3], got[wrong][:3], expected[wrong][:3])
 

@@ -126,11 +126,13 @@ def test_the_python_examples_in_the_docs_run():
         exec("\n".join(examples), {})
 
 
-def test_the_operator_reference_is_current():
-    assert (
-        run(sys.executable, ROOT / "tools/operator_reference.py")
-        == (ROOT / "docs/operators.md").read_text()
-    )
+def test_the_operator_reference_is_current(tmp_path):
+    def pages(folder):
+        found = [folder / "operators.md", *(folder / "operators").iterdir()]
+        return {path.name: path.read_text() for path in found}
+
+    run(sys.executable, ROOT / "tools/operator_reference.py", tmp_path)
+    assert pages(tmp_path) == pages(ROOT / "docs")
 
 
 PLATFORM_WORDS = re.compile(

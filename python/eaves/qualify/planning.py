@@ -120,6 +120,9 @@ class _Planner:
     def dtypes(self, call: Call) -> list[torch.dtype]:
         return self.row.dtypes if call.has_dtype else self.row.dtypes[:1]
 
+    def directions(self, call: Call) -> list[str]:
+        return ["backward"] if call.is_gradient else self.row.directions
+
     def within_ranges(self, call: Call, timed: bool) -> Iterator[Task]:
         row = self.row
         for dtype in self.dtypes(call):
@@ -128,7 +131,7 @@ class _Planner:
             picks = shapes.pick(call, symbols, dtype, budget, timed)
             for pick in picks if call.name in SPECS else picks[-1:]:
                 first = dtype == row.dtypes[0]
-                tasks = [Task(pick.case, pick.kind, way, first) for way in row.directions]
+                tasks = [Task(pick.case, pick.kind, way, first) for way in self.directions(call)]
                 yield from self.screened(tasks, self.limits)
 
     def at_limits(self, call: Call) -> Iterator[Task]:
@@ -136,7 +139,7 @@ class _Planner:
         take the same paths in every dtype, so they go this far only in the first."""
         row, limits = self.row, self.limits
         for dtype in self.dtypes(call):
-            for direction in row.directions if dtype == row.dtypes[0] else row.directions[:1]:
+            for direction in self.directions(call)[: None if dtype == row.dtypes[0] else 1]:
 
                 def fits(cost: Cost, direction: str = direction) -> bool:
                     largest = min(_LARGEST_TENSOR, row.bytes[-1])

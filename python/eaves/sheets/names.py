@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from eaves import catalogue
 from eaves._ops import OPERATORS
+from eaves.sheets.recipes import needs_own_call
 from eaves.sheets.text import Span, Text, normal
 
 #: Beside the registry's own names and catalogue names.
@@ -88,13 +89,14 @@ def _key(name: str) -> str:
 @functools.cache
 def _known() -> dict[str, list[str]]:
     known = {alias: ops.split() for ops, aliases in _ALIASES.items() for alias in aliases.split()}
-    known |= {_key(name): [variant.operator] for name, variant in catalogue.by_name().items()}
+    known |= {_key(name): [name] for name in catalogue.by_name()}
     return known | {_key(name): [name] for name in OPERATORS}
 
 
 @dataclasses.dataclass
 class Found:
     operators: list[str] = dataclasses.field(default_factory=list)
+    """And the catalogue names that mean more than their operator's usual call."""
     is_backward: bool = False
     """Whether a name was that of a gradient."""
     lacking: list[str] = dataclasses.field(default_factory=list)
@@ -112,7 +114,16 @@ def lookup(name: str) -> Found | None:
             key[: affix.start()] + key[affix.end() :],
             is_backward or affix.re is _BACKWARD,
         )
-    return Found(_known()[key], is_backward)
+    names = _known()[key]
+    if names[0] not in OPERATORS:
+        variant = catalogue.by_name()[names[0]]
+        is_backward |= bool(variant.backward)
+        names = names if needs_own_call(variant) else [variant.operator]
+    return Found(names, is_backward)
+
+
+def _operator(name: str) -> str:
+    return name if name in OPERATORS else catalogue.by_name()[name].operator
 
 
 def _lacks(name: str) -> str:
@@ -120,7 +131,7 @@ def _lacks(name: str) -> str:
     close = difflib.get_close_matches(key, _known(), cutoff=0.65)
     close += [known for known in _known() if len(known) > 3 and known in key]
     close = close or difflib.get_close_matches(key, _known(), cutoff=0.4)
-    near = list(dict.fromkeys(op for known in close for op in _known()[known]))[:3]
+    near = list(dict.fromkeys(_operator(op) for known in close for op in _known()[known]))[:3]
     return f"no operator {name}" + (f"; nearest: {', '.join(near)}" if near else "")
 
 

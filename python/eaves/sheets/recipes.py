@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from eaves import catalogue
 from eaves.sheets.sizes import Form, Group, Sizes
 from eaves.sheets.text import Text
 from eaves.spec import SPECS
@@ -90,8 +91,10 @@ def _t(*axes: str, dtype: str = "T") -> str:
 
 
 def _as_in_spec(name: str) -> tuple[Recipe, range]:
-    """The spec's first sample. Its last axes become the form's, and its first all the others."""
-    sample = SPECS[name].calls[0]
+    """The spec's first sample, or a catalogue name's. Its last axes become the form's, and its
+    first all the others."""
+    call = name if name in SPECS else catalogue.by_name()[name].calls[0]
+    sample = call.partition("(")[2][:-1] or SPECS[call].calls[0]
     first = re.match(r"\[?\w+\[([A-C](,[A-C])*)\]", sample)
 
     def unchanged(g: Given) -> Iterator[str]:
@@ -109,6 +112,12 @@ def _as_in_spec(name: str) -> tuple[Recipe, range]:
         yield text.replace("[,", "[")
 
     return recipe, range(len(last), 13)
+
+
+def needs_own_call(variant: catalogue.Variant) -> bool:
+    """Whether its operator's recipe would miss what the name stands for."""
+    has_arguments = variant.calls[0] != variant.operator
+    return bool(variant.fixed) or (has_arguments and variant.operator not in _RECIPES)
 
 
 def recipe_for(name: str) -> tuple[Recipe, range]:

@@ -7,7 +7,8 @@ wider of `T` and float32. Sizes are integers and symbols, with + - * // and `min
 given `.strides(...)`. It may go on with `.permute(...)`, `.expand(...)` and
 `.narrow(dim, start, length)`, and with `.cpu()`, which keeps it on the host when the rest are on a
 GPU. Other values are Python literals, `inf`, dtype names, sizes, and lists of all these. In a
-list, `*[item]*n` stands for n such items.
+list, `*[item]*n` stands for n such items. A catalogue name stands for its operator, with the
+arguments that it fixes.
 """
 
 import ast
@@ -22,6 +23,7 @@ import torch
 
 from eaves import catalogue
 from eaves._kinds import DTYPE_NAMES
+from eaves._ops import OPERATORS
 
 DTYPES: dict[str, torch.dtype] = {name: getattr(torch, name) for name in DTYPE_NAMES}
 RESERVED = {"T", "wide", "inf", *DTYPES}
@@ -116,6 +118,14 @@ class Call:
             raise CallError(f"expected a call such as relu(T[E]), got {text!r}")
         self._tree = tree
         self.name = tree.func.id
+        self.is_gradient = False
+        """Whether it goes by a catalogue name that means the backward alone."""
+        if self.name not in OPERATORS and (variant := catalogue.by_name().get(self.name)):
+            self.name, self.is_gradient = variant.operator, bool(variant.backward)
+            given = {p.name for p in OPERATORS[self.name].parameters[: len(tree.args)]}
+            given |= {k.arg or "" for k in tree.keywords}
+            options = variant.options().items()
+            tree.keywords += [ast.keyword(k, x) for k, x in options if k not in given]
         called = {n.func for n in ast.walk(tree) if isinstance(n, ast.Call)}
         names = [n.id for n in ast.walk(tree) if isinstance(n, ast.Name) and n not in called]
         self.symbols = sorted(set(names) - RESERVED)

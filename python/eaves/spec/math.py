@@ -41,13 +41,157 @@ def _clamp(x: torch.Tensor, low: Any, high: Any) -> torch.Tensor:
 
 def _truth(name: str, calls: tuple[str, ...]) -> Spec:
     """Samples are halves of integers, so that zeros and ties are common."""
-    domains = dict.fromkeys(("x", "other"), lambda x: (2 * x).round() / 2)
+    domains = dict.fromkeys(("x", "other"), _halves)
     return Spec(
         name, getattr(torch, name), calls, ulps=0, domains=domains, exact=True, integers=True
     )
 
 
+def _halves(x: torch.Tensor) -> torch.Tensor:
+    return (2 * x).round() / 2
+
+
+def _with_specials(x: torch.Tensor) -> torch.Tensor:
+    return torch.where(x.abs() < 0.2, torch.nan, torch.where(x.abs() > 1, x * torch.inf, x))
+
+
+def _bias_add(x: torch.Tensor, bias: torch.Tensor, dim: int) -> torch.Tensor:
+    return (x.movedim(dim, -1) + bias).movedim(-1, dim)
+
+
+def _where(condition: torch.Tensor, x: Any, other: Any, leading: bool) -> torch.Tensor:
+    trailing = [None] * (x.ndim - condition.ndim) if leading else []
+    return torch.where(condition[(..., *trailing)], x, other)
+
+
+def _div_no_nan(x: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
+    return torch.where(other == 0, 0, x / torch.where(other == 0, 1, other))
+
+
+def _round(x: torch.Tensor, decimals: int) -> torch.Tensor:
+    return torch.round(x, decimals=decimals) if decimals else torch.round(x)
+
+
+def _bitwise(name: str, *calls: str) -> Spec:
+    return Spec(f"bitwise_{name}", getattr(torch, f"bitwise_{name}"), calls, ulps=0, exact=True)
+
+
+def _rest(name: str) -> Spec:
+    return Spec(
+        name,
+        getattr(torch, name),
+        ("T[A,B], T[A,B]", "T[A,B], 3"),
+        ulps=0.5,
+        gain=lambda a: 1 + abs(a["x"] / a["other"]),
+        domains={"x": lambda x: 4 * x, "other": nonzero},
+        integers=True,
+        flops=4,
+    )
+
+
+_TERNARY = ("T[A,B], T[A,B], T[A,B]", "T[A,B], T[B], T[A,1], value=3")
+
 SPECS = [
+    *(
+        Spec(name, getattr(torch, name), ["T[A,B]"], ulps=0, domains={"x": _with_specials})
+        for name in ("isfinite", "isinf", "isposinf", "isneginf", "isnan")
+    ),
+    Spec(
+        "isclose",
+        torch.isclose,
+        ("T[A,B], T[A,B]", "T[A,B], T[B], 0.25, 0.375, True"),
+        ulps=0,
+        domains=dict.fromkeys(("x", "other"), lambda x: _halves(_with_specials(x / 2) * 4)),
+        flops=5,
+    ),
+    *(
+        _bitwise(name, "int32[A,B], int32[A,B]", "bool[A,B], bool[B]", "uint8[A], 37")
+        for name in ("and", "or", "xor")
+    ),
+    _bitwise("not", "int32[A,B]", "bool[A]"),
+    *(
+        Spec(name, getattr(torch, name), ["T[A,B]"], ulps=0, integers=True, backward_reads={})
+        for name in ("floor", "ceil", "trunc")
+    ),
+    Spec("round", _round, ("T[A,B]", "T[A,B], decimals=2"), ulps=0.5, backward_reads={}),
+    Spec("frac", torch.frac, ["T[A,B]"], ulps=0, backward_reads={}),
+    _rest("fmod"),
+    _rest("remainder"),
+    Spec(
+        "div_no_nan",
+        _div_no_nan,
+        BINARY[:2],
+        peer=lambda x, other: torch.where(other == 0, 0, x / other),
+        ulps=0.5,
+        domains={"other": _halves},
+        flops=2,
+    ),
+    Spec("reciprocal", torch.reciprocal, ["T[A,B]"], ulps=0.5, domains={"x": nonzero}),
+    Spec(
+        "bias_add",
+        _bias_add,
+        ("T[A,B,C], T[B]", "T[A,B], T[B], -1"),
+        ulps=0.5,
+        shared=["bias"],
+        integers=True,
+        backward_reads={},
+    ),
+    Spec("addcmul", torch.addcmul, _TERNARY, gain=lambda a: a["value"], integers=True, flops=3),
+    Spec(
+        "addcdiv",
+        torch.addcdiv,
+        _TERNARY,
+        gain=lambda a: a["value"],
+        domains={"tensor2": nonzero},
+        flops=3,
+    ),
+    Spec("lerp", torch.lerp, (_TERNARY[0], "T[A,B], T[B], 0.25"), flops=3),
+    Spec(
+        "squared_difference",
+        lambda x, other: torch.square(x - other),
+        BINARY[:2],
+        ulps=2.5,
+        integers=True,
+        flops=2,
+    ),
+    Spec(
+        "masked_scale",
+        lambda x, mask, scale: x * mask * scale,
+        ("T[A,B], bool[A,B], 1.25", "T[A,B], uint8[B], 0.5"),
+        ulps=0.5,
+        backward_reads={"x": ["mask"]},
+        flops=2,
+    ),
+    Spec(
+        "sqrt_backward",
+        lambda grad, y: 0.5 * grad / y,
+        BINARY[:1],
+        ulps=0.5,
+        domains={"y": positive},
+        flops=2,
+    ),
+    Spec("rsqrt_backward", lambda grad, y: -0.5 * grad * y**3, BINARY[:1], ulps=3, flops=4),
+    *(
+        _function(name, ulps, calls=["T[A,B]"], domains={"x": domain})
+        for name, ulps, domain in (
+            ("asin", 3, lambda x: 0.9 * x.tanh()),
+            ("acos", 2, lambda x: 0.9 * x.tanh()),
+            ("atan", 2, lambda x: 3 * x),
+            ("tan", 4, lambda x: 1.3 * x.tanh() + torch.pi * (2 * x).round()),
+            ("sinh", 2.5, torch.clone),
+            ("cosh", 2, torch.clone),
+            ("asinh", 3, lambda x: 3 * x),
+            ("erfc", 8, torch.clone),
+            ("log2", 2, positive),
+            ("log10", 3, positive),
+        )
+    ),
+    _function(
+        "logit",
+        3,
+        calls=("T[A,B]", "T[A,B], 0.1171875"),
+        domains={"x": lambda x: 0.05 + 0.9 * torch.sigmoid(2 * x)},
+    ),
     *(_truth(name, (*BINARY, "int32[A], T[A]")) for name in ("eq", "ne", "lt", "le", "gt", "ge")),
     *(
         _truth(f"logical_{name}", (*BINARY[:2], "bool[A,B], bool[B]", "bool[A,1], T[A,B]"))
@@ -68,7 +212,7 @@ SPECS = [
     Spec(
         "div",
         torch.div,
-        BINARY,
+        (*BINARY, "T[A,B], T[B], rounding_mode='trunc'"),
         ulps=0.5,
         loose_gain=_in_sums(lambda a: 2 + 2 * abs(a["x"] / a["other"] ** 2)),
         domains={"other": nonzero},
@@ -122,7 +266,7 @@ SPECS = [
     ),
     Spec(
         "where",
-        torch.where,
+        _where,
         ("bool[A,B], T[A,B], T[A,B]", "bool[A,1,C], T[A,B,C], T[C]", "bool[A,1,1], T[A,B,C], 0"),
         ulps=0,
         integers=True,

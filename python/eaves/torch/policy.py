@@ -74,6 +74,8 @@ def _elements(args: tuple[Any, ...]) -> int:
     for x in args:
         if isinstance(x, Tensor) and (count := x.numel()) > most:
             most = count
+        elif type(x) is list and x and isinstance(x[0], Tensor):
+            most = max(most, sum(map(Tensor.numel, x)))
     return most
 
 

@@ -1,4 +1,6 @@
 #include "eaves/ops/activation.h"
+#include "eaves/ops/math.h"
+#include "ops/activation/gates.h"
 #include "ops/operator.h"
 
 namespace eaves {
@@ -15,7 +17,7 @@ struct Relu6 {
   EAVES_FN auto operator()(auto x) const { return at_most(at_least(x, 0), 6); }
 };
 
-struct Sigmoid {
+struct Sigmoid : Listed {
   EAVES_FN auto operator()(auto x) const { return sigmoid(x); }
 };
 
@@ -27,22 +29,29 @@ struct Silu {
   EAVES_FN auto operator()(auto x) const { return silu(x); }
 };
 
-struct SwiGlu {
-  EAVES_FN auto operator()(auto gate, auto up) const { return silu(gate) * up; }
-};
-
 struct Gelu {
-  EAVES_FN auto operator()(auto x) const {
-    return self_gated(x, 40, [](auto v) EAVES_INLINE { return normal_cdf(v); });
-  }
+  EAVES_FN auto operator()(auto x) const { return gelu_by_erf(x); }
 };
 
-// (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and does not cancel for negative u.
 struct TanhGelu {
-  EAVES_FN auto operator()(auto x) const {
-    return self_gated(x, 40, [](auto v) EAVES_INLINE {
-      return sigmoid(v * (1.5957691216057308 + 1.5957691216057308 * 0.044715 * square(v)));
-    });
+  EAVES_FN auto operator()(auto x) const { return gelu_by_tanh(x); }
+};
+
+// tanh(log(1 + e)) is n / (n + 2), for n = e (e + 2).
+struct Mish {
+  template <class N>
+  EAVES_FN N operator()(N x) const {
+    const auto low = at_least(value(x), -1000);
+    const auto bounded = at_most(low, 20);
+    const auto e = exp(bounded);
+    const auto n = e * (e + 2);
+    const auto share = 1 / (n + 2);
+    const auto y = select(low > 20, low, low * (n * share));
+    if constexpr (math::IsDual<N>) {
+      return chain(y, x, n * share + 4 * bounded * (e * share) * ((e + 1) * share));
+    } else {
+      return y;
+    }
   }
 };
 
@@ -59,6 +68,12 @@ struct Softplus {
 Tensor relu(const Tensor& x) { return map(Relu{}, {x}); }
 EAVES_OP(relu);
 
+ReluMask relu_with_mask(const Tensor& x) {
+  const Tensor mask = gt(detach(x), 0);
+  return {map(Relu{}, {x}), mask};
+}
+EAVES_OP(relu_with_mask);
+
 Tensor relu6(const Tensor& x) { return map(Relu6{}, {x}); }
 EAVES_OP(relu6);
 
@@ -70,18 +85,22 @@ Tensor sigmoid_backward(const Tensor& grad, const Tensor& y) {
 }
 EAVES_OP(sigmoid_backward);
 
-Tensor silu(const Tensor& x) { return map(Silu{}, {x}); }
+Tensor silu(const Tensor& x, const SiluOptions& options) {
+  return options.beta == 1 ? map(Silu{}, {x}) : map(Swish::of(options.beta, "beta"), {x});
+}
 EAVES_OP(silu);
-
-Tensor swiglu(const Tensor& gate, const Tensor& up) { return map(SwiGlu{}, {gate, up}); }
-EAVES_OP(swiglu);
 
 Tensor gelu(const Tensor& x, const GeluOptions& options) {
   if (options.approximate == "tanh") return map(TanhGelu{}, {x});
-  require(options.approximate == "none", "approximate", "none or tanh", options.approximate);
+  if (options.approximate == "sigmoid") return map(Swish::of(1.702, "approximate"), {x});
+  require(options.approximate == "none", "approximate", "none, tanh or sigmoid",
+          options.approximate);
   return map(Gelu{}, {x});
 }
 EAVES_OP(gelu);
+
+Tensor mish(const Tensor& x) { return map(Mish{}, {x}); }
+EAVES_OP(mish);
 
 Tensor softplus(const Tensor& x, double beta, double threshold) {
   require(beta != 0, "beta", "a number other than zero", beta);

@@ -4,36 +4,32 @@
 namespace eaves {
 namespace {
 
-struct Add {
+struct Add : Listed {
   static constexpr bool kIntegers = true;
   EAVES_FN auto operator()(auto x, auto y) const { return x + y; }
 };
 
-struct Sub {
+struct Sub : Listed {
   static constexpr bool kIntegers = true;
   EAVES_FN auto operator()(auto x, auto y) const { return x - y; }
 };
 
-struct AddScaled {
+struct AddScaled : Listed {
   static constexpr bool kIntegers = true;
   EAVES_FN auto operator()(auto x, auto y, auto alpha) const { return x + alpha * y; }
 };
 
-struct SubScaled {
+struct SubScaled : Listed {
   static constexpr bool kIntegers = true;
   EAVES_FN auto operator()(auto x, auto y, auto alpha) const { return x - alpha * y; }
 };
 
-struct Mul {
+struct Mul : Listed {
   static constexpr bool kIntegers = true;
   EAVES_FN auto operator()(auto x, auto y) const { return x * y; }
 };
 
-struct Div {
-  EAVES_FN auto operator()(auto x, auto y) const { return x / y; }
-};
-
-struct Neg {
+struct Neg : Listed {
   static constexpr bool kIntegers = true;
   EAVES_FN auto operator()(auto x) const { return -x; }
 };
@@ -52,12 +48,12 @@ void require_not_bool(const Tensor& x, std::string_view argument, Site site = EA
   require_dtype(x, x.dtype() != DType::boolean, argument, "a numeric dtype", site);
 }
 
-struct Abs {
+struct Abs : Listed {
   static constexpr bool kIntegers = true;
   EAVES_FN auto operator()(auto x) const { return abs(x); }
 };
 
-struct Sign {
+struct Sign : Listed {
   static constexpr bool kIntegers = true;
   EAVES_FN auto operator()(auto x) const {
     return select(x > 0, 1, select(x < 0, -1, decltype(constant(x))(0)));
@@ -81,8 +77,16 @@ EAVES_OP(sub);
 Tensor mul(const Tensor& x, const Tensor& other) { return map(Mul{}, {x, other}); }
 EAVES_OP(mul);
 
-Tensor div(const Tensor& x, const Tensor& other) { return map(Div{}, {x, other}); }
-EAVES_OP(div);
+Tensor bias_add(const Tensor& x, const Tensor& bias, std::int64_t dim) {
+  require_array(x, "x");
+  require(x.rank() > 0, "x", "at least one axis", x.shape());
+  const int along = axis(dim, x.rank());
+  require_shape(bias, x.shape()[along], "bias", "x's axis dim");
+  Dims shape = bias.shape();
+  while (along + shape.size() < x.rank()) shape.push_back(1);
+  return map(Add{}, {x, bias.view(shape)});
+}
+EAVES_OP(bias_add);
 
 Tensor neg(const Tensor& x) {
   require_not_bool(x, "x");

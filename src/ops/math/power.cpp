@@ -4,30 +4,38 @@
 namespace eaves {
 namespace {
 
-struct Square {
+struct Square : Listed {
   static constexpr bool kIntegers = true;
   EAVES_FN auto operator()(auto x) const { return square(x); }
 };
 
-struct Cube {
+struct Cube : Listed {
   EAVES_FN auto operator()(auto x) const { return square(x) * x; }
 };
 
-struct Reciprocal {
+struct Reciprocal : Listed {
   EAVES_FN auto operator()(auto x) const { return 1 / x; }
 };
 
-struct Sqrt {
+struct Sqrt : Listed {
   EAVES_FN auto operator()(auto x) const { return sqrt(x); }
 };
 
-struct Rsqrt {
+struct Rsqrt : Listed {
   EAVES_FN auto operator()(auto x) const { return rsqrt(x); }
 };
 
-struct Pow {
+struct Pow : Listed {
   static constexpr bool kIntegers = true;
   EAVES_FN auto operator()(auto x, auto y) const { return pow(x, y); }
+};
+
+struct SqrtBackward {
+  EAVES_FN auto operator()(auto grad, auto y) const { return grad / (2 * y); }
+};
+
+struct RsqrtBackward {
+  EAVES_FN auto operator()(auto grad, auto y) const { return -0.5 * grad * y * y * y; }
 };
 
 }  // namespace
@@ -40,6 +48,17 @@ EAVES_OP(sqrt);
 
 Tensor rsqrt(const Tensor& x) { return map(Rsqrt{}, {x}); }
 EAVES_OP(rsqrt);
+
+Tensor sqrt_backward(const Tensor& grad, const Tensor& y) { return map(SqrtBackward{}, {grad, y}); }
+EAVES_OP(sqrt_backward);
+
+Tensor rsqrt_backward(const Tensor& grad, const Tensor& y) {
+  return map(RsqrtBackward{}, {grad, y});
+}
+EAVES_OP(rsqrt_backward);
+
+Tensor reciprocal(const Tensor& x) { return map(Reciprocal{}, {x}); }
+EAVES_OP(reciprocal);
 
 Tensor pow(const Tensor& x, const Tensor& exponent) {
   if (exponent.is_number()) {

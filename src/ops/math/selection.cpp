@@ -6,12 +6,12 @@
 namespace eaves {
 namespace {
 
-struct Minimum {
+struct Minimum : Listed {
   static constexpr bool kIntegers = true;
   EAVES_FN auto operator()(auto x, auto y) const { return minimum(x, y); }
 };
 
-struct Maximum {
+struct Maximum : Listed {
   static constexpr bool kIntegers = true;
   EAVES_FN auto operator()(auto x, auto y) const { return maximum(x, y); }
 };
@@ -83,11 +83,15 @@ Tensor clamp(const Tensor& x, const Tensor& min, const Tensor& max) {
 }
 EAVES_OP(clamp);
 
-Tensor where(const Tensor& condition, const Tensor& x, const Tensor& other) {
+Tensor where(const Tensor& condition, const Tensor& x, const Tensor& other,
+             const WhereOptions& options) {
   require_mask(condition, "condition");
   require_fits(x, result_type(x, other), "x");
   require_fits(other, result_type(x, other), "other");
-  return map(Where{}, {condition, x, other});
+  if (!options.leading || condition.rank() == 0) return map(Where{}, {condition, x, other});
+  Dims shape = condition.shape();
+  while (shape.size() < std::max(x.rank(), other.rank())) shape.push_back(1);
+  return map(Where{}, {condition.view(shape), x, other});
 }
 EAVES_OP(where);
 

@@ -1,73 +1,46 @@
 #include "eaves/ops/math.h"
-#include "ops/operator.h"
+#include "math/special.h"
+#include "ops/math/function.h"
 
 namespace eaves {
 namespace {
 
-struct Exp {
-  EAVES_FN auto operator()(auto x) const { return exp(x); }
-};
+// log(p / (1 - p)) is taken from the nearer end, where nothing cancels.
+struct Logit {
+  double eps;  // Or -inf.
 
-struct Expm1 {
-  EAVES_FN auto operator()(auto x) const { return expm1(x); }
-};
-
-struct Log {
-  EAVES_FN auto operator()(auto x) const { return log(x); }
-};
-
-struct Log1p {
-  EAVES_FN auto operator()(auto x) const { return log1p(x); }
-};
-
-struct Sin {
-  EAVES_FN auto operator()(auto x) const { return sin(x); }
-};
-
-struct Cos {
-  EAVES_FN auto operator()(auto x) const { return cos(x); }
-};
-
-struct Tanh {
-  EAVES_FN auto operator()(auto x) const { return tanh(x); }
-};
-
-struct Erf {
-  EAVES_FN auto operator()(auto x) const { return erf(x); }
-};
-
-struct TanhBackward {
-  // Factored, so that nothing cancels near 1.
-  EAVES_FN auto operator()(auto grad, auto y) const { return grad * ((1 - y) * (1 + y)); }
+  template <class N>
+  EAVES_FN N operator()(N x) const {
+    const auto p = value(x);
+    const auto nearer = at_most(p, 1 - p);
+    const auto kept = at_least(nearer, eps);
+    const auto tiny = kept < 0x1p-120;  // Its reciprocal could overflow.
+    const auto size = log1p((1 - 2 * kept) / select(tiny, 0x1p40 * kept, kept));
+    const auto y = copysign(select(tiny, size + 27.725887222397812, size), p - 0.5);
+    const auto valid = select(kept < 0, math::kNan, y);
+    if constexpr (math::IsDual<N>) {
+      return chain(valid, x, select(nearer < eps, 0, select(kept < 0, valid, 1 / (p * (1 - p)))));
+    } else {
+      return valid;
+    }
+  }
 };
 
 }  // namespace
 
-Tensor exp(const Tensor& x) { return map(Exp{}, {x}); }
-EAVES_OP(exp);
+EAVES_FUNCTION_OP(exp);
+EAVES_FUNCTION_OP(expm1);
+EAVES_FUNCTION_OP(log);
+EAVES_FUNCTION_OP(log1p);
+EAVES_FUNCTION_OP(log2);
+EAVES_FUNCTION_OP(log10);
+EAVES_FUNCTION_OP(erf);
+EAVES_FUNCTION_OP(erfc);
 
-Tensor expm1(const Tensor& x) { return map(Expm1{}, {x}); }
-EAVES_OP(expm1);
-
-Tensor log(const Tensor& x) { return map(Log{}, {x}); }
-EAVES_OP(log);
-
-Tensor log1p(const Tensor& x) { return map(Log1p{}, {x}); }
-EAVES_OP(log1p);
-
-Tensor sin(const Tensor& x) { return map(Sin{}, {x}); }
-EAVES_OP(sin);
-
-Tensor cos(const Tensor& x) { return map(Cos{}, {x}); }
-EAVES_OP(cos);
-
-Tensor tanh(const Tensor& x) { return map(Tanh{}, {x}); }
-EAVES_OP(tanh);
-
-Tensor erf(const Tensor& x) { return map(Erf{}, {x}); }
-EAVES_OP(erf);
-
-Tensor tanh_backward(const Tensor& grad, const Tensor& y) { return map(TanhBackward{}, {grad, y}); }
-EAVES_OP(tanh_backward);
+Tensor logit(const Tensor& x, std::optional<double> eps) {
+  require(eps.value_or(0) >= 0 && eps.value_or(0) <= 0.5, "eps", "0 to 0.5", eps.value_or(0));
+  return map(Logit{eps.value_or(-math::kInfinity)}, {x});
+}
+EAVES_OP(logit);
 
 }  // namespace eaves

@@ -4,6 +4,7 @@
 
 #include "platform/cpu/fold.h"
 #include "platform/cpu/map_table.h"
+#include "platform/cpu/map_words.h"
 #include "platform/cpu/parallel.h"
 #include "platform/cpu/walker.h"
 
@@ -119,7 +120,9 @@ bool run_short(const Plan& plan, const MapLoops& loops, const void* functor) {
 
 void run_map(const Plan& plan, const MapLoops& loops, const void* functor) {
   if (plan.summed != 0) return run_fold(plan, &loops, functor);
-  if (run_short(plan, loops, functor) || try_table(plan, loops, functor)) return;
+  if (run_short(plan, loops, functor) || try_table(plan, loops, functor) ||
+      try_words(plan, loops, functor))
+    return;
   run_tasks(plan, loops, functor);
 }
 

@@ -32,6 +32,7 @@ struct MapLoops {
   MapLoop integer;
   /// See math/probe.h. Only a functor of one input has it.
   int (*cost)(const void* functor) = nullptr;
+  bool bitwise = false;
 };
 
 void run_map(const Plan& plan, const MapLoops& loops, const void* functor);
@@ -89,6 +90,7 @@ constexpr MapLoops map_loops() {
   MapLoops loops = {map_loop<CoarseLanes, F, N>, map_loop<FineLanes, F, N>, map_loop<Real, F, N>,
                     nullptr};
   if constexpr (kIntegersOf<F>) loops.integer = map_loop<Integer, F, N>;
+  loops.bitwise = kBitwiseOf<F>;
   if constexpr (N == 1) {
     loops.cost = [](const void* functor) -> int {
       return as_pack((*static_cast<const F*>(functor))(math::Probe(1, true))).first.cost;

@@ -13,6 +13,10 @@ struct Implementation {};
 template <class F, int N>
 struct Implementation<MapKernel<F, N>> {
   static void run(const Plan& plan, const void* functor) {
+    if constexpr (kListedOf<F>) {
+      if (plan.next != nullptr)
+        return cuda::run_map_list<F, N>(plan, *static_cast<const F*>(functor));
+    }
     cuda::run_map<F, N>(plan, *static_cast<const F*>(functor));
   }
 };

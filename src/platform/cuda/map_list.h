@@ -70,6 +70,7 @@ map_list_kernel(const __grid_constant__ MapList<N + K> list, const __grid_consta
 
 template <class F, int N>
 void run_map_list(const Plan& first, const F& f) {
+  if (first.summed != 0) return run_map<F, N>(first, f);
   constexpr int kOutputs = kResults<F, N>;
   using List = MapList<N + kOutputs>;
   const auto list = std::make_unique<List>();

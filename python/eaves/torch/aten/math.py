@@ -58,12 +58,51 @@ def _norm(x: Tensor, p: float = 2, *rest: Any, dtype: Any = None) -> tuple[Any, 
     return x, p, *rest
 
 
-for _name in "neg sin cos sqrt rsqrt exp tanh relu sigmoid silu".split():  # noqa: SIM905
+def _whole_division(x: Any, other: Any, rounding_mode: str | None) -> tuple[Any, ...]:
+    # PyTorch rounds a 16-bit quotient, and a number, to the dtype before it rounds to a whole one.
+    need(rounding_mode is None or torch.result_type(x, other).itemsize > 2)
+    return x, other, rounding_mode
+
+
+def _rest(x: Any, other: Any) -> tuple[Any, ...]:
+    dtype = torch.result_type(x, other)
+    need(dtype.itemsize > 2 or all(getattr(y, "dtype", None) == dtype for y in (x, other)))
+    return x, other
+
+
+def _addc(x: Tensor, a: Tensor, b: Tensor, value: Any = 1) -> tuple[Any, ...]:
+    return x, a, b, value
+
+
+def _lerp(x: Tensor, end: Tensor, weight: Any) -> tuple[Any, ...]:
+    need(x.dtype == end.dtype == getattr(weight, "dtype", x.dtype))
+    return x, end, weight
+
+
+_UNARY = """neg abs sign reciprocal sqrt rsqrt exp expm1 log log1p log2 log10 sin cos tan asin acos
+    atan sinh cosh tanh asinh erf erfc floor ceil trunc round frac relu sigmoid silu mish
+    hardsigmoid hardswish leaky_relu elu threshold logit"""
+
+for _name in _UNARY.split():
     serve(_name, _name, in_place=True)
 serve("add.Tensor", "add", lambda x, y, alpha=1: (x, y, alpha), in_place=True)
 serve("sub.Tensor", "sub", lambda x, y, alpha=1: (x, y, alpha), in_place=True)
 serve("mul.Tensor", "mul", in_place=True)
 serve("div.Tensor", "div", in_place=True)
+serve("div.Tensor_mode", "div", _whole_division, in_place=True)
+serve("fmod.Tensor", "fmod", _rest, in_place=True)
+serve("remainder.Tensor", "remainder", _rest, in_place=True)
+serve("round.decimals", "round", lambda x, decimals: (x, decimals), in_place=True)
+serve("addcmul", "addcmul", _addc, in_place=True)
+serve("addcdiv", "addcdiv", _addc, in_place=True)
+serve("lerp.Scalar lerp.Tensor", "lerp", _lerp, in_place=True)
+serve("glu", "glu")
+serve("heaviside", "heaviside", lambda x, values: _lerp(x, values, None)[:2], in_place=True)
+serve("elu_backward", "elu_backward", lambda grad, *rest: (grad, rest[-1], *rest[:-1]))
+serve("isnan", "isnan")
+serve("isinf", "isinf")
+serve("isposinf", "isposinf")
+serve("isneginf", "isneginf")
 serve("pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar", "pow")
 
 
@@ -87,6 +126,7 @@ serve("sigmoid_backward", "sigmoid_backward")
 serve("tanh_backward", "tanh_backward")
 serve("_softmax", "softmax", _softmax)
 serve("_softmax_backward_data", "softmax_backward", _softmax_backward)
+serve("_log_softmax", "log_softmax", _softmax)
 serve("sum sum.dim_IntList", "sum", _sum)
 serve("mean mean.dim", "mean", _sum)
 serve("linalg_vector_norm", "vector_norm", _norm)
@@ -102,12 +142,7 @@ for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
     serve(f"{_name}.Tensor {_name}.Scalar", _name, _comparison, floating=False)
 for _name in ("and", "or", "xor", "not"):
     serve(f"logical_{_name}", f"logical_{_name}", floating=False)
-
-
-@handles("_foreach_norm.Scalar")
-def _foreach_norm(tensors: list[Tensor], order: float = 2, dtype: Any = None) -> list[Tensor]:
-    need(len({x.dtype for x in tensors}) == 1 and dtype is None)
-    return [norm.detach() for norm in run("foreach_norm", tensors, order)[0].unbind()]
+    serve(f"bitwise_{_name}" + ".Tensor" * (_name != "not"), f"bitwise_{_name}", floating=False)
 
 
 @handles("_to_copy")
@@ -131,6 +166,12 @@ def _threshold_backward(grad: Tensor, x: Tensor, threshold: float) -> Any:
 
 HANDLERS["hardtanh_backward"] = lambda *args: _input_gradient("clamp", *args)
 HANDLERS["silu_backward"] = lambda *args: _input_gradient("silu", *args)
+HANDLERS["mish_backward"] = lambda *args: _input_gradient("mish", *args)
+HANDLERS["hardswish_backward"] = lambda *args: _input_gradient("hardswish", *args)
+HANDLERS["hardsigmoid_backward"] = lambda *args: _input_gradient("hardsigmoid", *args)
+HANDLERS["glu_backward"] = lambda *args: _input_gradient("glu", *args)
+HANDLERS["logit_backward"] = lambda *args: _input_gradient("logit", *args)
+HANDLERS["leaky_relu_backward"] = lambda g, x, slope, _: _input_gradient("leaky_relu", g, x, slope)
 HANDLERS["softplus_backward"] = lambda *args: _input_gradient("softplus", *args)
 HANDLERS["gelu_backward"] = lambda g, x, approximate="none": _input_gradient(
     "gelu", g, x, approximate
