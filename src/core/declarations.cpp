@@ -51,12 +51,13 @@ std::vector<Declaration> parse_declarations(const Header& header) {
       const Text name = type_and_name(take(rest, "{")).second;
       found.push_back(
           {header.family, name, {}, std::exchange(doc, {}), parse_fields(take(rest, "\n};"), ";")});
-    } else if (!doc.empty()) {
+    } else if (!doc.empty() && !rest.starts_with("using ")) {
       const auto [result, name] = type_and_name(take(rest, "("));
       found.push_back({header.family, name, result, std::exchange(doc, {}),
                        parse_fields(take(rest, ");"), ",")});
     } else {
       take(rest, "\n");
+      doc.clear();
     }
   }
   return found;

@@ -1,5 +1,6 @@
 #include "skeleton/map_batch.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "core/layout.h"

@@ -181,14 +181,11 @@ Tensor maximum(const Tensor& x, const Tensor& other);
 /// `x` limited to the range from `min` to `max`, of which one may be left out.
 Tensor clamp(const Tensor& x, const Tensor& min = {}, const Tensor& max = {});
 
-struct WhereOptions {
-  bool leading = false;
-};
-
 /// `x` where `condition` is true, otherwise `other`.
-/// With `leading`, `condition` lines up with the first axes, so that a vector picks whole rows.
-Tensor where(const Tensor& condition, const Tensor& x, const Tensor& other,
-             const WhereOptions& options = {});
+Tensor where(const Tensor& condition, const Tensor& x, const Tensor& other);
+
+/// `where`, with `condition` lined up with the first axes of `x`, so that a vector picks rows.
+Tensor where_rows(const Tensor& condition, const Tensor& x, const Tensor& other);
 
 /// `x` with `value` wherever `mask` is true. The result has `x`'s dtype.
 Tensor masked_fill(const Tensor& x, const Tensor& mask, const Tensor& value);

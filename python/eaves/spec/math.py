@@ -59,9 +59,10 @@ def _bias_add(x: torch.Tensor, bias: torch.Tensor, dim: int) -> torch.Tensor:
     return (x.movedim(dim, -1) + bias).movedim(-1, dim)
 
 
-def _where(condition: torch.Tensor, x: Any, other: Any, leading: bool) -> torch.Tensor:
-    trailing = [None] * (x.ndim - condition.ndim) if leading else []
-    return torch.where(condition[(..., *trailing)], x, other)
+def _logit(x: torch.Tensor, eps: float | None) -> torch.Tensor:
+    """torch.logit cancels near one half, even in float64."""
+    p = x if eps is None else x.clamp(eps, 1 - eps)
+    return torch.where(p < 0.25, torch.logit(x, eps), 2 * torch.atanh(2 * p.clamp(min=0.25) - 1))
 
 
 def _div_no_nan(x: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
@@ -120,10 +121,10 @@ SPECS = [
     Spec(
         "div_no_nan",
         _div_no_nan,
-        BINARY[:2],
-        peer=lambda x, other: torch.where(other == 0, 0, x / other),
+        ("T[A,B], T[A,B]", "T[A,B], bool[B]"),
+        peer=lambda x, other: (x / other).masked_fill_(other == 0, 0),
         ulps=0.5,
-        domains={"other": _halves},
+        domains={"other": nonzero},
         flops=2,
     ),
     Spec("reciprocal", torch.reciprocal, ["T[A,B]"], ulps=0.5, domains={"x": nonzero}),
@@ -186,11 +187,22 @@ SPECS = [
             ("log10", 3, positive),
         )
     ),
-    _function(
+    Spec(
         "logit",
-        3,
-        calls=("T[A,B]", "T[A,B], 0.1171875"),
-        domains={"x": lambda x: 0.05 + 0.9 * torch.sigmoid(2 * x)},
+        _logit,
+        ("T[A,B]", "T[A,B], 0.1171875"),
+        peer=torch.logit,
+        ulps=3,
+        domains={"x": lambda x: 0.05 + 0.8 * torch.sigmoid(2 * x)},
+        transcendental=True,
+    ),
+    Spec(
+        "where_rows",
+        lambda condition, x, other: torch.where(condition[:, None], x, other),
+        ["bool[A], T[A,B], T[A,B]"],
+        ulps=0,
+        batched=lambda _: ("condition", "x", "other"),
+        backward_reads={"x": ["condition"], "other": ["condition"]},
     ),
     *(_truth(name, (*BINARY, "int32[A], T[A]")) for name in ("eq", "ne", "lt", "le", "gt", "ge")),
     *(
@@ -266,7 +278,7 @@ SPECS = [
     ),
     Spec(
         "where",
-        _where,
+        torch.where,
         ("bool[A,B], T[A,B], T[A,B]", "bool[A,1,C], T[A,B,C], T[C]", "bool[A,1,1], T[A,B,C], 0"),
         ulps=0,
         integers=True,

@@ -18,12 +18,20 @@ _LEADING = {
     "rms_norm_gated": 2,
     **dict.fromkeys(["linear_attention", "quadratic_attention"], 3),
 }
-_NOT_ELEMENTWISE = ("softmax", "softmax_backward", "log_softmax", "masked_fill")
+
+
+def _is_elementwise(op: Operator, samples: Sequence[Any]) -> bool:
+    """Whether all its arguments just broadcast."""
+    named = {p.name: x for p, x in zip(op.parameters, samples, strict=True)}
+    if op.name == "swiglu":
+        return named["up"] is not None and named["group_counts"] is None
+    has_axis = "dim" in named or op.name in ("masked_fill", "where_rows")
+    return op.family in ("math", "activation") and not has_axis
 
 
 def _batched_arguments(op: Operator, samples: Sequence[Any]) -> int:
     """How many leading arguments can carry the batch."""
-    if op.family in ("math", "activation") and op.name not in _NOT_ELEMENTWISE:
+    if _is_elementwise(op, samples):
         # With a batch axis, a tensor that had none would promote differently.
         has_axes = all(x.ndim > 0 for x in samples if isinstance(x, Tensor))
         return len(samples) if has_axes else 0

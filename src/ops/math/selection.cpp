@@ -55,6 +55,13 @@ void require_mask(const Tensor& mask, std::string_view argument, Site site = EAV
   require_dtype(mask, mask.dtype() == DType::boolean, argument, "bool", site);
 }
 
+Tensor choose(const Tensor& condition, const Tensor& x, const Tensor& other, Site site = EAVES_CALLER) {
+  require_mask(condition, "condition", site);
+  require_fits(x, result_type(x, other), "x", site);
+  require_fits(other, result_type(x, other), "other", site);
+  return map(Where{}, {condition, x, other}, {}, site);
+}
+
 }  // namespace
 
 Tensor minimum(const Tensor& x, const Tensor& other) {
@@ -83,17 +90,20 @@ Tensor clamp(const Tensor& x, const Tensor& min, const Tensor& max) {
 }
 EAVES_OP(clamp);
 
-Tensor where(const Tensor& condition, const Tensor& x, const Tensor& other,
-             const WhereOptions& options) {
-  require_mask(condition, "condition");
-  require_fits(x, result_type(x, other), "x");
-  require_fits(other, result_type(x, other), "other");
-  if (!options.leading || condition.rank() == 0) return map(Where{}, {condition, x, other});
-  Dims shape = condition.shape();
-  while (shape.size() < std::max(x.rank(), other.rank())) shape.push_back(1);
-  return map(Where{}, {condition.view(shape), x, other});
+Tensor where(const Tensor& condition, const Tensor& x, const Tensor& other) {
+  return choose(condition, x, other);
 }
 EAVES_OP(where);
+
+Tensor where_rows(const Tensor& condition, const Tensor& x, const Tensor& other) {
+  require_array(condition, "condition");
+  require(condition.rank() <= x.rank(), "condition", "at most x's axes", condition.shape());
+  require_broadcasts(other, x.shape(), "other");
+  Dims shape = condition.shape();
+  while (shape.size() < x.rank()) shape.push_back(1);
+  return choose(condition.view(shape), x, other);
+}
+EAVES_OP(where_rows);
 
 Tensor masked_fill(const Tensor& x, const Tensor& mask, const Tensor& value) {
   require_mask(mask, "mask");

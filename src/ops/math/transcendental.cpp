@@ -15,7 +15,7 @@ struct Logit {
     const auto nearer = at_most(p, 1 - p);
     const auto kept = at_least(nearer, eps);
     const auto tiny = kept < 0x1p-120;  // Its reciprocal could overflow.
-    const auto size = log1p((1 - 2 * kept) / select(tiny, 0x1p40 * kept, kept));
+    const auto size = log1p((1 - 2 * kept) / select(tiny, 0x1p40 * abs(kept), kept));
     const auto y = copysign(select(tiny, size + 27.725887222397812, size), p - 0.5);
     const auto valid = select(kept < 0, math::kNan, y);
     if constexpr (math::IsDual<N>) {

@@ -40,7 +40,7 @@ def _div_no_nan(x: Any, y: Any) -> Any:
 
 
 flat("neg cast minimum maximum clamp where masked_fill abs sign")
-flat("floor ceil trunc round frac fmod remainder bias_add masked_scale")
+flat("floor ceil trunc round frac fmod remainder bias_add masked_scale where_rows")
 BILINEAR.update(mul=(0, 1), add=(1, 2), sub=(1, 2))
 SLOPES.update(
     {
