@@ -1,0 +1,78 @@
+"""ONNX's own node test cases, as a second outside check."""
+
+import collections
+import importlib
+import inspect
+import warnings
+
+import eaves
+import numpy as np
+import onnx
+import pytest
+import torch
+from onnx.backend.test.case import node
+from onnx_nodes import NODES, BeyondError, Leading, beyond
+
+
+def cases_of(module):
+    """Importing a module makes its cases. Those that spell a node out in others are left out."""
+    before = len(node._NodeTestCases)
+    with warnings.catch_warnings(action="ignore"):
+        importlib.import_module(f"{node.__name__}.{module}")
+    return [case for case in node._NodeTestCases[before:] if "_expanded" not in case.name]
+
+
+def tensor(x):
+    x = onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x)
+    beyond(x.dtype.name not in eaves._kinds.DTYPE_NAMES, "a dtype that eaves lacks")
+    bits = torch.from_numpy(x.reshape(-1).view(f"i{x.itemsize}").copy())
+    return bits.view(getattr(torch, x.dtype.name)).view(x.shape)
+
+
+def attribute(given):
+    value = onnx.helper.get_attribute_value(given)
+    if isinstance(value, onnx.TensorProto):
+        return tensor(value)
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def run(function, case):
+    (op,), ((inputs, outputs),) = case.model.graph.node, case.data_sets
+    given, expected = map(tensor, inputs), [*map(tensor, outputs)]
+    arguments = [next(given) if name else None for name in op.input]
+    options = {a.name: attribute(a) for a in op.attribute}
+    if "outputs" in inspect.signature(function).parameters:
+        options["outputs"] = len(expected)
+    try:
+        found = function(*arguments, **options)
+    except TypeError as error:
+        beyond("a dtype that int64 holds" in str(error), "arithmetic in uint64")
+        raise
+    for ours, theirs in zip(found if isinstance(found, tuple) else [found], expected, strict=False):
+        if isinstance(ours, Leading):
+            theirs = theirs.narrow(ours.axis, 0, ours.values.shape[ours.axis])
+            ours = ours.values
+        assert ours.dtype == theirs.dtype, case.name
+        if ours.is_floating_point():
+            # ONNX's references round after every step, so 16 bits may differ by a few places.
+            rtol = max(case.rtol, 2 * torch.finfo(ours.dtype).eps * (ours.itemsize == 2))
+            limits = {"rtol": rtol, "atol": case.atol, "equal_nan": True}
+            torch.testing.assert_close(
+                ours.double(), theirs.double(), **limits, msg=lambda text: f"{case.name}: {text}"
+            )
+        else:
+            assert ours.shape == theirs.shape and ours.tolist() == theirs.tolist(), case.name
+
+
+@pytest.mark.parametrize("module", NODES)
+def test_node(module, record_property):
+    counts = collections.Counter()
+    for case in cases_of(module):
+        try:
+            run(NODES[module], case)
+            counts["ONNX cases passed"] += 1
+        except BeyondError as reason:
+            counts[f"ONNX cases not run, for {reason}"] += 1
+    assert counts["ONNX cases passed"] > 0
+    for key, count in counts.items():
+        record_property(key, count)
