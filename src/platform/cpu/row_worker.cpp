@@ -32,7 +32,8 @@ RowWorker::RowWorker(const Plan& plan, const RowLoops& loops, const void* functo
   batch_.rows_ahead = ceil_div(kPrefetchBytes, row_bytes);
   batch_.prefetch_step = ceil_div(row_bytes, std::max<std::int64_t>(steps, 1));
   for (int i = 0; i < plan.inputs; ++i) {
-    open(in_[i], plan.in[i], i < loops.activations ? Role::rows : Role::parameter, batch_.in[i]);
+    const Role role = plan.in[i].stride[1] != 0 ? Role::own : Role::parameter;
+    open(in_[i], plan.in[i], i < loops.activations ? Role::rows : role, batch_.in[i]);
   }
   for (int k = 0; k < plan.outputs; ++k) {
     Role role = has(loops.numbers, k) ? Role::numbers : Role::rows;
@@ -95,6 +96,9 @@ void RowWorker::open(Port& port, const Operand& operand, Role role, RowBatch::Ro
     // Along, each row's vector overwrites all but the first lane of the one before.
     rows.step = group() * size_of(compute_);
     port.tile = Scratch(tiles * rows.step);
+  } else if (role == Role::own) {
+    rows.step = kLanes * size_of(compute_);
+    port.tile = Scratch(tiles * rows.step);
   } else if (role != Role::absent) {
     port.tile = Scratch(batch_.length * size_of(compute_));
   }
@@ -123,6 +127,12 @@ void RowWorker::stage_in(int i, const char* source, std::int64_t rows) {
   const Operand& x = plan_.in[i];
   if (port.role == Role::parameter) {
     load_parameter(port, x, source);
+  } else if (port.role == Role::own) {
+    const Block block =
+        batch_.across ? Block{1, rows, 0, x.stride[1]} : Block{rows, kLanes, x.stride[1], 0};
+    gather_for(x.dtype, compute_)(port.tile.get(), source, block);
+    if (stored_ == DType::bfloat16)
+      clear_nan_payloads(port.tile.get<float>(), block.rows * block.columns);
   } else if (batch_.across) {
     gather_tiles(tiles(batch_.in[i]), source, x.dtype, block_of(x, rows));
   } else if (port.tile.get() != nullptr) {

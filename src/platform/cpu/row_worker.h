@@ -33,7 +33,8 @@ class RowWorker {
   void drain(int k, double* totals);
 
  private:
-  enum class Role { absent, rows, parameter, numbers, summed };
+  /// `own` is a parameter that is one number for each row, of which the loop reads one vector.
+  enum class Role { absent, rows, parameter, own, numbers, summed };
 
   struct Port {
     Role role = Role::absent;
