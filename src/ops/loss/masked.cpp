@@ -5,11 +5,6 @@
 namespace eaves {
 namespace {
 
-struct SquaredError {
-  double share;
-  EAVES_FN auto operator()(auto x, auto target) const { return square(x - target) * share; }
-};
-
 struct Counted {
   static constexpr bool kDifferentiable = false;
   double repeats;
@@ -49,25 +44,6 @@ Tensor shares(const Tensor& mask, const Dims& shape, const Dims& means, DType dt
 }
 
 }  // namespace
-
-Tensor mse_loss(const Tensor& x, const Tensor& target, const LossOptions& options) {
-  require_array(x, "x");
-  require_floating(x, "x");
-  require_floating(target, "target");
-  if (options.reduction == "none") return map(SquaredError{1}, {x, target});
-  const bool is_mean = options.reduction == "mean";
-  require(is_mean || options.reduction == "sum", "reduction", "mean, sum or none",
-          options.reduction);
-  Dims shape = x.shape();
-  require(broadcast(shape, target.shape()), "target", "a shape that broadcasts with x's",
-          target.shape());
-  const auto count = static_cast<double>(Tensor(nullptr, x.dtype(), shape).numel());
-  const Tensor total =
-      map(SquaredError{is_mean ? 1 / count : 1}, {x, target}, {.sum_to = reduced_shape(shape, ~0U)})
-          .view({});
-  return is_mean && count == 0 ? plus(total, math::kNan) : total;
-}
-EAVES_OP(mse_loss);
 
 Tensor masked_mse_loss(const Tensor& pred, const Tensor& target, const Tensor& mask,
                        bool per_sample) {

@@ -1,0 +1,44 @@
+#include "skeleton/row_into.h"
+
+#include "core/layout.h"
+#include "skeleton/basic.h"
+#include "skeleton/planning.h"
+
+namespace eaves {
+
+Tensor positions_along(const Tensor& x, int axis, DType dtype) {
+  const Aside aside;
+  const Tensor outputs[] = {Tensor::empty(x.size(axis), dtype, x.device())};
+  if (Launch::computes() && x.size(axis) > 0) {
+    Launch launch("positions", {});
+    launch.move_to(x.device());
+    Plan plan;
+    plan.compute = dtype;
+    lay_out(plan, outputs[0].shape(), {}, outputs, {0}, {}, {});
+    launch.run(kernel<IotaKernel>(), plan, nullptr);
+  }
+  return outputs[0].view(reduced_shape(x.shape(), ~(1U << axis)));
+}
+
+void run_row_into(KernelSlot* kernel, const void* functor, int axis, DType compute, Inputs inputs,
+                  const Tensors& outputs, Site site) {
+  const Launch launch(site, inputs);
+  launch.require_constants();
+  if (!Launch::computes()) return;
+  if (inputs[0]->numel() == 0) {
+    for (const Tensor& y : outputs) {
+      if (y.defined()) assign(y, 0);
+    }
+    return;
+  }
+  Dims others;
+  for (const std::int64_t i : memory_order(*inputs[0])) {
+    if (i != axis) others.push_back(i);
+  }
+  Plan plan;
+  plan.compute = compute;
+  lay_out(plan, inputs[0]->shape(), inputs, outputs, axis, others, {}, true);
+  launch.run(kernel, plan, functor);
+}
+
+}  // namespace eaves
