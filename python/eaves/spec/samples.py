@@ -78,7 +78,8 @@ class Sampler:
             if not isinstance(x, TensorArgument):
                 continue
             domain = spec.domains.get(list_name(name))
-            if name in spec.indices:
+            # An argument with both, such as a loss's target, may be indices or values.
+            if name in spec.indices and not (domain and x.dtype.is_floating_point):
                 domain = _within(spec.indices[name](shapes))
             values = self.tensor(x.base_shape, x.dtype, domain)
             if name in spec.unit_rows:
