@@ -175,6 +175,13 @@ def _masked_mse_loss(g: Given) -> Iterator[str]:
     yield f"{_t(*g.x)}, {_t(*g.x)}, {_t(*g.x[:-1], '1', dtype='bool')}"
 
 
+@_recipe("cross_entropy cross_entropy_with_grad cross_entropy_with_log_probs", 1)
+@_recipe("nll_loss nll_loss_with_total_weight", 1)
+def _class_loss(g: Given) -> Iterator[str]:
+    g.assumed += ["the classes are on axis 1"] * (len(g.x) > 2)
+    yield f"{_t(*g.x)}, {_t(*g.x[: len(g.x) > 1], *g.x[2:], dtype='int64')}"
+
+
 @_recipe("masked_scatter", 2)
 def _masked_scatter(g: Given) -> Iterator[str]:
     rows = "*".join(f"({n})" if re.search(r"\W", n) else n for n in g.x[:-1])
