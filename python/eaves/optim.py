@@ -19,6 +19,12 @@ def _state_dtype(p: Tensor) -> torch.dtype:
     return torch.promote_types(p.dtype, torch.float32)
 
 
+def _without_wide(state: Any) -> Any:
+    if not isinstance(state, dict):  # A user's own entry, which belongs to no parameter.
+        return state
+    return {name: value for name, value in state.items() if name not in _WIDE_STATE}
+
+
 class AdamW(torch.optim.AdamW):
     """`torch.optim.AdamW` in one pass, with float32 state whatever the parameters' dtype.
 
@@ -48,14 +54,25 @@ class AdamW(torch.optim.AdamW):
         self._versions = {}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        # PyTorch rounds the state to each parameter's dtype; the saved values are put back after.
-        final = []
-        with self.register_load_state_dict_pre_hook(lambda _, given: final.append(given)):
+        # PyTorch would round the state to each parameter's dtype, and warn. So it does not see it.
+        given: dict[str, Any] = {}
+
+        def withhold(_: Any, final: dict[str, Any]) -> dict[str, Any]:
+            given.update(final)
+            rest = {key: _without_wide(state) for key, state in final["state"].items()}
+            return final | {"state": rest}
+
+        with (
+            self.register_load_state_dict_pre_hook(withhold),
+            self.register_load_state_dict_post_hook(lambda _: self._restore(given), prepend=True),
+        ):
             super().load_state_dict(state_dict)
-        keys = chain.from_iterable(group["params"] for group in final[0]["param_groups"])
+
+    def _restore(self, saved: dict[str, Any]) -> None:
+        keys = chain.from_iterable(group["params"] for group in saved["param_groups"])
         params = chain.from_iterable(group["params"] for group in self.param_groups)
         for key, p in zip(keys, params, strict=True):
-            for name, value in final[0]["state"].get(key, {}).items():
+            for name, value in saved["state"].get(key, {}).items():
                 if name in _WIDE_STATE:
                     self.state[p][name] = value.to(p.device, _state_dtype(p), copy=True)
                 elif name == "step":

@@ -9,9 +9,9 @@
 //   member(), size()   with which to share out a loop
 //   scratch            doubles of its own, with no particular values
 //   wait()             after which all see what each has written
-//   highest(x)         over its members
+//   sum(x), highest(x) over its members
 //
-// All members make the same calls of the last two.
+// All members make the same calls of the last three.
 #pragma once
 
 #include "math/convert.h"

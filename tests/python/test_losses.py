@@ -23,7 +23,7 @@ def gradient(loss, x, *arguments, **options):
 @pytest.mark.parametrize(
     "text",
     [
-        "T[A,B], int32[A], T[B], ignore_index=2, reduction='none', label_smoothing=0.3",
+        "T[A,B], int64[A], T[B], ignore_index=2, reduction='none', label_smoothing=0.3",
         "T[2,B,A], int64[2,A], T[B], ignore_index=1",
         "T[A,B], T[A,B], T[B], label_smoothing=0.1",
         "T[2,B,A], T[2,B,A], reduction='none'",
@@ -60,6 +60,15 @@ def test_a_mean_of_only_ignored_targets_is_nan_without_a_gradient(loss):
     assert loss(x, target, ignore_index=2).isnan()
     assert loss(x, target, ignore_index=2, reduction="sum") == 0
     assert not gradient(loss, x, target, ignore_index=2).any()
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.int32], ids=str)
+def test_targets_of_any_integer_dtype(dtype):
+    """-100 is not 156, even as a byte."""
+    x, target = torch.linspace(-3, 3, 600).view(3, 200), torch.tensor([156, 0, 199])
+    for ours, theirs in ((eaves.cross_entropy, F.cross_entropy), (eaves.nll_loss, F.nll_loss)):
+        torch.testing.assert_close(ours(x, target.to(dtype)), theirs(x, target))
+        torch.testing.assert_close(gradient(ours, x, target.to(dtype)), gradient(theirs, x, target))
 
 
 def test_one_row_needs_no_batch_axis():
@@ -222,7 +231,7 @@ def test_bad_input_is_named_and_nothing_is_written(message):
         ("smooth_l1_loss smooth_l1_loss_backward", lambda x, y: F.smooth_l1_loss(x, y)),
         ("binary_cross_entropy binary_cross_entropy_backward", F.binary_cross_entropy),
         ("binary_cross_entropy_with_logits", F.binary_cross_entropy_with_logits),
-        ("nll_loss_forward nll_loss_backward", lambda x, _: F.nll_loss(x[:, 0], LABELS)),
+        ("nll_loss_forward nll_loss_backward", lambda x, _: F.nll_loss(x.flatten(1), LABELS)),
         ("nll_loss2d_forward nll_loss2d_backward", lambda x, y: F.nll_loss(x, y.argmax(1))),
         ("cross_entropy_loss", lambda x, y: x * F.cross_entropy(x.detach(), y)),
         ("l1_loss kl_div", lambda x, y: x * F.l1_loss(y, -y) * F.kl_div(y, y, reduction="sum")),

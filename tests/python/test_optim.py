@@ -77,6 +77,7 @@ def test_state_dicts_are_interchangeable(options, eaves_first):
     assert first.state_dict()["param_groups"] == second.state_dict()["param_groups"]
 
 
+@pytest.mark.filterwarnings("error::FutureWarning:eaves")
 def test_master_weights_keep_small_updates_across_a_checkpoint():
     params = parameters(torch.bfloat16)
     wide = [p.detach().float() for p in params]
@@ -163,7 +164,7 @@ def test_amsgrad_and_an_average_together():
 @pytest.mark.parametrize("lr_power", [-0.5, -0.75, 0.0])
 def test_ftrl_with_empty_and_with_large_accumulators(lr_power):
     """A difference of float32 powers would lose the last rise altogether."""
-    given = torch.tensor([[0, 1, 1e4], [0, 2, 1e-2], [0, 0, 1e4], [0, 0, 0]]).repeat(1, 9)
+    given = torch.tensor([[0, 1, -1e4], [0, 2, 1e-2], [0, 0, 1e4], [0, 0, 0]]).repeat(1, 9)
     ours, exact = given.clone(), given.double()
     eaves.ftrl_step(*([x] for x in ours), 0.5, lr_power=lr_power)
     SPECS["ftrl_step"].reference(*([x] for x in exact), 0.5, 0, 0, lr_power, grad_scale=1)

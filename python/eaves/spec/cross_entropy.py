@@ -22,7 +22,9 @@ def _total(target: Tensor, weight: Tensor | None, ignore_index: int, like: Tenso
     kept = target != ignore_index
     if weight is None:
         return kept.sum().to(like.dtype)
-    return (weight.index_select(0, (target * kept).flatten()) * kept.flatten()).sum()
+    ones = kept.flatten().to(weight.dtype)
+    counts = ones.new_zeros(len(weight)).index_add(0, (target * kept).flatten(), ones)
+    return (weight * counts).sum()
 
 
 # PyTorch does not differentiate the class weights, so these put them in themselves.
@@ -37,7 +39,7 @@ def _cross_entropy(x: Tensor, target: Tensor, weight: Any, **options: Any) -> Te
     if weight is None:
         return F.cross_entropy(x, target, **options)
     logs, share = _weighted(x.log_softmax(_axis(x)), weight), options["label_smoothing"]
-    even = -logs.mean(_axis(x))
+    even = -logs.sum(_axis(x)) / max(len(weight), 1)
     if target.is_floating_point():
         terms = (1 - share) * -(logs * target).sum(_axis(x)) + share * even
         total: Any = terms.numel()
@@ -73,6 +75,12 @@ def _from_max_sum(x: Tensor, top: Tensor, total: Tensor, logit: Tensor) -> tuple
     return total.log() - logit, ((x - top[..., None]).exp() / total[..., None]).to(x.dtype)
 
 
+def _all_from_max_sum(x: Tensor, top: Tensor, total: Tensor, logit: Tensor) -> tuple[Tensor, ...]:
+    """Autograd refuses a result that does not depend on what is varied."""
+    loss, softmax = _from_max_sum(x, top, total, logit)
+    return loss + 0 * (x.sum(-1) + top), softmax + 0 * logit[..., None]
+
+
 def _classes(a: Arguments) -> range:
     return range(a["x"].shape[_axis(a["x"])])
 
@@ -86,6 +94,8 @@ def _gain(a: Arguments) -> float:
     with no regard to their sum, so a row of those has one for each class."""
     terms = max(len(_classes(a)), 1) ** 0.5 if a["target"].is_floating_point() else 1
     power = {"mean": -0.5, "sum": 0.5, "none": 0}[a.get("reduction", "none")]
+    if power < 0 and a["weight"] is not None and not a["target"].is_floating_point():
+        return 4.0  # A weight's gradient is the difference of two terms as large as the loss.
     return float(2 * terms * _rows(a) ** power)
 
 
@@ -129,13 +139,13 @@ SPECS = [
     ),
     Spec(
         "cross_entropy_from_max_sum",
-        _from_max_sum,
+        _all_from_max_sum,
         ("T[A,B], wide[A], wide[A], wide[A]",),
+        peer=_from_max_sum,
         domains={"row_max": positive, "sum_exp": lambda x: 1 + x.abs()},
         batched=lambda a: tuple(a) if a["x"].ndim > 1 else (),
         gain=lambda a: max(a["x"].shape[-1], 1) ** 0.5,
         graded=None,
-        constants=("row_max", "sum_exp", "target_logit"),
         flops=lambda a: 3.0 * a["x"].numel(),
         transcendental=True,
     ),
@@ -151,7 +161,6 @@ SPECS = [
         _with_total,
         ("T[A,B], int64[A], T[B], ignore_index=2",),
         peer=_with_total_peer,
-        graded=None,
         **_NLL,
     ),
 ]

@@ -1,48 +1,65 @@
-"""Connectionist temporal classification."""
+"""Connectionist temporal classification.
+
+PyTorch has no shape functions for it, so for tensors without data the peers state the shapes.
+"""
 
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch._subclasses.fake_tensor import is_fake
 
-from eaves.spec.base import Arguments, Spec, positive
+from eaves.spec.base import Arguments, Spec, positive, wide
 
 
 def _table(x: Tensor, *labels: Any) -> tuple[Tensor, Tensor]:
     """PyTorch has no 16-bit kernel."""
     targets, frames, lengths, blank, zero_infinity = labels
-    wide = x.to(torch.promote_types(x.dtype, torch.float32))
     found: tuple[Tensor, Tensor] = torch.ops.aten._ctc_loss(
-        wide, targets, frames.tolist(), lengths.tolist(), blank, zero_infinity
+        wide(x), targets, frames.tolist(), lengths.tolist(), blank, zero_infinity
     )
     return found
 
 
-def _backward(grad: Tensor, x: Tensor, *labels: Any) -> Tensor:
+def _backward_peer(grad: Tensor, x: Tensor, *labels: Any) -> Tensor:
+    if is_fake(x):
+        return x.new_empty(x.shape)
     targets, frames, lengths, blank, zero_infinity = labels
     loss, table = _table(x, *labels)
     arguments = (targets, frames.tolist(), lengths.tolist(), loss, table, blank, zero_infinity)
-    found: Tensor = torch.ops.aten._ctc_loss_backward(
-        grad.to(loss.dtype), x.to(loss.dtype), *arguments
-    )
+    found: Tensor = torch.ops.aten._ctc_loss_backward(grad.to(loss.dtype), wide(x), *arguments)
     return found.to(x.dtype)
 
 
 def _peer(x: Tensor, *arguments: Any) -> Tensor:
-    wide = x.to(torch.promote_types(x.dtype, torch.float32))
-    return F.ctc_loss(wide, *arguments).to(x.dtype)
+    if is_fake(x):
+        return x.new_empty(x.shape[1:-1] if arguments[4] == "none" else ())
+    return F.ctc_loss(wide(x), *arguments).to(x.dtype)
 
 
-def _exact(x: Tensor, targets: Tensor, frames: Tensor, lengths: Tensor, *options: Any) -> Tensor:
-    """PyTorch's loss, with its gradient less `exp(x)` as the slope. It has no JVP of its own."""
+def _loss_and_slope(x: Tensor, *labels: Any) -> tuple[Tensor, Tensor, Tensor]:
+    """And which frames count. The slope is PyTorch's gradient less `exp(x)`. A shift of each frame
+    does not change it, and one that cancels the loss keeps PyTorch's logarithms small and exact."""
+    frames, zero_infinity = labels[1], labels[-1]
+    loss = _table(x, *labels)[0]
+    finite = loss.where(loss.isfinite(), 0)
+    counts = ((torch.arange(len(x))[:, None] < frames) & loss.isfinite())[..., None]
+    shifted = x + (finite / frames.clamp(min=1))[:, None]
+    slope = _backward_peer(torch.ones_like(loss), shifted, *labels) - shifted.exp() * counts
+    return finite if zero_infinity else loss, slope, counts
+
+
+def _backward(grad: Tensor, x: Tensor, *labels: Any) -> Tensor:
+    _, slope, counts = _loss_and_slope(x, *labels)
+    return (slope + x.exp() * counts) * grad[:, None]
+
+
+def _ctc_loss(x: Tensor, targets: Tensor, frames: Tensor, lengths: Tensor, *options: Any) -> Tensor:
+    """The loss as a linear function, since PyTorch's has no JVP and another gradient."""
     blank, reduction, zero_infinity = options
-    fixed, labels = x.detach(), (targets, frames, lengths, blank, zero_infinity)
-    loss = _table(fixed, *labels)[0]
-    counts = (torch.arange(len(x))[:, None] < frames) & loss.isfinite()
-    slope = _backward(torch.ones_like(loss), fixed, *labels) - fixed.exp() * counts[..., None]
-    loss = loss.where(loss.isfinite(), 0) if zero_infinity else loss
-    loss = loss + (slope * (x - fixed)).sum((0, 2))
+    loss, slope, _ = _loss_and_slope(x.detach(), targets, frames, lengths, blank, zero_infinity)
+    loss = loss + (slope * (x - x.detach())).sum((0, 2))
     if reduction == "mean":
         return (loss / lengths.clamp(min=1)).mean()
     return loss.sum() if reduction == "sum" else loss
@@ -51,6 +68,9 @@ def _exact(x: Tensor, targets: Tensor, frames: Tensor, lengths: Tensor, *options
 def _with_table(x: Tensor, *labels: Any) -> tuple[Tensor, Tensor]:
     """PyTorch's table is only as wide as the longest target needs, and its rest is not set."""
     targets, frames, lengths, _, zero_infinity = labels
+    if is_fake(x):
+        batch = x.shape[1:-1]
+        return x.new_empty(batch), x.new_empty(*batch, x.shape[0], 2 * targets.shape[-1] + 1)
     loss, table = _table(x, *labels)
     table = F.pad(table, (0, 2 * targets.shape[1] + 1 - table.shape[2]))
     times, states = (torch.arange(n, device=x.device) for n in table.shape[1:])
@@ -83,12 +103,12 @@ _COMMON: dict[str, Any] = {
     "flops": lambda a: 20.0 * len(a["x"]) * a["targets"].numel(),
     "transcendental": True,
 }
-_SAMPLE = "T[E,D,F+1], int64[D,min(E,G)], int64[D], int64[D]"
+_SAMPLE = "T[E,D,F+2], int64[D,min(E,G)], int64[D], int64[D]"
 
 SPECS = [
     Spec(
         "ctc_loss",
-        _exact,
+        _ctc_loss,
         (_SAMPLE, "T[E,D,4], int32[D,G], int32[D], int32[D], 3, 'none', True"),
         peer=_peer,
         **_COMMON,
@@ -98,6 +118,7 @@ SPECS = [
         "ctc_loss_backward",
         _backward,
         (f"T[D], {_SAMPLE}, 0, True",),
+        peer=_backward_peer,
         has_derivatives=False,
         **_COMMON,
     ),

@@ -63,6 +63,14 @@ def _chamfer_backward(
         return torch.autograd.grad(distances, (x, y), (x_grad, y_grad))
 
 
+def _chamfer_backward_peer(*given: Tensor) -> tuple[Tensor, Tensor]:
+    x_grad, y_grad, x, y, x_indices, y_indices = given
+    to_y, to_x = x_indices[..., None].expand_as(x), y_indices[..., None].expand_as(y)
+    of_x = 2 * x_grad[..., None] * (x - y.gather(1, to_y))
+    of_y = 2 * y_grad[..., None] * (y - x.gather(1, to_x))
+    return of_x.scatter_add(1, to_x, -of_y), of_y.scatter_add(1, to_y, -of_x)
+
+
 def _probability(x: Tensor) -> Tensor:
     return 0.02 + 0.85 * x.sigmoid()
 
@@ -184,6 +192,7 @@ SPECS = [
         "chamfer_distance_backward",
         _chamfer_backward,
         ("T[D,E], T[D,F], T[D,E,3], T[D,F,3], int64[D,E], int64[D,F]",),
+        peer=_chamfer_backward_peer,
         indices={
             "x_indices": lambda a: range(a["y"].shape[1]),
             "y_indices": lambda a: range(a["x"].shape[1]),

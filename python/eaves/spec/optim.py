@@ -78,10 +78,9 @@ def _adam(params: Any, grads: Any, first: Any, second: Any, step: int, *given: f
 def _sgd(params: Any, grads: Any, buffers: Any, *given: Any, **options: Any) -> None:
     names = ("lr", "momentum", "dampening", "weight_decay", "nesterov")
     with _widened(params, grads, buffers, options) as (weights, grads):
-        # The fused kernel is the faster only with momentum.
         sgd(
             *(weights, grads, buffers or [None] * len(params)),
-            fused=bool(buffers and options.get("fused")),
+            fused=bool(buffers and options.get("fused") and params[0].is_cpu),
             foreach=False,
             maximize=False,
             **dict(zip(names, given, strict=True)),

@@ -15,7 +15,7 @@ struct Normalized {
   EAVES_FN auto operator()(auto x, auto top, auto total) const { return exp(x - top) / total; }
 };
 
-// One call's checked arguments, and its kernels. `Losses` have a value for each row.
+// One call's checked arguments, and its kernels.
 class CrossEntropy {
  public:
   CrossEntropy(const Tensor& x, const Tensor& target, const Tensor& weight,
@@ -27,28 +27,20 @@ class CrossEntropy {
         smoothing_(options.label_smoothing),
         dtype_(x.dtype()),
         shape_(reduced_shape(x.shape(), 1U << axis_, false)),
+        ignored_(ignores ? std::optional(options.ignore_index) : std::nullopt),
         target_(target) {
     require(smoothing_ >= 0 && smoothing_ <= 1, "label_smoothing", "0 to 1", smoothing_, site);
     require_array(target, "target", site);
-    const bool has_probabilities = is_floating(target.dtype());
-    if (has_probabilities) {
+    if (is_floating(target.dtype())) {
       require_shape(target, x.shape(), "target", "x's, for probabilities", site);
       require(options.ignore_index < 0, "ignore_index", "a negative one, for probabilities",
               options.ignore_index, site);
       dtype_ = promote(dtype_, target.dtype());
-    } else {
-      classes_.emplace(x, target, ignores ? std::optional(options.ignore_index) : std::nullopt,
-                       site);
     }
-    const DType compute = compute_type(dtype_);
-    const Tensor weights = class_weights(x, weight, compute, site);
-    if (weights.defined()) weights_ = weights.view(reduced_shape(x.shape(), ~(1U << axis_)));
-    if (has_probabilities) {
-      if (reduce_ == Reduce::mean) divisor_ = count_ == 0 ? 0 : x.numel() / count_;
-      return;
-    }
-    target_weights_ = classes_->weights_at(weights);
-    if (reduce_ == Reduce::mean) divisor_ = classes_->total(target_weights_, compute);
+    weights_ = class_weights(x, weight, compute_type(dtype_), site);
+    if (!is_floating(target.dtype())) classes_.emplace(x, target, weights_, ignored_, true, site);
+    if (reduce_ != Reduce::mean) return;
+    divisor_ = classes_ ? classes_->total() : Tensor(count_ == 0 ? 0 : x.numel() / count_);
   }
 
   DType dtype() const { return dtype_; }
@@ -94,7 +86,7 @@ class CrossEntropy {
       row_into(entropy::LogProbs{targets}, axis_, compute, {x, inputs...},
                {log_probs, unsqueezed(losses, axis_)}, site_);
     });
-    return reduced(losses, 1, 1, divisor_, reduce_, dtype_, site_);
+    return reduced(losses, divisor_, reduce_, dtype_, site_);
   }
 
  private:
@@ -110,8 +102,11 @@ class CrossEntropy {
   template <class F>
   void with_classes(const Tensor& x, F f) const {
     const DType compute = counting_type(compute_type(dtype_), count_);
-    f(entropy::OfClasses{1 - smoothing_, spread(), static_cast<double>(count_)}, compute,
-      classes_->index(), target_weights_, positions_along(x, axis_, compute), weights_);
+    const entropy::OfClasses targets = {1 - smoothing_, spread(), static_cast<double>(count_),
+                                        static_cast<double>(ignored_.value_or(-1)),
+                                        smoothing_ > 0 && !weights_.is_number()};
+    f(targets, compute, classes_->target(), classes_->target_weights(),
+      positions_along(x, axis_, compute), weights_);
   }
 
   template <class F>
@@ -135,15 +130,16 @@ class CrossEntropy {
     const Tensor logs = mul(log_softmax(as_dtype(x, compute), axis_), weights_);
     Tensor terms;
     if (classes_) {
-      terms = mul(classes_->picked(logs), 1 - smoothing_);
+      terms = mul(classes_->plain_terms(logs), 1 - smoothing_);
       if (smoothing_ > 0) {
         const Tensor all = sum(logs, axis_, true).expand(x.shape());
-        terms = add(terms, classes_->picked(all), {spread()});
+        terms = add(terms, classes_->plain_terms(all), {spread()});
       }
     } else {
-      terms = sum(mul(logs, add(mul(as_dtype(target_, compute), 1 - smoothing_), spread())), axis_);
+      const Tensor aim = sub(mul(as_dtype(target_, compute), smoothing_ - 1), spread());
+      terms = sum(mul(logs, aim), axis_);
     }
-    return reduced(reshape(terms, shape_), -1, 1, divisor_, reduce_, dtype_, site_);
+    return reduced(terms, divisor_, reduce_, dtype_, site_);
   }
 
   Site site_;
@@ -153,10 +149,10 @@ class CrossEntropy {
   double smoothing_;
   DType dtype_;
   Dims shape_;  // Of the losses before their reduction.
+  std::optional<std::int64_t> ignored_;
   Tensor target_;
   std::optional<Classes> classes_;
-  Tensor weights_ = 1;
-  Tensor target_weights_;
+  Tensor weights_;
   Tensor divisor_ = 1;
 };
 
@@ -174,8 +170,9 @@ LossAndLogProbs cross_entropy_with_log_probs(const Tensor& x, const Tensor& targ
   require_integers(target, "target");
   const CrossEntropy call(x, target, weight, options, true);
   if (is_variable(x) || is_variable(weight)) {
-    const Tensor log_probs = log_softmax(x, call.axis());
-    return {call.loss(x), log_probs};
+    const Tensor wide = as_dtype(x, compute_type(x.dtype()));  // Its gradient is rounded once.
+    const Tensor log_probs = as_dtype(log_softmax(wide, call.axis()), x.dtype());
+    return {call.loss(wide), log_probs};
   }
   const Input inputs[] = {x, target, value_or(weight, x)};
   Launch launch(__func__, inputs);

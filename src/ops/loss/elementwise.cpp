@@ -31,7 +31,7 @@ struct Divergence {
   bool log_target;
   double share = 1;
 
-  EAVES_FN auto operator()(auto x, auto target) const {
+  EAVES_FN auto operator()(auto target, auto x) const {
     if (log_target) return exp(target) * (target - x) * share;
     return target * (select(target == 0, 0, log(target)) - x) * share;
   }
@@ -59,7 +59,7 @@ struct LogitEntropy {
   double share = 1;
 
   template <class X>
-  EAVES_FN auto operator()(X x, auto target, auto weight, auto pos_weight) const {
+  EAVES_FN auto operator()(auto target, X x, auto weight, auto pos_weight) const {
     const auto z = constant(x);
     const auto up = 1 - target;
     const auto down = target * pos_weight;
@@ -82,12 +82,11 @@ struct Improbable {
   }
 };
 
-// The first two inputs are x and the target. A mean divides by `count`, or by the terms' number.
+// The first of `inputs` gives the terms their layout; which that is follows PyTorch. A mean divides
+// by `count`, or by the number of terms.
 template <class F, int N>
-Tensor loss(F f, const Input (&inputs)[N], Reduce reduce, std::optional<double> count = {},
-            Site site = EAVES_CALLER) {
-  const Tensor& x = *inputs[0];
-  const Tensor& target = *inputs[1];
+Tensor loss(F f, const Tensor& x, const Tensor& target, const Input (&inputs)[N], Reduce reduce,
+            std::optional<double> count = {}, Site site = EAVES_CALLER) {
   require_array(x, "x", site);
   require_floating(x, "x", site);
   require_floating(target, "target", site);
@@ -132,12 +131,12 @@ void require_probabilities(const Tensor& x, const Tensor& target, Site site = EA
 }  // namespace
 
 Tensor mse_loss(const Tensor& x, const Tensor& target, const LossOptions& options) {
-  return loss(SquaredError{}, {x, target}, reduce_of(options.reduction));
+  return loss(SquaredError{}, x, target, {x, target}, reduce_of(options.reduction));
 }
 EAVES_OP(mse_loss);
 
 Tensor l1_loss(const Tensor& x, const Tensor& target, const LossOptions& options) {
-  return loss(AbsoluteError{}, {x, target}, reduce_of(options.reduction));
+  return loss(AbsoluteError{}, x, target, {x, target}, reduce_of(options.reduction));
 }
 EAVES_OP(l1_loss);
 
@@ -145,18 +144,20 @@ Tensor smooth_l1_loss(const Tensor& x, const Tensor& target, const SmoothL1Optio
   const double beta = options.beta;
   require(beta >= 0, "beta", "zero or more", beta);
   const Reduce reduce = reduce_of(options.reduction);
-  if (beta == 0) return loss(AbsoluteError{}, {x, target}, reduce);
-  return loss(SmoothError{beta, 0.5 / beta}, {x, target}, reduce);
+  if (beta == 0) return loss(AbsoluteError{}, x, target, {x, target}, reduce);
+  return loss(SmoothError{beta, 0.5 / beta}, x, target, {x, target}, reduce);
 }
 EAVES_OP(smooth_l1_loss);
 
 Tensor kl_div(const Tensor& x, const Tensor& target, const KlDivOptions& options) {
   const std::string& word = options.reduction;
   const Divergence f = {options.log_target};
-  if (word == "batchmean") return loss(f, {x, target}, Reduce::mean, x.rank() > 0 ? x.size(0) : 1);
+  const Input inputs[] = {{target, "target"}, {x, "x"}};
+  if (word == "batchmean")
+    return loss(f, x, target, inputs, Reduce::mean, x.rank() > 0 ? x.size(0) : 1);
   require(word == "mean" || word == "sum" || word == "none", "reduction",
           "batchmean, mean, sum or none", word);
-  return loss(f, {x, target}, reduce_of(word));
+  return loss(f, x, target, inputs, reduce_of(word));
 }
 EAVES_OP(kl_div);
 
@@ -166,17 +167,17 @@ Tensor binary_cross_entropy(const Tensor& x, const Tensor& target, const Tensor&
   const Tensor scale = weight_for(x, weight, "weight");
   const Reduce reduce = reduce_of(options.reduction);
   require_probabilities(x, target);
-  return loss(BinaryEntropy{}, {x, target, scale}, reduce);
+  return loss(BinaryEntropy{}, x, target, {x, target, scale}, reduce);
 }
 EAVES_OP(binary_cross_entropy);
 
 Tensor binary_cross_entropy_with_logits(const Tensor& x, const Tensor& target, const Tensor& weight,
                                         const LogitsLossOptions& options) {
   require_binary(x, target);
-  return loss(
-      LogitEntropy{},
-      {x, target, weight_for(x, weight, "weight"), weight_for(x, options.pos_weight, "pos_weight")},
-      reduce_of(options.reduction));
+  const Tensor scale = weight_for(x, weight, "weight");
+  const Tensor positive = weight_for(x, options.pos_weight, "pos_weight");
+  const Input inputs[] = {{target, "target"}, {x, "x"}, scale, positive};
+  return loss(LogitEntropy{}, x, target, inputs, reduce_of(options.reduction));
 }
 EAVES_OP(binary_cross_entropy_with_logits);
 

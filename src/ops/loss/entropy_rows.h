@@ -6,17 +6,34 @@
 
 namespace eaves::entropy {
 
+/// A row, or ones. Leaving a long row of ones unread makes room in the cache for the others.
+template <Row R>
+struct OrOnes {
+  static constexpr bool kIsRow = true;
+  R row;
+  bool reads;
+
+  EAVES_FN auto& pass() const { return row.pass(); }
+  EAVES_FN auto at(std::int64_t i) const { return reads ? row.at(i) : 1; }
+};
+
 /// Its inputs: each row's target and that one's weight, then the classes' numbers and weights.
 struct OfClasses {
   static constexpr int kRows = 0;  ///< How many of its inputs are activations.
   double kept;                     ///< 1 - smoothing
   double spread;                   ///< smoothing / classes
   double classes;
+  double ignored;
+  bool reads_weights;  ///< Those of the classes, which only smoothing needs.
 
-  EAVES_FN auto counts(Row auto target) const { return own(target) >= 0 && own(target) < classes; }
+  EAVES_FN auto counts(Row auto target) const {
+    const auto t = own(target);
+    return t >= 0 && t < classes && t != ignored;
+  }
 
   EAVES_FN auto loss(Row auto shifted, auto log_total, Row auto target, Row auto weight,
-                     Row auto positions, Row auto weights) const {
+                     Row auto positions, Row auto given) const {
+    const OrOnes<decltype(given)> weights = {given, reads_weights};
     const auto picked = sum(select(positions == own(target), shifted, 0));
     auto loss = (log_total - picked) * (own(weight) * kept);
     if (spread != 0) loss = loss + sum(weights * (log_total - shifted)) * spread;
@@ -24,7 +41,8 @@ struct OfClasses {
   }
 
   EAVES_FN auto gradient(auto g, Row auto e, auto total, Row auto target, Row auto weight,
-                         Row auto positions, Row auto weights) const {
+                         Row auto positions, Row auto given) const {
+    const OrOnes<decltype(given)> weights = {given, reads_weights};
     const auto hit = own(weight) * kept * g;
     const auto even = spread * g;
     const auto mass = spread != 0 ? hit + sum(weights) * even : hit;

@@ -3,13 +3,8 @@
 namespace eaves {
 namespace {
 
-// Adding zero keeps an ignored term from becoming -0.
-struct Weighted {
-  double sign;
-
-  EAVES_FN auto operator()(auto term, auto weight, auto divisor) const {
-    return (sign * term * weight + 0) / divisor;
-  }
+struct Quotient {
+  EAVES_FN auto operator()(auto term, auto divisor) const { return term / divisor; }
 };
 
 }  // namespace
@@ -21,11 +16,10 @@ Reduce reduce_of(const std::string& reduction, Site site) {
   return Reduce::mean;
 }
 
-Tensor reduced(const Tensor& terms, double sign, const Tensor& weight, const Tensor& divisor,
-               Reduce reduce, DType dtype, Site site) {
+Tensor reduced(const Tensor& terms, const Tensor& divisor, Reduce reduce, DType dtype, Site site) {
   MapOptions options = {.dtype = dtype, .contiguous = true};
   if (reduce != Reduce::none) options.sum_to = reduced_shape(terms.shape(), ~0U);
-  Tensor result = map(Weighted{sign}, {terms, {weight, "weight"}, divisor}, options, site);
+  Tensor result = map(Quotient{}, {terms, divisor}, options, site);
   if (reduce == Reduce::none) return result;
   result = result.view({});
   return reduce == Reduce::mean && terms.numel() == 0 ? plus(result, math::kNan) : result;
@@ -34,7 +28,7 @@ Tensor reduced(const Tensor& terms, double sign, const Tensor& weight, const Ten
 Tensor reduced(const Terms& terms, const Tensor& x, const Tensor& divisor, Reduce reduce,
                DType dtype, Site site) {
   const auto finish = [=](const Tensor& each) {
-    return reduced(each, 1, 1, divisor, reduce, dtype, site);
+    return reduced(each, divisor, reduce, dtype, site);
   };
   const auto forward = [=](const Tensors& in) {
     const Tensor each = [&] {
@@ -49,7 +43,7 @@ Tensor reduced(const Terms& terms, const Tensor& x, const Tensor& divisor, Reduc
     return Jvp{{values ? finish(each.values[0]) : Tensor()}, {finish(each.tangents[0])}};
   };
   const auto vjp = [=](const Tensors& in, const Tensors& grads, unsigned /*wanted*/) {
-    const Tensor each = reduced(grads[0], 1, 1, divisor, Reduce::none, compute_type(dtype), site);
+    const Tensor each = reduced(grads[0], divisor, Reduce::none, compute_type(dtype), site);
     return Tensors{terms.gradient(in[0], each)};
   };
   const Input inputs[] = {x};

@@ -12,12 +12,11 @@ enum class Reduce { none, mean, sum };
 
 Reduce reduce_of(const std::string& reduction, Site site = EAVES_CALLER);
 
-/// `sign * terms * weight / divisor`, or its sum. A mean of no terms is NaN.
-Tensor reduced(const Tensor& terms, double sign, const Tensor& weight, const Tensor& divisor,
-               Reduce reduce, DType dtype, Site site);
+/// `terms / divisor`, or its sum. A mean of no terms is NaN.
+Tensor reduced(const Tensor& terms, const Tensor& divisor, Reduce reduce, DType dtype, Site site);
 
-/// Terms that have kernels of their own for their derivatives along one tensor. They and their
-/// tangents are of the compute type.
+/// Terms that have kernels of their own for their derivatives along one tensor. Where they
+/// are to be summed, they and their tangents may come partly summed.
 struct Terms {
   std::function<Tensor(const Tensor& x)> values;
   std::function<Jvp(const Tensor& x, const Tensor& tangent)> jvp;
@@ -25,7 +24,7 @@ struct Terms {
   std::function<Tensor(const Tensor& x, const Tensor& grad)> gradient;
 };
 
-/// `terms / divisor`, or its sum, as one step, so that a backward does not compute the terms.
+/// The same as one step, so that a backward does not compute the terms.
 Tensor reduced(const Terms& terms, const Tensor& x, const Tensor& divisor, Reduce reduce,
                DType dtype, Site site);
 

@@ -2,6 +2,7 @@
 #include "platform/cpu/parallel.h"
 #include "platform/cpu/transfer.h"
 #include "platform/ctc.h"
+#include "platform/pick.h"
 #include "platform/quantized_adam.h"
 #include "platform/register.h"
 
@@ -14,6 +15,7 @@ struct Alone {
   static constexpr std::int64_t member() { return 0; }
   static constexpr std::int64_t size() { return 1; }
   static void wait() {}
+  static double sum(double x) { return x; }
   static double highest(double x) { return x; }
 };
 
@@ -28,6 +30,7 @@ void run(const Plan& plan, const Job& shared) {
 }
 
 const Register<CtcKernel, run<CtcKernel>> ctc_kernel;
+const Register<PickKernel, run<PickKernel>> pick_kernel;
 const Register<QuantizedAdamKernel, run<QuantizedAdamKernel>> adam_kernel;
 
 }  // namespace

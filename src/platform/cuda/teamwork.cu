@@ -1,6 +1,7 @@
 // The jobs of platform/teamwork.h. A team is a block, which takes its tasks in turn.
 #include "platform/ctc.h"
 #include "platform/cuda/runtime.h"
+#include "platform/pick.h"
 #include "platform/quantized_adam.h"
 #include "platform/register.h"
 
@@ -17,14 +18,23 @@ struct Block {
   static EAVES_DEVICE std::int64_t size() { return kBlock; }
   static EAVES_DEVICE void wait() { __syncthreads(); }
 
+  static EAVES_DEVICE double sum(double x) {
+    return fold(x, [](double a, double b) { return a + b; });
+  }
   static EAVES_DEVICE double highest(double x) {
+    return fold(x, [](double a, double b) { return fmax(a, b); });
+  }
+
+  template <class Op>
+  static EAVES_DEVICE double fold(double x, Op op) {
     EAVES_UNROLL
     for (int distance = 1; distance < kWarp; distance *= 2)
-      x = fmax(x, __shfl_xor_sync(kWholeWarp, x, distance));
+      x = op(x, __shfl_xor_sync(kWholeWarp, x, distance));
     if (threadIdx.x % kWarp == 0) shared<double>()[threadIdx.x / kWarp] = x;
     wait();
+    x = shared<double>()[0];
     EAVES_UNROLL
-    for (int warp = 0; warp < kBlock / kWarp; ++warp) x = fmax(x, shared<double>()[warp]);
+    for (int warp = 1; warp < kBlock / kWarp; ++warp) x = op(x, shared<double>()[warp]);
     wait();
     return x;
   }
@@ -42,14 +52,16 @@ team_kernel(const __grid_constant__ Job job, double* scratch, std::int64_t teams
 
 template <class Job>
 void run(const Plan& plan, const Job& job) {
-  const std::int64_t teams = std::min(
-      {job.work.tasks, kResidentThreads / kBlock, ceil_div(kMostScratch, job.work.scratch)});
-  const Scratch scratch(plan, teams * job.work.scratch * static_cast<int>(sizeof(double)));
+  const std::int64_t each = std::max<std::int64_t>(job.work.scratch, 1);
+  const std::int64_t teams =
+      std::min({job.work.tasks, kResidentThreads / kBlock, ceil_div(kMostScratch, each)});
+  const Scratch scratch(plan, teams * each * static_cast<int>(sizeof(double)));
   launch(plan, team_kernel<Job>, {teams, kBlock, kBlock / kWarp * sizeof(double)}, job,
          scratch.get<double>(), teams);
 }
 
 const Register<CtcKernel, run<CtcKernel>> ctc_kernel;
+const Register<PickKernel, run<PickKernel>> pick_kernel;
 const Register<QuantizedAdamKernel, run<QuantizedAdamKernel>> adam_kernel;
 
 }  // namespace

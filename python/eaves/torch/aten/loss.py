@@ -72,7 +72,6 @@ def _with_logits(
     x: Tensor, target: Tensor, weight: Any = None, pos_weight: Any = None, reduction: int = 1
 ) -> Tensor:
     _need_pair(x, target, weight, pos_weight)
-    need(reduction or x.stride() == target.stride(), "mixed layouts")
     name = "binary_cross_entropy_with_logits"
     return run(name, x, target, weight, _REDUCTIONS[reduction], pos_weight)[0]
 
@@ -132,7 +131,6 @@ def _l1(x: Tensor, target: Tensor, reduction: int = 1) -> Tensor:
 def _kl_div(x: Tensor, target: Tensor, reduction: int = 1, log_target: bool = False) -> Tensor:
     need_constant(x, target)
     _need_pair(x, target)
-    need(reduction or x.stride() == target.stride(), "mixed layouts")
     return run("kl_div", x, target, _REDUCTIONS[reduction], log_target)[0]
 
 
