@@ -42,7 +42,10 @@ Tensor reshape(const Tensor& x, const Dims& shape) {
 }
 
 void assign(const Tensor& out, const Tensor& value) {
-  map(Identity{}, {value}, {.compute = carrier(value.dtype(), out.dtype()), .out = &out});
+  // Numbers are int64 or float64, which have no vectors. Every type holds a zero.
+  const bool is_zero = value.is_number() && number(value) == 0 && is_floating(out.dtype());
+  const DType compute = is_zero ? compute_type(out.dtype()) : carrier(value.dtype(), out.dtype());
+  map(Identity{}, {value}, {.compute = compute, .out = &out});
 }
 
 Tensor empty_like(const Tensor& x, DType dtype, Device device) {
