@@ -201,7 +201,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_qualify_options(command("qualify", _qualify, "Check and time each row of a workload."))
 
     about = "Run a PyTorch program, and record its operators as a workload."
-    trace = command("trace", functools.partial(_delegate, "eaves.trace.command"), about)
+    trace = command("trace", functools.partial(_delegate, "eaves.tracing.command"), about)
     trace.add_argument("script", type=Path, help="a Python file")
     trace.add_argument("words", nargs="*", metavar="ARG", help="its arguments, after --")
     trace.add_argument(

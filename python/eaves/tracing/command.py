@@ -14,7 +14,7 @@ import torch
 from eaves.qualify import files, workload
 from eaves.qualify.errors import InputError
 from eaves.qualify.summary import printable
-from eaves.trace.recorder import Recorder
+from eaves.tracing.recorder import Recorder
 
 
 @contextlib.contextmanager

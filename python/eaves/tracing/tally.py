@@ -7,7 +7,7 @@ from typing import Any
 
 from eaves.qualify import workload
 from eaves.spec.directions import DIRECTIONS
-from eaves.trace.cases import Known
+from eaves.tracing.cases import Known
 
 #: Of one operator. A program whose lengths vary would make ever more.
 _MOST_CALLS = 100

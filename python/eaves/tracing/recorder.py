@@ -22,9 +22,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from eaves.spec.devices import wait_for
-from eaves.trace import cases
-from eaves.trace.cases import Known
-from eaves.trace.tally import Tally
+from eaves.tracing import cases
+from eaves.tracing.cases import Known
+from eaves.tracing.tally import Tally
 
 #: They only allocate, describe or read a tensor.
 _NO_WORK = frozenset(
