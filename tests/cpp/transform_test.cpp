@@ -5,7 +5,7 @@
 namespace eaves::testing {
 namespace {
 
-double dot(const Tensor& a, const Tensor& b) {
+double inner(const Tensor& a, const Tensor& b) {
   const Values x = values(a);
   return std::inner_product(x.begin(), x.end(), values(b).begin(), 0.0);
 }
@@ -89,16 +89,16 @@ TEST(Derivatives, ComposeThroughOperatorsAndViews) {
   const Tensors tangents = {real({2, 1, -1, 0.5, 1, 3}, {2, 3}), real({1, 2, -1}, 3)};
   const Tensor grad = real({1, -2, 0.5}, 3);
   const auto moved = [&](double step) {
-    return dot(grad, composite({add(inputs[0], tangents[0], {step}),
-                                add(inputs[1], tangents[1], {step})})[0]);
+    return inner(grad, composite({add(inputs[0], tangents[0], {step}),
+                                  add(inputs[1], tangents[1], {step})})[0]);
   };
   const double expected = (moved(1e-6) - moved(-1e-6)) / 2e-6;
 
   const Jvp forward = jvp(composite, inputs, tangents);
-  EXPECT_NEAR(dot(grad, forward.values[0]), moved(0), 1e-14);
-  EXPECT_NEAR(dot(grad, forward.tangents[0]), expected, 1e-8);
+  EXPECT_NEAR(inner(grad, forward.values[0]), moved(0), 1e-14);
+  EXPECT_NEAR(inner(grad, forward.tangents[0]), expected, 1e-8);
   const Tensors gradients = vjp(composite, inputs, {grad});
-  EXPECT_NEAR(dot(gradients[0], tangents[0]) + dot(gradients[1], tangents[1]), expected, 1e-8);
+  EXPECT_NEAR(inner(gradients[0], tangents[0]) + inner(gradients[1], tangents[1]), expected, 1e-8);
 }
 
 TEST(Derivatives, AnUnusedInputGetsZeros) {
