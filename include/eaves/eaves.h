@@ -3,6 +3,7 @@
 #include "eaves/context.h"
 #include "eaves/error.h"
 #include "eaves/ops/activation.h"
+#include "eaves/ops/algebra.h"
 #include "eaves/ops/attention.h"
 #include "eaves/ops/conv.h"
 #include "eaves/ops/conversion.h"
