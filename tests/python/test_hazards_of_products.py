@@ -161,7 +161,7 @@ def test_comparisons():
         (lambda: attend(X, X, X, X[..., :3].long()), TypeError, "attn_mask:"),
         (lambda: attend(X, X, X, dropout_p=0.1), NotImplementedError, "dropout_p:"),
         (lambda: eaves.fill(X.byte(), 300), ValueError, "fill: value:"),
-        (lambda: eaves.foreach_norm([X], 3), ValueError, "foreach_norm: ord:"),
+        (lambda: eaves.foreach_norm([X], torch.nan), ValueError, "foreach_norm: ord:"),
     ],
 )
 def test_bad_input(call, error, message):

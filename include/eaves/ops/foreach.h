@@ -8,7 +8,7 @@
 #pragma GCC visibility push(default)
 namespace eaves {
 
-/// The `ord`-norm of each tensor, in one vector. `ord` must be 1 or 2.
+/// The `ord`-norm of each tensor, in one vector. `ord` is as for `vector_norm`.
 /// The result has `dtype`, or else the tensors' promoted dtype.
 Tensor foreach_norm(const Tensors& tensors, double ord = 2.0, std::optional<DType> dtype = {});
 
