@@ -7,6 +7,7 @@
 #include "skeleton/copy.h"
 #include "skeleton/index.h"
 #include "skeleton/launch.h"
+#include "skeleton/lines_exclusive.h"
 #include "skeleton/planning.h"
 
 namespace eaves {
@@ -44,28 +45,43 @@ Sorted run_sort(const Tensor& x, int axis, const SortKernel& ranks, bool values,
   return {outputs[0], outputs[1]};
 }
 
-}  // namespace
-
-Tensor scan(const Tensor& x, int axis, DType dtype, bool reverse, Site site) {
+Tensor run_scan(const Tensor& x, int axis, DType dtype, bool reverse, bool exclusive, Site site) {
   const Input inputs[] = {x};
   Launch launch(site, inputs);
   if (launch.traced()) {
     return launch.trace_linear(
-        [=](const Tensors& in) { return scan(in[0], axis, dtype, reverse, site); },
+        [=](const Tensors& in) { return run_scan(in[0], axis, dtype, reverse, exclusive, site); },
         [=](const Tensors& in, const Tensor& grad, unsigned /*wanted*/) {
-          return Tensors{scan(grad, axis, in[0].dtype(), !reverse, site)};
+          return Tensors{run_scan(grad, axis, in[0].dtype(), !reverse, exclusive, site)};
         });
   }
-  Tensor result = launch.output(0, x.shape(), contiguous_order(x.rank()), dtype);
+  Tensor result = launch.output(0, x.shape(), contiguous_order(x.rank()), dtype, !exclusive);
   if (!Launch::computes() || x.numel() == 0) return result;
-  const Tensor source = reverse ? flipped(x, axis) : x;
+  Tensor source = reverse ? flipped(x, axis) : x;
+  Tensor target = reverse ? flipped(result, axis) : result;
+  if (exclusive) {
+    const std::int64_t rest = x.rank() == 0 ? 0 : x.shape()[axis] - 1;
+    assign(rest == 0 ? target : target.narrow(axis, 0, 1), 0);
+    if (rest == 0) return result;
+    source = source.narrow(axis, 0, rest);
+    target = target.narrow(axis, 1, rest);
+  }
   const Input operands[] = {source};
-  const Tensor outputs[] = {reverse ? flipped(result, axis) : result};
   Plan plan;
   plan.compute = is_floating(dtype) ? DType::float64 : DType::int64;
-  lay_out_lines(plan, x.shape(), operands, outputs, memory_order(x), axis);
+  lay_out_lines(plan, source.shape(), operands, {&target, 1}, memory_order(x), axis);
   launch.run(plan, ScanKernel{});
   return result;
+}
+
+}  // namespace
+
+Tensor scan(const Tensor& x, int axis, DType dtype, bool reverse, Site site) {
+  return run_scan(x, axis, dtype, reverse, false, site);
+}
+
+Tensor exclusive_scan(const Tensor& x, int axis, DType dtype, bool reverse, Site site) {
+  return run_scan(x, axis, dtype, reverse, true, site);
 }
 
 Sorted sort_lines(const Tensor& x, int axis, const SortKernel& ranks, Site site) {

@@ -4,10 +4,12 @@
 #include "core/promotion.h"
 #include "core/variable.h"
 #include "math/number.h"
+#include "platform/algebra_jobs.h"
 #include "skeleton/basic.h"
 #include "skeleton/kernel.h"
 #include "skeleton/planning.h"
 #include "skeleton/reduce_derivatives.h"
+#include "skeleton/reduce_magnitudes.h"
 
 namespace eaves {
 namespace {
@@ -24,7 +26,8 @@ Tensor aligned(const Tensor& y, const Tensor& x, const Reduction& reduction) {
   return y.defined() ? y.view(reduced_shape(x.shape(), reduction.axes)) : y;
 }
 
-Reduced run(const Tensor& x, const Reduction& reduction, bool values, Site site) {
+Reduced run(const Tensor& x, const Reduction& reduction, bool values, Site site,
+            KernelSlot* fold = kernel<FoldKernel>()) {
   const Input inputs[] = {x};
   Launch launch(site, inputs);
   require_dtype(x, x.dtype() != DType::uint64, "x", "a dtype that int64 holds", site);
@@ -58,7 +61,7 @@ Reduced run(const Tensor& x, const Reduction& reduction, bool values, Site site)
   plan.fold = reduction.fold;
   plan.divisor = reduction.divisor;
   lay_out_fold(plan, x.shape(), inputs, outputs, launch.order(x.shape()), reduction.axes);
-  launch.run(kernel<FoldKernel>(), plan, nullptr);
+  launch.run(fold, plan, nullptr);
   return result;
 }
 
@@ -76,6 +79,10 @@ Reduced reduce(const Tensor& x, const Reduction& reduction, Site site) {
 
 Tensor reduce_indices(const Tensor& x, const Reduction& reduction, Site site) {
   return run(detach(x), reduction, false, site).indices;
+}
+
+Tensor reduce_magnitudes(const Tensor& x, const Reduction& reduction, Site site) {
+  return run(detach(x), reduction, true, site, kernel<MagnitudeFoldKernel>()).values;
 }
 
 Tensor sum_to(const Tensor& x, const Dims& shape, DType dtype) {

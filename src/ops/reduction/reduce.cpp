@@ -1,22 +1,9 @@
 #include "eaves/ops/reduction.h"
 #include "ops/operator.h"
-#include "ops/reduction/norm.h"
+#include "skeleton/lines_exclusive.h"
 
 namespace eaves {
 namespace {
-
-struct Magnitude {
-  EAVES_FN auto operator()(auto x) const { return abs(x); }
-};
-
-struct Power {
-  EAVES_FN auto operator()(auto x) const { return square(x); }
-};
-
-// The norm of a zero vector has no slope, rather than an infinite one.
-struct Root {
-  EAVES_FN auto operator()(auto x) const { return select(x == 0, 0, sqrt(x)); }
-};
 
 Reduction over(Fold fold, const Tensor& x, const Dims& dim, bool keepdim,
                Site site = EAVES_CALLER) {
@@ -62,10 +49,13 @@ Tensor mean(const Tensor& x, const Dims& dim, bool keepdim, const SumOptions& op
 }
 EAVES_OP(mean);
 
-Tensor cumsum(const Tensor& x, std::int64_t dim, const SumOptions& options) {
+Tensor cumsum(const Tensor& x, std::int64_t dim, const SumOptions& options,
+              const ScanOptions& run) {
   require_array(x, "x");
   const DType dtype = options.dtype.value_or(is_floating(x.dtype()) ? x.dtype() : DType::int64);
-  return scan(x, axis(dim, x.rank()), dtype);
+  const int along = axis(dim, x.rank());
+  return run.exclusive ? exclusive_scan(x, along, dtype, run.reverse)
+                       : scan(x, along, dtype, run.reverse);
 }
 EAVES_OP(cumsum);
 
@@ -78,25 +68,6 @@ Tensor amin(const Tensor& x, const Dims& dim, bool keepdim) {
   return reduce(x, over(Fold::min, x, dim, keepdim)).values;
 }
 EAVES_OP(amin);
-
-Tensor norm_over(const Tensor& x, double ord, Axes reduced, bool keepdim, DType dtype, Site site) {
-  require(ord == 1 || ord == 2, "ord", "1 or 2", ord, site);
-  const Dims kept = reduced_shape(x.shape(), reduced);
-  const Dims shape = reduced_shape(x.shape(), reduced, keepdim);
-  const DType wide = compute_type(promote(x.dtype(), dtype));
-  if (ord == 1) {
-    return reshape(map(Magnitude{}, {x}, {.dtype = dtype, .compute = wide, .sum_to = kept}, site),
-                   shape);
-  }
-  const Tensor power = map(Power{}, {x}, {.dtype = wide, .sum_to = kept}, site);
-  return map(Root{}, {reshape(power, shape)}, {.dtype = dtype, .compute = wide}, site);
-}
-
-Tensor vector_norm(const Tensor& x, double ord, const Dims& dim, bool keepdim) {
-  require_floating(x, "x");
-  return norm_over(x, ord, axes(dim, x.rank()), keepdim, x.dtype());
-}
-EAVES_OP(vector_norm);
 
 Extremum max(const Tensor& x, std::int64_t dim, bool keepdim, const ExtremumOptions& options) {
   return extremum(Fold::argmax, x, dim, keepdim, options, true);

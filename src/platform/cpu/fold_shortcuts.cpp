@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "platform/cpu/cursor.h"
+#include "platform/cpu/fold_flags.h"
 #include "platform/cpu/mixer.h"
 #include "platform/cpu/outlet.h"
 #include "platform/cpu/strips.h"
@@ -135,6 +136,8 @@ bool try_fold_shortcut(const Plan& plan) {
     if (fits) sum_rows(plan);
     return fits;
   }
+  if (x.dtype == DType::boolean && (plan.fold == Fold::max || plan.fold == Fold::min))
+    return try_fold_flags(plan);
   const bool indexed = plan.fold == Fold::argmax || plan.fold == Fold::argmin;
   if (!indexed || plan.inner != 0 || plan.outer_count() < kEnoughTasks || plan.shape[0] > kGrain)
     return false;

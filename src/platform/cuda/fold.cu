@@ -1,4 +1,5 @@
 // The fold kernel, on a tour. Each element of a thread's run has a state of its own.
+#include "platform/algebra_jobs.h"
 #include "platform/cuda/tour.h"
 #include "platform/folds.h"
 #include "platform/module.h"
@@ -16,6 +17,7 @@ struct FoldArguments {
   Divider runs;         // Of axis 0.
   std::int64_t length;  // Of axis 0.
   double divisor;
+  bool magnitudes;
 };
 
 // The flat position on the folded axes of element `i` of the run that a thread visits.
@@ -63,7 +65,8 @@ EAVES_DEVICE void visit_all(const FoldArguments& a, const Tour::Visits& mine,
       const Values<V> x = runs[u].values(format);
       EAVES_UNROLL
       for (int i = 0; i < kRun<V>; ++i) {
-        const Folded<V> next = {x[i], indices[u]};
+        Folded<V> next = {x[i], indices[u]};
+        if constexpr (!Rule::kIndexed) next.value = a.magnitudes ? abs(x[i]) : x[i];
         if (i >= counts[u]) continue;
         // Given positions need not rise.
         if constexpr (Rule::kIndexed && !kIsFloat<V>) {
@@ -120,15 +123,22 @@ fold_kernel(const __grid_constant__ FoldArguments a) {
 }
 
 template <class Rule, class V>
-void run_fold(const Plan& plan, V /*number*/) {
+void run_fold(const Plan& plan, bool magnitudes, V /*number*/) {
   const FoldPass pass(plan, kRun<V>, plan.compute);
   Plan both = pass.plan();
   if (both.inputs == 1) both.in[both.inputs++] = counter();
   const Layout layout = lay_out_as<V>(both, pass.options());
-  const FoldArguments arguments = {layout, pass.tour(), Divider(layout.space.cut.runs),
-                                   plan.shape[0], both.divisor};
+  const FoldArguments arguments = {layout,        pass.tour(),  Divider(layout.space.cut.runs),
+                                   plan.shape[0], both.divisor, magnitudes};
   launch(plan, fold_kernel<Rule, V>, grid_for(pass.tour().threads), arguments);
   pass.finish();
+}
+
+void fold_any(const Plan& plan, bool magnitudes) {
+  visit_fold(plan.fold, [&]<class Rule>(Rule) {
+    visit_compute<true>(plan, plan.in[0].dtype == DType::bfloat16,
+                        [&](auto number) { run_fold<Rule>(plan, magnitudes, number); });
+  });
 }
 
 EAVES_KERNEL(kBlock)
@@ -144,15 +154,14 @@ void iota(const Plan& plan, const void* /*functor*/) {
 
 const Registration registered("", typeid(FoldKernel),
                               [](const Plan& plan, const void*) { fold(plan); });
+const Registration registered_magnitudes("", typeid(MagnitudeFoldKernel),
+                                         [](const Plan& plan, const void*) {
+                                           fold_any(plan, true);
+                                         });
 const Registration registered_iota("", typeid(IotaKernel), iota);
 
 }  // namespace
 
-void fold(const Plan& plan) {
-  visit_fold(plan.fold, [&]<class Rule>(Rule) {
-    visit_compute<true>(plan, plan.in[0].dtype == DType::bfloat16,
-                        [&](auto number) { run_fold<Rule>(plan, number); });
-  });
-}
+void fold(const Plan& plan) { fold_any(plan, false); }
 
 }  // namespace eaves::cuda

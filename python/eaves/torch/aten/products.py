@@ -27,8 +27,9 @@ def _with_ranks(*ranks: int) -> Callable[..., tuple[Any, ...]]:
     return checked
 
 
-for _name, _ranks in {"mm": (2, 2), "bmm": (3, 3), "mv": (2, 1), "dot": (1, 1)}.items():
+for _name, _ranks in {"mm": (2, 2), "bmm": (3, 3), "mv": (2, 1)}.items():
     serve(_name, "matmul", _with_ranks(*_ranks))
+serve("dot", "dot", _with_ranks(1, 1))
 serve("addmm", "addmm", _with_ranks(2, 2))
 serve("baddbmm", "addmm", _with_ranks(3, 3))
 

@@ -1,0 +1,78 @@
+"""Products, truth values and moments over axes; products of vectors; distances."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from eaves.torch.aten.base import handles, is_floating, need, need_fits, run, serve
+
+
+def _alike(*tensors: Tensor) -> None:
+    need(len({x.dtype for x in tensors}) == 1, "mixed dtypes")
+
+
+def _some_axes(x: Tensor, dim: Any = None, keepdim: bool = False) -> tuple[Any, ...]:
+    need(dim != [], "an empty list of axes")  # PyTorch then takes none, and eaves all.
+    return x, dim, keepdim
+
+
+def _prod(x: Tensor, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> tuple[Any, ...]:
+    need(dtype in (None, x.dtype))
+    return x, dim, keepdim, dtype
+
+
+def _moments(x: Tensor, dim: Any = None, correction: Any = None, keepdim: bool = False) -> Any:
+    return x, dim, None, keepdim, correction
+
+
+def _trace(x: Tensor) -> tuple[Any, ...]:
+    need(not x.is_cpu or x.dtype not in (torch.bool, torch.bfloat16, torch.float16))
+    return (x,)
+
+
+def _addr(x: Tensor, u: Tensor, v: Tensor, beta: Any = 1, alpha: Any = 1) -> tuple[Any, ...]:
+    _alike(x, u, v)
+    need(is_floating(x), "not a floating dtype")
+    for factor in (beta, alpha):
+        need(type(factor) in (int, float))
+        need_fits(factor, x.dtype)
+    return x, u, v, beta, alpha
+
+
+def _cross(x: Tensor, other: Tensor, dim: int = -1) -> tuple[Any, ...]:
+    _alike(x, other)
+    return x, other, dim
+
+
+def _cdist(x1: Tensor, x2: Tensor, p: float, mode: int | None) -> tuple[Any, ...]:
+    _alike(x1, x2)
+    need(x1.dtype in (torch.float32, torch.float64) and min(x1.ndim, x2.ndim) >= 2)
+    by_product = mode == 1 or (not mode and max(x1.shape[-2], x2.shape[-2]) > 25)
+    need(mode in (None, 0, 1, 2) and not (p == 2 and by_product), "it asks for a matrix product")
+    return x1, x2, p
+
+
+def _qkv(qkv: Tensor, bias: Tensor, heads: int) -> tuple[Any, ...]:
+    _alike(qkv, bias)
+    return qkv, bias, heads
+
+
+for _name in ("all", "any"):
+    serve(f"{_name} {_name}.dim {_name}.dims", _name, _some_axes, floating=False)
+serve("prod prod.dim_int", "prod", _prod, floating=False)
+serve("logsumexp", "logsumexp", _some_axes)
+serve("var_mean.correction", "var_mean", _moments)
+serve("std_mean.correction", "std_mean", _moments)
+serve("trace", "trace", _trace, floating=False)
+serve("addr", "addr", _addr)
+serve("linalg_cross", "cross", _cross, floating=False)
+serve("_cdist_forward", "cdist", _cdist)
+serve("_transform_bias_rescale_qkv", "transform_bias_rescale_qkv", _qkv)
+
+
+@handles("equal")
+def _equal(x: Tensor, other: Tensor) -> bool:
+    _alike(x, other)
+    need(x.device == other.device)
+    return bool(run("equal", x, other)[0])

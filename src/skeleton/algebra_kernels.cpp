@@ -1,0 +1,55 @@
+#include "skeleton/algebra_kernels.h"
+
+#include <cmath>
+
+#include "core/layout.h"
+#include "platform/optional_jobs.h"
+#include "skeleton/basic.h"
+#include "skeleton/planning.h"
+
+namespace eaves {
+
+bool try_products(const Launch& launch, const Tensor& y, const Tensor& x, int axis,
+                  bool skips_zeros) {
+  if (!has_kernel(typeid(ProductKernel), y.device().kind)) return false;
+  const DType wide = is_floating(y.dtype()) ? DType::float64 : DType::int64;
+  // Threads share the segments of a long line. They follow from the layout alone.
+  const std::int64_t segment = std::abs(x.strides()[axis]) == 1 ? 16384 : 512;
+  const std::int64_t segments = (x.shape()[axis] + segment - 1) / segment;
+  const Tensor parts =
+      segments == 1 ? y : Tensor::empty(with_item(x.shape(), axis, segments), wide, y.device());
+  const Input inputs[] = {x};
+  Plan plan;
+  plan.compute = wide;
+  lay_out_lines(plan, x.shape(), inputs, {&parts, 1}, memory_order(x), axis);
+  launch.run(plan, ProductKernel{segment, skips_zeros});
+  return segments == 1 || try_products(launch, y, parts, axis, false);
+}
+
+bool try_segment_sums(const Launch& launch, const Tensor& y, const Tensor& x,
+                      const SegmentSumKernel& job) {
+  if (x.dtype() == DType::float64 || !has_kernel(typeid(SegmentSumKernel), y.device().kind))
+    return false;
+  const Tensor column = unsqueezed(x, x.rank());
+  Plan plan;
+  lay_out_batch(plan, batch_shape(y, 2), {&column, 1}, {&y, 1}, 2, 2);
+  plan.shape[0] = plan.shape[1] = x.size(-1);
+  launch.run(plan, job);
+  return true;
+}
+
+bool try_distances(const Launch& launch, const Tensor& y, const Tensor& x1, const Tensor& x2,
+                   double p) {
+  // Higher powers of ordinary differences leave float32's range.
+  const bool suits = x1.dtype() != DType::float64 && x2.dtype() != DType::float64 &&
+                     (p <= 4 || std::isinf(p)) && x1.size(-1) > 0;
+  if (!suits || !has_kernel(typeid(DistanceKernel), y.device().kind)) return false;
+  const Tensor inputs[] = {x1, x2};
+  Plan plan;
+  lay_out_batch(plan, batch_shape(y, 2), inputs, {&y, 1}, 2, 3);
+  std::ranges::copy(Dims{y.size(-1), y.size(-2), x1.size(-1)}, plan.shape);
+  launch.run(plan, DistanceKernel{p});
+  return true;
+}
+
+}  // namespace eaves

@@ -1,0 +1,22 @@
+// The kernels of platform/algebra_jobs.h that a platform may lack. Each function writes a result
+// that is not empty, or gives false, and its operator then does the work with other skeletons.
+#pragma once
+
+#include "platform/algebra_jobs.h"
+#include "skeleton/launch.h"
+
+namespace eaves {
+
+/// The products of the lines along `axis`, on which `y` has size 1.
+bool try_products(const Launch& launch, const Tensor& y, const Tensor& x, int axis,
+                  bool skips_zeros);
+
+/// `x` is `[..., length]` and `y` is `[..., length, length]`.
+bool try_segment_sums(const Launch& launch, const Tensor& y, const Tensor& x,
+                      const SegmentSumKernel& job);
+
+/// The shapes are those of cdist.
+bool try_distances(const Launch& launch, const Tensor& y, const Tensor& x1, const Tensor& x2,
+                   double p);
+
+}  // namespace eaves
