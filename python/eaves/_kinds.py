@@ -155,7 +155,7 @@ def kind_of(op: Operator, values: tuple[Any, ...]) -> Kind:
                 raise TypeError(f"{op.name}: expected one kind of array, got {' and '.join(types)}")
             found = kind
     if found is None:
-        if op.parameters[0].type != "tensor":
+        if not op.parameters or op.parameters[0].type != "tensor":
             raise ValueError(f"{op.name}: expected a list of at least one array, got none")
         name, got = op.parameters[0].name, type(values[0]).__name__
         raise TypeError(f"{op.name}: {name}: expected an array, got {got}")
