@@ -2,6 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
+
+#include "eaves/dtype.h"
 
 namespace eaves {
 
@@ -9,6 +12,17 @@ namespace eaves {
 struct MagnitudeFoldKernel {};
 
 // A platform may lack the rest: see skeleton/algebra_kernels.h.
+
+/// Element i of output 0, a vector, is the 1-norm or the 2-norm of the ith run, in float32.
+struct NormListKernel {
+  struct Run {
+    const char* data;
+    std::int64_t count;
+    DType dtype;
+  };
+  std::span<const Run> runs;
+  bool squares;
+};
 
 /// Element i of a line of output 0 is the product of the ith `segment` of that line of input 0, in
 /// float64 or int64.
@@ -24,11 +38,23 @@ struct SegmentSumKernel {
   double fill;
 };
 
+/// Takes the same input 0, and the grad of those sums as input 1. Below the diagonal, the grad
+/// times the slope is summed, and output 0 is each column's sum less that row's, along axis 1.
+struct SegmentBalanceKernel {
+  bool exp;
+};
+
 /// Output 0 is the distances between the rows of inputs 0 and 1, in float32. The plan's shape is
 /// the output's columns, its rows, the depth, and then the batch. Each operand's first two strides
 /// are those of its own columns and rows.
 struct DistanceKernel {
   double p;
+};
+
+/// Row i of output 0 is the sum over j of `input2[i, j] * (input0[i] - input1[j])`, or of the
+/// differences' `signs`, in float32. The plan is a DistanceKernel's with input 2 as its output.
+struct DistanceGradientKernel {
+  bool signs;
 };
 
 }  // namespace eaves

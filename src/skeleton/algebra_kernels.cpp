@@ -9,6 +9,22 @@
 
 namespace eaves {
 
+bool try_norms(const Launch& launch, const Tensor& y, const Tensors& tensors, double ord) {
+  constexpr std::int64_t kLongest = 1 << 18;  // One thread takes a whole tensor.
+  if ((ord != 1 && ord != 2) || y.dtype() == DType::float64) return false;
+  std::vector<NormListKernel::Run> runs;
+  runs.reserve(tensors.size());
+  for (const Tensor& x : tensors) {
+    if (x.dtype() == DType::float64 || x.numel() > kLongest || !x.is_contiguous()) return false;
+    runs.push_back({static_cast<const char*>(x.data()), x.numel(), x.dtype()});
+  }
+  if (!has_kernel(typeid(NormListKernel), y.device().kind)) return false;
+  Plan plan;
+  lay_out(plan, y.shape(), {}, {&y, 1}, {0}, {}, {});
+  launch.run(plan, NormListKernel{runs, ord == 2});
+  return true;
+}
+
 bool try_products(const Launch& launch, const Tensor& y, const Tensor& x, int axis,
                   bool skips_zeros) {
   if (!has_kernel(typeid(ProductKernel), y.device().kind)) return false;
@@ -38,6 +54,19 @@ bool try_segment_sums(const Launch& launch, const Tensor& y, const Tensor& x,
   return true;
 }
 
+bool try_segment_balance(const Launch& launch, const Tensor& y, const Tensor& x, const Tensor& grad,
+                         bool exp) {
+  if (x.dtype() == DType::float64 || !has_kernel(typeid(SegmentBalanceKernel), y.device().kind))
+    return false;
+  const Tensor inputs[] = {unsqueezed(x, x.rank()), grad};
+  const Tensor column = unsqueezed(y, y.rank());
+  Plan plan;
+  lay_out_batch(plan, batch_shape(grad, 2), inputs, {&column, 1}, 2, 2);
+  plan.shape[0] = plan.shape[1] = x.size(-1);
+  launch.run(plan, SegmentBalanceKernel{exp});
+  return true;
+}
+
 bool try_distances(const Launch& launch, const Tensor& y, const Tensor& x1, const Tensor& x2,
                    double p) {
   // Higher powers of ordinary differences leave float32's range.
@@ -49,6 +78,18 @@ bool try_distances(const Launch& launch, const Tensor& y, const Tensor& x1, cons
   lay_out_batch(plan, batch_shape(y, 2), inputs, {&y, 1}, 2, 3);
   std::ranges::copy(Dims{y.size(-1), y.size(-2), x1.size(-1)}, plan.shape);
   launch.run(plan, DistanceKernel{p});
+  return true;
+}
+
+bool try_distance_gradient(const Launch& launch, const Tensor& y, const Tensor& x1,
+                           const Tensor& x2, const Tensor& weights, bool signs) {
+  if (y.dtype() == DType::float64 || !has_kernel(typeid(DistanceGradientKernel), y.device().kind))
+    return false;
+  const Tensor inputs[] = {x1, x2, weights};
+  Plan plan;
+  lay_out_batch(plan, batch_shape(y, 2), inputs, {&y, 1}, 2, 3);
+  std::ranges::copy(Dims{x2.size(-2), x1.size(-2), x1.size(-1)}, plan.shape);
+  launch.run(plan, DistanceGradientKernel{signs});
   return true;
 }
 

@@ -29,6 +29,7 @@ def same(got, expected, rtol=0.0):
     [
         *(f"cdist(T[2,1,9,13], T[3,21,13], {p})" for p in ("0", "0.5", "3", "7", "inf")),
         "cdist(T[70,3], T[530,3])",
+        "cdist(T[19,270], T[2,260,270])",
         "segsum(T[2,3,70])",
         "segsum(T[200], exp=True)",
         "mul_add_n([*[T[3,40]]*5], [*[T[40]]*4, float32[3,1]])",
@@ -161,7 +162,7 @@ def test_heads_are_split_as_in_pytorch():
         (lambda: eaves.cross(X, V), ValueError, "cross: other:"),
         (lambda: eaves.cross(X, torch.ones(3, 3)), ValueError, "cross: other:"),
         (lambda: eaves.trace(V), ValueError, "trace: x: expected a matrix"),
-        (lambda: eaves.add_n([]), ValueError, "add_n: tensors:"),
+        (lambda: eaves.add_n([]), ValueError, "add_n: expected a list"),
         (lambda: eaves.add_n([X, X.T]), ValueError, "add_n: tensors:"),
         (lambda: eaves.mul_add_n([X, X], [X]), ValueError, "mul_add_n: others:"),
         (lambda: eaves.diff(X, -1), ValueError, "diff: n:"),

@@ -1,6 +1,7 @@
 """Known values, hazards and errors of the reductions and scans."""
 
 import builtins
+import decimal
 import math
 
 import eaves
@@ -34,12 +35,13 @@ def gradient(function, x, *args):
         "vector_norm(T[5,7,33], inf, [0,2], True)",
         "foreach_norm([T[70], T[3,5], float32[9]], inf)",
         "foreach_norm([T[70], T[3,5], T[]], 3, float32)",
+        "foreach_norm([T[4099], T[3,5].permute(1,0), T[0], T[]])",
         "prod(T[1100,9], 0)",
-        "prod(T[70,300])",
         "prod(T[4,5,6,7].permute(2,0,3,1), [0,3])",
         "prod(T[], 0)",
         "prod(T[5,40], 1, dtype=float32)",
         "cumsum(T[70,33], 0, exclusive=True)",
+        "cumsum(T[19,1030], 1)",
         "cumsum(T[3,1], 1, exclusive=True)",
         "cumsum(T[3,2500], 1, reverse=True)",
         "var_mean(T[5,3,40], [0,2], True, True)",
@@ -105,6 +107,17 @@ def test_products():
         same(eaves.prod(odd, dim), odd.prod(dim))
     same(eaves.prod(odd), odd.prod())
     assert eaves.prod(torch.full((70,), 0.5), dtype=torch.bool)
+
+
+def test_a_long_product():
+    case = Call("prod(T[70,300])").case(torch.float32, {})
+    arguments = Sampler().arguments(SPECS["prod"], case)
+    for direction in ("forward", "backward", "jvp"):
+        assert_right(case, arguments, direction)
+    # In float64 the reference rounds at every factor too, so decimals are the judge.
+    x = arguments["x"].double()
+    exact = math.prod(map(decimal.Decimal, x.flatten().tolist()))
+    same(eaves.prod(x), float(exact), 2 * math.sqrt(x.numel()) * 2**-53)
 
 
 def test_slopes_of_products():

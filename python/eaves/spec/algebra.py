@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from eaves.spec.base import Arguments, Spec, along_dim, batch_of, wide
+from eaves.spec.reduction import norm_gain
 
 
 def _whole(_: Arguments) -> Sequence[str]:
@@ -62,6 +63,12 @@ def _cdist(x1: Tensor, x2: Tensor, p: float) -> Tensor:
     if _has_tangent(x1, x2):
         return _distances(x1, x2, p)
     return torch.cdist(wide(x1), wide(x2), p, "donot_use_mm_for_euclid_dist").to(x1.dtype)
+
+
+def _cdist_gain(a: Arguments) -> float:
+    """Each derivative is a sum over one of the three sizes."""
+    rows, depth = a["x1"].shape[-2:]
+    return math.sqrt(max(rows, depth, a["x2"].shape[-2])) * norm_gain(a["p"], depth)
 
 
 def _sinkhorn(x: Tensor, iterations: int, tolerance: float) -> Tensor:
@@ -182,7 +189,7 @@ SPECS = [
         _distances,
         ("T[P,M], T[R,M]", "T[2,P,M], T[R,M], 1"),
         peer=_cdist,
-        gain=lambda a: max(*a["x1"].shape[-2:], a["x2"].shape[-2]) ** 0.5,
+        gain=_cdist_gain,
         batched=_whole,
         flops=lambda a: 3.0 * a["x1"].numel() * a["x2"].shape[-2],
     ),

@@ -69,6 +69,11 @@ def _largest_product(a: Arguments) -> float:
     return float(products.abs().max()) if products.numel() else 1.0
 
 
+def norm_gain(order: float, count: float) -> float:
+    """Below order 1, a norm grows faster than the sum of its elements."""
+    return float(max(count, 1) ** (1 / order - 1)) if 0 < order < 1 else 1.0
+
+
 def _square_sum(x: torch.Tensor, dim: Any, keepdim: bool, scale: float) -> torch.Tensor:
     total = torch.sum(x * x if x.is_floating_point() else x.long().square(), dim, keepdim)
     return total if scale == 1 else total * scale
@@ -186,6 +191,7 @@ SPECS = [
             "T[A,B], 3, -1",
             "T[A,B], inf",
         ),
+        gain=lambda a: norm_gain(a["ord"], 1 / _share(a)),
         coupled=along_dim,
         flops=2,
     ),

@@ -102,10 +102,13 @@ Tensors split_heads(const Tensor& qkv, const Tensor& bias, Heads heads) {
   }
   Tensors results;
   for (int k = 0; k < 3; ++k) {
-    const Tensor part = heads.part(qkv, k);
-    results.push_back(launch.output(k, part.shape(), contiguous_order(4), qkv.dtype(), false));
-    map(heads.step(k), {part, heads.part_of_bias(bias, k)},
-        {.compute = compute_type(qkv.dtype()), .out = &results.back()}, launch.site());
+    const Tensors part = {heads.part(qkv, k)};
+    const Tensors own = {heads.part_of_bias(bias, k)};
+    const Tensors out = {
+        launch.output(k, part[0].shape(), contiguous_order(4), qkv.dtype(), false)};
+    // Unlike a map, it goes in the order of its input, which spares the reads their long strides.
+    map_lists(heads.step(k), {&part, &own}, {&out}, launch.site());
+    results.push_back(out[0]);
   }
   return results;
 }

@@ -55,7 +55,38 @@ struct Slope {
   }
 };
 
+struct PerDistance {
+  static constexpr bool kDifferentiable = false;
+  EAVES_FN auto operator()(auto grad, auto distance) const {
+    return select(distance == 0, 0, grad / distance);
+  }
+};
+
 Tensor distances(const Tensor& x1, const Tensor& x2, double p, const Dims& shape, DType dtype);
+
+// For the orders 1 and 2, whose slopes need no more than a weight for each pair of points. Empty if
+// the platform has no kernel for them.
+Tensors quick_gradients(const Tensors& in, const Tensor& grad, unsigned wanted, double p) {
+  const bool suits = (p == 1 || p == 2) && grad.device().kind == Device::cpu &&
+                     grad.dtype() != DType::float64 && grad.numel() > 0 && in[0].numel() > 0;
+  if (!suits || !Launch::computes()) return {};
+  const std::vector<Input> inputs = as_inputs(in);
+  const Launch launch("cdist", inputs);
+  const Tensor weights =
+      p == 1 ? grad
+             : map(PerDistance{}, {grad, distances(in[0], in[1], p, grad.shape(), DType::float32)});
+  Tensors gradients(2);
+  for (int k = 0; k < 2; ++k) {
+    if (!has(wanted, k)) continue;
+    const Tensor& x = in[k];
+    const Tensor own = k == 0 ? weights : transposed(weights);
+    const Dims shape = with_item(own.shape(), own.rank() - 1, x.size(-1));
+    const Tensor sums = Tensor::empty(shape, DType::float32, x.device());
+    if (!try_distance_gradient(launch, sums, x, in[1 - k], own, p == 1)) return {};
+    gradients[k] = sum_to(sums, x.shape(), x.dtype());
+  }
+  return gradients;
+}
 
 // The derivatives at one point. They work over [..., P, R, depth] without storing it.
 class Slopes {
@@ -108,8 +139,10 @@ Tensor distances(const Tensor& x1, const Tensor& x2, double p, const Dims& shape
                  {slopes.tangent(tangents, dtype).view(shape)}};
     };
     const auto vjp = [=](const Tensors& in, const Tensors& grads, unsigned wanted) {
+      Tensors gradients = quick_gradients(in, grads[0], wanted, p);
+      if (!gradients.empty()) return gradients;
       const Slopes slopes(in, p, shape, dtype);
-      Tensors gradients(2);
+      gradients.resize(2);
       for (int k = 0; k < 2; ++k) {
         if (has(wanted, k)) gradients[k] = slopes.gradient(k, grads[0]).view(in[k].shape());
       }

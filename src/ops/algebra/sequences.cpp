@@ -91,17 +91,26 @@ std::array<Tensor, 2> positions(const Tensor& x) {
   return {unsqueezed(counted, 1), counted};
 }
 
+Tensor segment_sums(const Tensor& x, const SegmentSumKernel& job, DType dtype);
+
 // Element k is in the segments with j < k <= i: those in the columns before it, less those that
 // are also in the rows before it.
-Tensor segsum_gradient(const Tensor& x, const Tensor& grad, const Tensor& slopes) {
-  const auto at = positions(x);
-  const auto total = [&](int across) {
-    const MapOptions options = {.dtype = compute_type(x.dtype()),
-                                .sum_to = with_item(grad.shape(), across, 1)};
-    return map(ProductBelowDiagonal{}, {grad, slopes, at[0], at[1]}, options).view(x.shape());
-  };
-  return exclusive_scan(map(Difference{}, {total(x.rank() - 1), total(x.rank())}), x.rank() - 1,
-                        x.dtype());
+Tensor segsum_gradient(const Tensor& x, const Tensor& grad, const SegmentSumKernel& job) {
+  const Input inputs[] = {x, grad};
+  const Launch launch("segsum", inputs);
+  const DType wide = compute_type(x.dtype());
+  Tensor balance = Tensor::empty(x.shape(), DType::float64, x.device());
+  if (Launch::computes() && x.numel() > 0 &&
+      !try_segment_balance(launch, balance, x, grad, job.exp)) {
+    const Tensor slopes = job.exp ? segment_sums(x, job, wide) : Tensor(1);
+    const auto at = positions(x);
+    const auto total = [&](int across) {
+      const MapOptions options = {.dtype = wide, .sum_to = with_item(grad.shape(), across, 1)};
+      return map(ProductBelowDiagonal{}, {grad, slopes, at[0], at[1]}, options).view(x.shape());
+    };
+    balance = map(Difference{}, {total(x.rank() - 1), total(x.rank())});
+  }
+  return exclusive_scan(balance, x.rank() - 1, x.dtype());
 }
 
 Tensor segment_sums(const Tensor& x, const SegmentSumKernel& job, DType dtype) {
@@ -120,8 +129,7 @@ Tensor segment_sums(const Tensor& x, const SegmentSumKernel& job, DType dtype) {
                  {multiplied(change, y, {.dtype = dtype})}};
     };
     const auto vjp = [=](const Tensors& in, const Tensors& grads, unsigned /*wanted*/) {
-      const Tensor slopes = job.exp ? segment_sums(in[0], job, wide) : Tensor(1);
-      return Tensors{segsum_gradient(in[0], grads[0], slopes)};
+      return Tensors{segsum_gradient(in[0], grads[0], job)};
     };
     return launch.trace(forward, {jvp, vjp})[0];
   }

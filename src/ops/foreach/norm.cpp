@@ -2,8 +2,23 @@
 
 #include "eaves/ops/foreach.h"
 #include "ops/operator.h"
+#include "skeleton/algebra_kernels.h"
 
 namespace eaves {
+namespace {
+
+constexpr Site kSite = "foreach_norm";
+
+Tensor one_by_one(const Tensors& tensors, double ord, DType dtype) {
+  std::vector<Piece> norms;
+  for (const Tensor& x : tensors) {
+    norms.push_back(
+        {norm_over(x, ord, axes({}, x.rank()), false, dtype, kSite).view(1), std::ssize(norms)});
+  }
+  return assemble(norms, std::ssize(norms), contiguous_order(1), kSite);
+}
+
+}  // namespace
 
 Tensor foreach_norm(const Tensors& tensors, double ord, std::optional<DType> dtype) {
   require(!tensors.empty(), "tensors", "at least one", "none");
@@ -17,12 +32,14 @@ Tensor foreach_norm(const Tensors& tensors, double ord, std::optional<DType> dty
   if (!is_floating(common)) {
     fail(Error::Kind::type, "foreach_norm", "dtype", "a floating dtype", name(common));
   }
-  std::vector<Piece> norms;
-  for (const Tensor& x : tensors) {
-    norms.push_back(
-        {norm_over(x, ord, axes({}, x.rank()), false, common).view(1), std::ssize(norms)});
-  }
-  return assemble(norms, std::ssize(norms), contiguous_order(1));
+  if (std::ranges::any_of(tensors, is_variable)) return one_by_one(tensors, ord, common);
+  std::vector<Input> inputs;
+  inputs.reserve(tensors.size());
+  for (const Tensor& x : tensors) inputs.emplace_back(x, "tensors");
+  Launch launch(kSite, inputs);
+  Tensor norms = launch.exact_output(0, std::ssize(tensors), contiguous_order(1), common);
+  if (Launch::computes() && try_norms(launch, norms, tensors, ord)) return norms;
+  return one_by_one(tensors, ord, common);
 }
 EAVES_OP(foreach_norm);
 

@@ -34,6 +34,43 @@ struct Spread {
   }
 };
 
+// The gradient from both results, rounded once.
+struct SpreadAndMeanBackward {
+  static constexpr int kActivations = 3;
+  Spread spread;
+
+  EAVES_FN auto operator()(Row auto x, Row auto of_spread, Row auto of_mean) const {
+    return spread.backward(of_spread, x) + of_mean * (1 / spread.count);
+  }
+};
+
+// The row skeleton has a backward for a first result alone.
+Tensors spread_and_mean(const Tensor& rows, Spread f, Site site) {
+  const Function forward = [=](const Tensors& in) {
+    const auto both = row<2>(f, -1, {in[0]}, {.contiguous = true}, site);
+    return Tensors{both[0], both[1]};
+  };
+  if (!is_variable(rows)) return forward({rows});
+  const auto push = [=](const Tensors& in, const Tensors& tangents, bool values) {
+    return jvp(forward, in, tangents, {values});
+  };
+  const auto pull = [=](const Tensors& in, const Tensors& grads, unsigned /*wanted*/) {
+    if (!grads[1].defined()) return vjp(forward, in, grads);
+    if (!grads[0].defined()) {
+      return vjp([](const Tensors& at) { return Tensors{mean(at[0], -1, true)}; }, in, {grads[1]});
+    }
+    using Backward = SpreadAndMeanBackward;
+    const Backward g = {f};
+    const Input inputs[] = {in[0], grads[0], grads[1]};
+    Tensors gradient(1);
+    run_row({site, FunctorRef(g), Backward::kActivations, 1, 0, kernel<RowKernel<Backward, 3>>()},
+            -1, inputs, {}, gradient);
+    return gradient;
+  };
+  const Input inputs[] = {rows};
+  return Launch(site, inputs).trace(forward, {push, pull});
+}
+
 enum class Mean { left_out, wanted };
 
 VarMean spread(const Tensor& x, const Dims& dim, std::optional<bool> unbiased, bool keepdim,
@@ -57,13 +94,9 @@ VarMean spread(const Tensor& x, const Dims& dim, std::optional<bool> unbiased, b
   const auto finished = [&](const Tensor& wide) {
     return as_dtype(wide, x.dtype()).view(reduced_shape(x.shape(), reduced, keepdim));
   };
-  // Only a row's first result has a backward.
-  if (center == Mean::wanted && !is_variable(x)) {
-    const auto both = row<2>(f, -1, {rows}, {.contiguous = true}, site);
-    return {finished(both[0]), finished(both[1])};
-  }
-  return {finished(row(f, -1, {rows}, {.contiguous = true}, site)),
-          center == Mean::wanted ? mean(x, dim, keepdim) : Tensor()};
+  if (center == Mean::left_out) return {finished(row(f, -1, {rows}, {.contiguous = true}, site))};
+  const Tensors both = spread_and_mean(rows, f, site);
+  return {finished(both[0]), finished(both[1])};
 }
 
 }  // namespace

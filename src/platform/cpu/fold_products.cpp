@@ -1,4 +1,7 @@
 // The product kernel. A task is one segment of a bundle of neighbouring lines.
+#include <numeric>
+#include <utility>
+
 #include "platform/algebra_jobs.h"
 #include "platform/batch.h"
 #include "platform/cpu/parallel.h"
@@ -11,7 +14,25 @@ namespace {
 
 constexpr std::int64_t kTile = 2048;
 
-// Reads values of S, and multiplies them as T. The compiler vectorises the loops.
+// `count` is a multiple of four vectors.
+template <bool SkipsZeros>
+double of_vectors(const float* x, std::int64_t count) {
+  using Wide = FineLanes::Wide;
+  Wide chains[] = {1, 1, 1, 1};
+  for (const float* end = x + count; x != end;) {
+    prefetch<4 * kLanes * sizeof(float)>(x);
+    for (Wide& chain : chains) {
+      const FineLanes factors = FineLanes::load(std::exchange(x, x + kLanes));
+      chain = chain * Wide(SkipsZeros ? select(factors == 0, 1, factors) : factors);
+    }
+  }
+  const Wide all = (chains[0] * chains[1]) * (chains[2] * chains[3]);
+  double lanes[kLanes];
+  std::memcpy(lanes, &all, sizeof lanes);
+  return std::accumulate(lanes, lanes + kLanes, 1.0, std::multiplies());
+}
+
+// Reads values of S, and multiplies them as T.
 template <class S, class T>
 struct Multiplier {
   S skipped;  // It counts as 1. To skip nothing, it is 1.
@@ -19,20 +40,16 @@ struct Multiplier {
   EAVES_FN T factor(S x) const { return static_cast<T>(x == skipped ? S{1} : x); }
 
   EAVES_FN T along(const S* x, std::int64_t count) const {
-    constexpr int kChains = 32;
     T product = 1;
     std::int64_t i = 0;
-    if (count >= kChains) {
-      T chains[kChains];
-      std::fill_n(chains, kChains, 1);
-      for (; i + kChains <= count; i += kChains) {
-        prefetch<kChains * sizeof(S)>(x + i);
-        across(chains, x + i, kChains);
-      }
-      for (int half = kChains / 2; half > 0; half /= 2) {
-        for (int j = 0; j < half; ++j) chains[j] *= chains[j + half];
-      }
-      product = chains[0];
+    if constexpr (std::is_same_v<S, float>) {
+      i = count & -(4 * kLanes);
+      if (i > 0) product = skipped == 0 ? of_vectors<true>(x, i) : of_vectors<false>(x, i);
+    } else if (count >= 32) {
+      T chains[16];
+      std::fill_n(chains, 16, 1);
+      for (; i + 16 <= count; i += 16) prefetch<16 * sizeof(S)>(x + i), across(chains, x + i, 16);
+      for (const T chain : chains) product *= chain;
     }
     for (; i < count; ++i) product *= factor(x[i]);
     return product;
@@ -81,6 +98,7 @@ void multiply_lines(const Plan& plan, const ProductKernel& job, DType staged) {
         }
         for (std::int64_t r = 0; r < block.rows; ++r, run += step) {
           if (across) {
+            if (step == block.row_step) prefetch_run(run, 2 * step, lines * size_of(staged));
             multiplier.across(products, reinterpret_cast<const S*>(run), lines);
           } else {
             products[r] *= multiplier.along(reinterpret_cast<const S*>(run), count);

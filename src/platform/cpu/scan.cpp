@@ -7,23 +7,82 @@
 namespace eaves::cpu {
 namespace {
 
-constexpr std::int64_t kTile = 2048;
+constexpr std::int64_t kTileBytes = 16384;
+constexpr std::int64_t kMostLines = 2048;
 
-template <class V>
+// Scans [kLanes, count] with a line in each lane, which keeps the order of a line's additions.
+// Gives how many elements of each line that was.
+std::int64_t scan_lanes(float* tile, Real* carry, std::int64_t count) {
+  FineLanes::Wide sums = 0;
+  std::memcpy(static_cast<void*>(&sums), carry, sizeof sums);
+  std::int64_t i = 0;
+  for (; i + 4 <= count; i += 4) {
+    FineLanes four[4];
+    FineLanes::load_columns(tile + i, count, four);
+    for (FineLanes& column : four) {
+      sums = sums + FineLanes::Wide(column);
+      column = sums.narrow();
+    }
+    FineLanes::store_columns(tile + i, count, four);
+  }
+  std::memcpy(static_cast<void*>(carry), &sums, sizeof sums);
+  return i;
+}
+
+// The tile is [lines, count].
+template <class V, class S>
+void scan_along(S* tile, V* carry, std::int64_t lines, std::int64_t count) {
+  std::int64_t done = 0;
+  for (std::int64_t j = 0; j < lines; ++j, tile += count) {
+    if constexpr (std::is_same_v<S, float>) {
+      if (j % kLanes == 0) done = j + kLanes <= lines ? scan_lanes(tile, carry + j, count) : 0;
+    }
+    V sum = carry[j];
+    for (std::int64_t i = done; i < count; ++i) {
+      sum = sum + tile[i];
+      tile[i] = static_cast<S>(sum.raw);
+    }
+    carry[j] = sum;
+  }
+}
+
+// The tile is [count, lines].
+template <class V, class S>
+void scan_across(S* tile, V* carry, std::int64_t lines, std::int64_t count) {
+  for (std::int64_t i = 0; i < count; ++i, tile += lines) {
+    for (std::int64_t j = 0; j < lines; ++j) {
+      carry[j] = carry[j] + tile[j];
+      tile[j] = static_cast<S>(carry[j].raw);
+    }
+  }
+}
+
+// Asks for the tile after one that is several contiguous runs, which no prefetcher follows in time.
+void fetch_next(const char* start, const Block& block, const Operand& x, bool across) {
+  const std::int64_t run = block.columns * block.column_step;
+  if (block.column_step != size_of(x.dtype) || block.rows == 1 || block.row_step == run) return;
+  for (std::int64_t r = 0; r < block.rows; ++r)
+    prefetch_run(start + r * block.row_step, across ? block.rows * block.row_step : run, run);
+}
+
+// Adds as V, and stages the elements as S.
+template <class V, class S>
 void scan_in(const Plan& plan) {
+  constexpr std::int64_t kTile = kTileBytes / sizeof(S);
   const Operand& x = plan.in[0];
   const Operand& y = plan.out[0];
   const std::int64_t length = plan.shape[0];
   // Lines that lie side by side fill the vectors; others are added one after another.
   const bool across = plan.shape[1] > 1 && std::abs(x.stride[1]) < std::abs(x.stride[0]);
-  const std::int64_t bundle =
-      std::min(plan.shape[1], across ? 256 : std::max<std::int64_t>(kTile / length, 1));
+  const std::int64_t abreast = std::is_same_v<S, float> && plan.shape[1] >= 2 * kLanes ? kLanes : 1;
+  const std::int64_t fitting = std::clamp(kTile / length, abreast, kMostLines) / abreast * abreast;
+  const std::int64_t bundle = std::min(plan.shape[1], across ? kTile / 8 : fitting);
   const std::int64_t bundles = ceil_div(plan.shape[1], bundle);
-  const Gather gather = gather_for(x.dtype, plan.compute);
-  const Scatter scatter = scatter_for(y.dtype, plan.compute);
+  const Gather gather = gather_for(x.dtype, dtype_of<S>());
+  const Scatter scatter = scatter_for(y.dtype, dtype_of<S>());
   const auto body = [&](std::int64_t first, std::int64_t last) {
-    V tile[kTile + kTileSlack / sizeof(V)];
-    V carry[kTile];
+    S tile[kTile + kTileSlack / sizeof(S)];
+    V carry[kMostLines];
     Cursor cursor(plan.shape + 2, plan.rank - 2);
     for (std::int64_t task = first; task < last; ++task) {
       cursor.seek(task / bundles);
@@ -40,18 +99,9 @@ void scan_in(const Plan& plan) {
                         : Block{lines, count, a.stride[1], a.stride[0]};
         };
         gather(reinterpret_cast<char*>(tile), start(x), block(x));
-        V* p = tile;
-        if (across) {
-          for (std::int64_t i = 0; i < count; ++i, p += lines) {
-            for (std::int64_t j = 0; j < lines; ++j) p[j] = carry[j] = carry[j] + p[j];
-          }
-        } else {
-          for (std::int64_t j = 0; j < lines; ++j, p += count) {
-            V sum = carry[j];
-            for (std::int64_t i = 0; i < count; ++i) p[i] = sum = sum + p[i];
-            carry[j] = sum;
-          }
-        }
+        fetch_next(start(x), block(x), x, across);
+        fetch_next(start(y), block(y), y, across);
+        across ? scan_across(tile, carry, lines, count) : scan_along(tile, carry, lines, count);
         scatter(start(y), reinterpret_cast<const char*>(tile), block(y));
       }
     }
@@ -60,7 +110,10 @@ void scan_in(const Plan& plan) {
 }
 
 void scan(const Plan& plan, const ScanKernel& /*job*/) {
-  plan.compute == DType::float64 ? scan_in<Real>(plan) : scan_in<Integer>(plan);
+  if (plan.compute == DType::int64) return scan_in<Integer, std::int64_t>(plan);
+  const auto fits = [](DType dtype) { return is_floating(dtype) && dtype != DType::float64; };
+  fits(plan.in[0].dtype) && fits(plan.out[0].dtype) ? scan_in<Real, float>(plan)
+                                                    : scan_in<Real, double>(plan);
 }
 
 const Register<ScanKernel, scan> registered;

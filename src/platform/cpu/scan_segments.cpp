@@ -1,4 +1,6 @@
-// The segment sum kernel. A task is a band of rows, each of which is the one above plus an element.
+// The kernels of segment sums. Each row of sums is the one above plus an element.
+#include <numeric>
+
 #include "platform/algebra_jobs.h"
 #include "platform/batch.h"
 #include "platform/cpu/outlet.h"
@@ -29,6 +31,7 @@ EAVES_FN void next_row(float* row, double* sums, double x, std::int64_t diagonal
   for (; j < length; j += kLanes) fill.store(row + j);
 }
 
+// A task is a band of rows.
 void segment_sums(const Plan& plan, const SegmentSumKernel& job) {
   const Operand& x = plan.in[0];
   const Operand& y = plan.out[0];
@@ -59,7 +62,62 @@ void segment_sums(const Plan& plan, const SegmentSumKernel& job) {
   parallel(plan, bands * plan.count(2, plan.rank), elements, body);
 }
 
+// Adds the first `count` products to `columns`, and gives their sum.
+EAVES_FN double add_products(double* columns, const float* slopes, const float* grads,
+                             std::int64_t count) {
+  double lanes[kLanes] = {};
+  for (std::int64_t j = 0; j < count; j += kLanes) {
+    float terms[kLanes];
+    select(LaneMask::first(std::min<std::int64_t>(count - j, kLanes)),
+           FineLanes::load(slopes + j) * FineLanes::load(grads + j), 0)
+        .store(terms);
+#pragma omp simd
+    for (int k = 0; k < kLanes; ++k) {
+      columns[j + k] += terms[k];
+      lanes[k] += terms[k];
+    }
+  }
+  return std::accumulate(lanes, lanes + kLanes, 0.0);
+}
+
+// A task is a matrix.
+void balance(const Plan& plan, const SegmentBalanceKernel& job) {
+  const Operand& x = plan.in[0];
+  const Operand& grad = plan.in[1];
+  const Operand& y = plan.out[0];
+  const std::int64_t length = plan.shape[0];
+  const std::int64_t bytes = length * static_cast<std::int64_t>(sizeof(double));
+  const Gather gather = gather_for(grad.dtype, DType::float32);
+  const auto body = [&](std::int64_t first, std::int64_t last) {
+    const Scratch values(bytes);
+    const Scratch sums(bytes);
+    const Scratch totals(bytes);
+    const Scratch slopes(bytes);
+    const Scratch grads(bytes);
+    std::fill_n(slopes.get<float>(), length, 1);
+    for (std::int64_t item = first; item < last; ++item) {
+      gather_for(x.dtype, DType::float64)(values.get(), batch_item(plan, x, 2, item),
+                                          {1, length, 0, x.stride[1], false});
+      const char* row = batch_item(plan, grad, 2, item);
+      for (std::int64_t i = 0; i < length; ++i, row += grad.stride[1]) {
+        if (job.exp) {
+          next_row(slopes.get<float>(), sums.get<double>(), values.get<double>()[i], i, i,
+                   {true, 0});
+        }
+        prefetch_run(row, 8 * grad.stride[1], i * size_of(grad.dtype));
+        gather(grads.get(), row, {1, std::min(round_up(i, 16), length), 0, grad.stride[0], false});
+        totals.get<double>()[i] =
+            -add_products(totals.get<double>(), slopes.get<float>(), grads.get<float>(), i);
+      }
+      scatter_for(y.dtype, DType::float64)(batch_item(plan, y, 2, item), totals.get(),
+                                           {1, length, 0, y.stride[1], false});
+    }
+  };
+  parallel(plan, plan.count(2, plan.rank), plan.count(0, plan.rank), body);
+}
+
 const Register<SegmentSumKernel, segment_sums> registered;
+const Register<SegmentBalanceKernel, balance> registered_balance;
 
 }  // namespace
 }  // namespace eaves::cpu
