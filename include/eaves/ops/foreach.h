@@ -12,7 +12,7 @@ namespace eaves {
 /// A list of tensors or numbers; or one that serves every item, which in Python needs no list.
 using Operands = Tensors;
 
-/// The `ord`-norm of each tensor, in one vector.
+/// The `ord`-norm of each tensor, in one vector. `ord` is as for `vector_norm`.
 /// The result has `dtype`, or else the tensors' promoted dtype.
 Tensor foreach_norm(const Tensors& tensors, double ord = 2.0, std::optional<DType> dtype = {});
 
