@@ -2,10 +2,12 @@
 
 #include "core/layout.h"
 #include "core/promotion.h"
+#include "core/variable.h"
 #include "skeleton/basic.h"
 #include "skeleton/launch.h"
 #include "skeleton/planning.h"
 #include "skeleton/reduce.h"
+#include "skeleton/scatter.h"
 
 namespace eaves {
 namespace {
@@ -14,31 +16,20 @@ Indexing indexing_of(const Tensor& x, const Indexed& how) {
   return {how.bound.value_or(x.size(how.axis)), how.wraps};
 }
 
-void check_index(const Launch& launch, const Tensor& index, Indexing indexing,
-                 const char* argument) {
+}  // namespace
+
+void check_index(const Tensor& index, Indexing indexing, const char* argument, Site site) {
   if (indexing.bound == 0 && index.numel() > 0 && Launch::computes()) {
-    fail(Error::Kind::index, launch.site(), argument, "no values, as the axis is empty",
+    fail(Error::Kind::index, site, argument, "no values, as the axis is empty",
          text(index.numel()));
   }
   const std::optional<std::int64_t> found =
-      first_outside(index, indexing.lowest(), indexing.bound - 1, argument, launch.site());
+      first_outside(index, indexing.lowest(), indexing.bound - 1, argument, site);
   if (!found) return;
-  fail(Error::Kind::index, launch.site(), argument,
+  fail(Error::Kind::index, site, argument,
        "values from " + text(indexing.lowest()) + " to " + text(indexing.bound - 1),
        index.dtype() == DType::uint64 ? "one outside that range" : text(*found));
 }
-
-void scatter(const Launch& launch, const Tensor& target, Inputs inputs, const Indexed& how) {
-  if (!Launch::computes() || target.numel() == 0) return;
-  const Tensor outputs[] = {target};
-  Plan plan;
-  plan.compute = compute_type(target.dtype());
-  lay_out_lines(plan, inputs[0]->shape(), inputs, outputs, memory_order(target), how.axis);
-  launch.run(plan,
-             ScatterKernel{indexing_of(target, how), target.size(how.axis), inputs.size() == 3});
-}
-
-}  // namespace
 
 std::optional<std::int64_t> first_outside(const Tensor& x, std::int64_t low, std::int64_t high,
                                           const char* argument, Site site) {
@@ -86,7 +77,7 @@ Tensor gather_along(const Tensor& x, const Tensor& index, const Indexed& how, co
   Tensor result = launch.exact_output(0, shape, contiguous_order(shape.size()), x.dtype(), 2);
   // The kernel notices a bad index too, but only after it has written to the result.
   if (!other.defined() && (launch.delivers() || result.numel() == 0 || indexing.bound == 0)) {
-    check_index(launch, index, indexing, how.argument);
+    check_index(index, indexing, how.argument, site);
   }
   if (!Launch::computes() || result.numel() == 0) return result;
 
@@ -99,40 +90,24 @@ Tensor gather_along(const Tensor& x, const Tensor& index, const Indexed& how, co
   bool failed = false;
   const std::int64_t step = x.rank() == 0 ? 0 : x.strides()[how.axis] * size_of(x.dtype());
   launch.run(plan, GatherKernel{indexing, step, how.argument, &failed});
-  if (failed) check_index(launch, index, indexing, how.argument);
+  if (failed) check_index(index, indexing, how.argument, site);
   return result;
 }
 
 Tensor scatter_sum(const Tensor& base, const Tensor& index, const Tensor& source,
                    const Indexed& how, bool skips, Site site) {
+  const auto forward = [=](const Tensors& in) {
+    return scatter_along(in[2], in[1], in[0], how, {.combine = Combine::sum, .skips = skips}, site);
+  };
+  if (!is_variable(base) && !is_variable(source)) return forward({source, index, base});
   const Input inputs[] = {{source, "source"}, {index, how.argument}, {base, "x"}};
-  Launch launch(site, inputs);
-  if (launch.traced()) {
-    const auto forward = [=](const Tensors& in) {
-      return scatter_sum(in[2], in[1], in[0], how, skips, site);
-    };
-    return launch.trace_linear(
-        forward, [=](const Tensors& in, const Tensor& grad, unsigned wanted) {
-          if (!has(wanted, 0)) return Tensors{{}, {}, grad};
-          const Tensor zero = skips ? filled(0, {}, grad.dtype(), grad.device()) : Tensor();
-          const Tensor picked = gather_along(grad, in[1].expand(in[0].shape()), how, zero, site);
-          return Tensors{as_dtype(picked, in[0].dtype()), {}, grad};
-        });
-  }
-  if (!skips) check_index(launch, index, indexing_of(base, how), how.argument);
-  Tensor result =
-      launch.exact_output(0, base.shape(), contiguous_order(base.rank()), base.dtype(), 2);
-  scatter(launch, result, inputs, how);
-  return result;
-}
-
-void scatter_into(const Tensor& target, const Tensor& index, const Tensor& source,
-                  const Indexed& how, Site site) {
-  const Input inputs[] = {{source, "value"}, {index, how.argument}, {target, "dst"}};
-  const Launch launch(site, inputs);
-  launch.require_constants();
-  check_index(launch, index, indexing_of(target, how), how.argument);
-  scatter(launch, target, {inputs, 2}, how);
+  return Launch(site, inputs)
+      .trace_linear(forward, [=](const Tensors& in, const Tensor& grad, unsigned wanted) {
+        if (!has(wanted, 0)) return Tensors{{}, {}, grad};
+        const Tensor zero = skips ? filled(0, {}, grad.dtype(), grad.device()) : Tensor();
+        const Tensor picked = gather_along(grad, in[1].expand(in[0].shape()), how, zero, site);
+        return Tensors{as_dtype(picked, in[0].dtype()), {}, grad};
+      });
 }
 
 }  // namespace eaves

@@ -3,20 +3,29 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from eaves.spec.base import Arguments, Spec, all_but_along_dim
 
 
-def _along(name: str) -> dict[str, Any]:
-    """Indices along `dim`, and with a boundary some beyond both ends."""
+def along(name: str) -> dict[str, Any]:
+    """Indices along `dim`, and with a boundary some beyond both ends; negative ones if they wrap."""
 
     def choices(a: Arguments) -> range:
         size = a[name].shape[a["dim"]] if a[name].ndim else 1
+        if a.get("wrap"):
+            return range(-size, size)
         return range(size) if a.get("boundary") is None else range(-2, size + 2)
 
     return {"index": choices}
+
+
+def from_front(x: Tensor, dim: int, index: Tensor, wrap: bool) -> Tensor:
+    return index.remainder(max(x.shape[dim], 1)) if wrap else index
+
+
+def _gather(x: Tensor, dim: int, index: Tensor, wrap: bool) -> Tensor:
+    return x.gather(dim, from_front(x, dim, index, wrap))
 
 
 def _index_select(x: Tensor, dim: int, index: Tensor, boundary: Any, other: Any) -> Tensor:
@@ -67,20 +76,13 @@ def _scatter_add(x: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     return x.scatter_add(dim, index, src[tuple(map(slice, index.shape))])
 
 
-def _moves(name: str, reference: Any, calls: Sequence[str], **options: Any) -> Spec:
+def moves(name: str, reference: Any, calls: Sequence[str], **options: Any) -> Spec:
     options = {"batched": lambda _: (), "reads": 1, **options}
     return Spec(name, reference, calls, ulps=0, exact=True, integers=True, flops=0, **options)
 
 
 SPECS = [
-    _moves(
-        "embedding",
-        F.embedding,
-        ("int64[A,2], T[B,C]", "int32[A], T[3,C], -1", "int64[], T[B,C]"),
-        indices={"indices": lambda a: range(len(a["weight"]))},
-        backward_reads={"weight": ["indices"]},
-    ),
-    _moves(
+    moves(
         "index_select",
         _index_select,
         (
@@ -91,24 +93,24 @@ SPECS = [
             "T[A+1,B], 0, int16[C], A, 3",
             "T[A,B+1], 1, int64[C], boundary=B+1",
         ),
-        indices=_along("x"),
+        indices=along("x"),
         batched=all_but_along_dim("x"),
         backward_reads={"x": ["index"]},
     ),
-    _moves(
+    moves(
         "gather",
-        torch.gather,
+        _gather,
         (
             "T[A,B,C], 1, int64[A,3,C]",
             "T[2,A,C], 1, int64[2,B,1].expand(2,B,C)",
             "T[A+1,B], -1, int64[A,C]",
-            "T[A], 0, int32[B]",
+            "T[A], 0, int32[B], wrap=True",
         ),
-        indices=_along("x"),
+        indices=along("x"),
         batched=all_but_along_dim("x", "index"),
         backward_reads={"x": ["index"]},
     ),
-    _moves(
+    moves(
         "gather_tile",
         _gather_tile,
         (
@@ -117,9 +119,9 @@ SPECS = [
             "T[A,B+1,3], int32[A,C,4], 1, B, 7, [1,99,-2]",
             "T[2,A,3,B+2,2], int64[1,C,2,B,2], 1, offset=[1,0,1,2,0]",
         ),
-        indices=_along("src"),
+        indices=along("src"),
     ),
-    _moves(
+    moves(
         "index_put_tile",
         _index_put_tile,
         (
@@ -131,7 +133,7 @@ SPECS = [
         indices={"index": lambda a: range(-a["dst"].shape[a["dim"]], a["dst"].shape[a["dim"]])},
         has_derivatives=False,
     ),
-    _moves(
+    moves(
         "masked_scatter",
         torch.masked_scatter,
         (
@@ -151,9 +153,9 @@ SPECS = [
             "T[A,B+1], 1, int64[C], T[A,C]",
             "T[3], 0, int64[C], T[C]",
         ),
-        indices=_along("x"),
+        indices=along("x"),
         batched=all_but_along_dim("x", "source"),
-        gain=lambda a: a["alpha"] * (1 + a["source"].numel() / max(a["x"].numel(), 1)) ** 0.5,
+        gain=lambda a: abs(a["alpha"]) * (1 + a["source"].numel() / max(a["x"].numel(), 1)) ** 0.5,
         integers=True,
     ),
     Spec(
@@ -164,7 +166,7 @@ SPECS = [
             "T[2,A,B], 1, int64[2,C,1].expand(2,C,B), T[2,C,B]",
             "T[A+1,B], 1, int64[A,C], T[A+2,C+1]",
         ),
-        indices=_along("x"),
+        indices=along("x"),
         batched=all_but_along_dim("x", "index", "src"),
         gain=lambda a: (1 + a["src"].numel() / max(a["x"].numel(), 1)) ** 0.5,
         integers=True,

@@ -16,23 +16,6 @@ Tensor bounded(const Tensor& x, const Tensor& index, int along,
 
 }  // namespace
 
-Tensor embedding(const Tensor& indices, const Tensor& weight,
-                 std::optional<std::int64_t> padding_idx) {
-  require_integers(indices, "indices");
-  require_array(weight, "weight");
-  require(weight.rank() == 2, "weight", "two axes", weight.shape());
-  const std::int64_t rows = weight.size(0);
-  if (padding_idx) {
-    require(*padding_idx >= -rows && *padding_idx < rows, "padding_idx",
-            "one of " + text(rows) + " rows", *padding_idx);
-    if (*padding_idx < 0) *padding_idx += rows;
-  }
-  const Tensor column = reshape(indices, {indices.numel(), 1});
-  return gather_along(weight, column, {.axis = 0, .argument = "indices", .frozen = padding_idx})
-      .view(inserted(indices.shape(), indices.rank(), weight.size(1)));
-}
-EAVES_OP(embedding);
-
 Tensor index_select(const Tensor& x, std::int64_t dim, const Tensor& index,
                     std::optional<std::int64_t> boundary, const Tensor& other) {
   require_array(x, "x");
@@ -41,13 +24,13 @@ Tensor index_select(const Tensor& x, std::int64_t dim, const Tensor& index,
 }
 EAVES_OP(index_select);
 
-Tensor gather(const Tensor& x, std::int64_t dim, const Tensor& index) {
+Tensor gather(const Tensor& x, std::int64_t dim, const Tensor& index, const WrapOptions& options) {
   require_array(x, "x");
   require_integers(index, "index");
   const int along = axis(dim, x.rank());
   const Tensor places = with_an_axis(index);
   const Tensor picked =
-      gather_along(under_index(with_an_axis(x), places, along, "x"), places, {along});
+      gather_along(under_index(with_an_axis(x), places, along, "x"), places, {.axis = along, .wraps = options.wrap});
   return reshape(picked, index.shape());
 }
 EAVES_OP(gather);

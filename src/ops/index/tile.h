@@ -7,6 +7,27 @@ namespace eaves {
 
 inline Tensor with_an_axis(const Tensor& x) { return x.rank() == 0 ? x.view(1) : x; }
 
+inline void require_like(const Tensor& source, const Tensor& x, std::string_view argument,
+                         Site site = EAVES_CALLER) {
+  require_array(source, argument, site);
+  require_dtype(source, source.dtype() == x.dtype(), argument, name(x.dtype()), site);
+}
+
+/// A single value on the host may stand beside a tensor anywhere, but its views may not.
+inline Tensor on_device_of(const Tensor& x, const Tensor& value) {
+  const bool moves = value.defined() && !value.is_number() && value.rank() == 0 &&
+                     value.device().kind == Device::cpu && x.device().kind != Device::cpu;
+  return moves && !is_variable(value) ? filled(value, {}, value.dtype(), x.device()) : value;
+}
+
+/// A row of a table that has `rows`, counted from the front.
+inline std::optional<std::int64_t> padding_row(std::optional<std::int64_t> row, std::int64_t rows,
+                                               Site site = EAVES_CALLER) {
+  if (!row) return row;
+  require(*row >= -rows && *row < rows, "padding_idx", "one of " + text(rows) + " rows", *row, site);
+  return *row < 0 ? *row + rows : *row;
+}
+
 /// A 1-D index as one of `x`'s rank that lies along `axis`.
 inline Tensor along_axis(const Tensor& index, const Tensor& x, int axis, Site site = EAVES_CALLER) {
   require_integers(index, "index", site);

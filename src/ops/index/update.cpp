@@ -1,6 +1,7 @@
 #include "core/overlap.h"
 #include "eaves/ops/index.h"
 #include "eaves/ops/math.h"
+#include "ops/index/combine.h"
 #include "ops/index/tile.h"
 
 namespace eaves {
@@ -12,12 +13,6 @@ struct SourceRow {
   static constexpr bool kDifferentiable = false;
   EAVES_FN auto operator()(auto mask, auto count) const { return select(mask != 0, count - 1, -1); }
 };
-
-void require_like(const Tensor& source, const Tensor& x, std::string_view argument,
-                  Site site = EAVES_CALLER) {
-  require_array(source, argument, site);
-  require_dtype(source, source.dtype() == x.dtype(), argument, name(x.dtype()), site);
-}
 
 Tensor source_rows(const Tensor& mask, std::int64_t width, std::int64_t available,
                    Site site = EAVES_CALLER) {
@@ -33,6 +28,22 @@ Tensor source_rows(const Tensor& mask, std::int64_t width, std::int64_t availabl
     }
   }
   return map(SourceRow{}, {flat, counts}, {.out = &counts}, site);
+}
+
+Tensor scattered(const Tensor& x, std::int64_t dim, const Tensor& index, const Tensor& src,
+                 bool wraps, const Combining& with, Site site = EAVES_CALLER) {
+  require_array(x, "x", site);
+  require_integers(index, "index", site);
+  require_like(src, x, "src", site);
+  const Indexed how = {.axis = axis(dim, x.rank(), site), .wraps = wraps};
+  const Tensor whole = with_an_axis(x);
+  const Tensor places = with_an_axis(index);
+  const Tensor corner = under_index(whole, places, how.axis, "x", site);
+  const Tensor source = under_index(with_an_axis(src), places, -1, "src", site);
+  if (corner.shape() == whole.shape() || !(is_variable(x) || is_variable(src)))
+    return reshape(combined(whole, places, source, how, with, site), x.shape());
+  return overlaid(whole, combined(corner, places, source, how, with, site),
+                  Dims::filled(x.rank(), 0), contiguous_order(x.rank()), site);
 }
 
 }  // namespace
@@ -64,26 +75,48 @@ Tensor index_add(const Tensor& x, std::int64_t dim, const Tensor& index, const T
   const Tensor& alpha = options.alpha;
   require_dtype(alpha, alpha.is_number() && (is_floating(x.dtype()) || !is_floating(alpha.dtype())),
                 "alpha", "a number of x's kind");
-  const Tensor scaled =
-      number(alpha) == 1 ? source : mul(as_dtype(source, compute_type(x.dtype())), alpha);
-  return scatter_sum(x, places, scaled, {along});
+  if (!is_variable(alpha) && (is_floating(x.dtype()) || number(alpha) == 1))
+    return combined(x, places, source, {along}, {.combine = Combine::sum, .weight = number(alpha)});
+  return scatter_sum(x, places, mul(as_dtype(source, compute_type(x.dtype())), alpha), {along});
 }
 EAVES_OP(index_add);
 
-Tensor scatter_add(const Tensor& x, std::int64_t dim, const Tensor& index, const Tensor& src) {
+Tensor index_fill(const Tensor& x, std::int64_t dim, const Tensor& index, const Tensor& value) {
   require_array(x, "x");
-  require_integers(index, "index");
-  require_like(src, x, "src");
+  require_defined(value, "value");
+  require(value.rank() == 0, "value", "a number or a tensor without axes", value.shape());
   const int along = axis(dim, x.rank());
   const Tensor whole = with_an_axis(x);
-  const Tensor places = with_an_axis(index);
-  Tensor sums = scatter_sum(under_index(whole, places, along, "x"), places,
-                            under_index(with_an_axis(src), places, -1, "src"), {along});
-  if (sums.shape() != whole.shape())
-    sums = overlaid(whole, sums, Dims::filled(x.rank(), 0), contiguous_order(whole.rank()));
-  return reshape(sums, x.shape());
+  const Tensor places = along_axis(index, whole, along);
+  const Tensor one =
+      value.is_number() ? fill_value(value, x, "value") : on_device_of(x, as_dtype(value, x.dtype()));
+  const Tensor source = one.expand(with_item(whole.shape(), along, index.numel()));
+  return combined(whole, places, source, {.axis = along, .wraps = true},
+                  {.combine = Combine::last, .keeps_order = true})
+      .view(x.shape());
+}
+EAVES_OP(index_fill);
+
+Tensor scatter(const Tensor& x, std::int64_t dim, const Tensor& index, const Tensor& src,
+               const WrapOptions& options) {
+  require_array(x, "x");
+  require_integers(index, "index");
+  const Tensor source = src.is_number() ? fill_value(src, x, "src").expand(index.shape()) : src;
+  return scattered(x, dim, index, source, options.wrap, {Combine::last});
+}
+EAVES_OP(scatter);
+
+Tensor scatter_add(const Tensor& x, std::int64_t dim, const Tensor& index, const Tensor& src) {
+  return scattered(x, dim, index, src, false, {Combine::sum});
 }
 EAVES_OP(scatter_add);
+
+Tensor scatter_reduce(const Tensor& x, std::int64_t dim, const Tensor& index, const Tensor& src,
+                      const std::string& reduce, const ScatterReduceOptions& options) {
+  return scattered(x, dim, index, src, options.wrap,
+                   {combine_named(reduce, x), options.include_self});
+}
+EAVES_OP(scatter_reduce);
 
 Tensor masked_scatter(const Tensor& x, const Tensor& mask, const Tensor& source) {
   require_array(x, "x");

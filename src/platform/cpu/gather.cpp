@@ -11,21 +11,6 @@
 namespace eaves::cpu {
 namespace {
 
-// Calls f(cursor, count) for runs along a space's axis 0 that cover positions `first` to `last -
-// 1`.
-template <class F>
-void for_runs(const std::int64_t* shape, int rank, std::int64_t first, std::int64_t last, F f) {
-  Cursor cursor(shape, rank);
-  cursor.seek(first);
-  while (first < last) {
-    const std::int64_t count =
-        std::min({last - first, shape[0] - cursor.index(0), IndexReader::kBatch});
-    f(cursor, count);
-    cursor.advance(count);
-    first += count;
-  }
-}
-
 void check_range(const Plan& plan, const CheckRangeKernel& job) {
   const Operand& index = plan.in[0];
   const std::int64_t total = plan.count(0, plan.rank);

@@ -1,5 +1,7 @@
+// Reading indices.
 #pragma once
 
+#include "platform/cpu/cursor.h"
 #include "platform/cpu/transfer.h"
 #include "platform/plan.h"
 
@@ -14,14 +16,20 @@ class IndexReader {
       : dtype_(index.dtype), gather_(gather_for(dtype_, DType::int64)) {}
 
   /// At most kBatch, valid until the next call.
-  const std::int64_t* read(const char* p, std::int64_t count, std::int64_t step) {
-    if (dtype_ == DType::int64 && step == 8) return reinterpret_cast<const std::int64_t*>(p);
-    gather_(reinterpret_cast<char*>(values_), p, {1, count, 0, step});
+  const std::int64_t* read(const char* p, const Block& block) {
+    const bool dense =
+        block.column_step == 8 && (block.rows == 1 || block.row_step == 8 * block.columns);
+    if (dtype_ == DType::int64 && dense) return reinterpret_cast<const std::int64_t*>(p);
+    gather_(reinterpret_cast<char*>(values_), p, block);
     // Those past int64 must not pass for negative ones.
-    for (std::int64_t i = 0; dtype_ == DType::uint64 && i < count; ++i) {
+    for (std::int64_t i = 0; dtype_ == DType::uint64 && i < block.rows * block.columns; ++i) {
       if (values_[i] < 0) values_[i] = INT64_MAX;
     }
     return values_;
+  }
+
+  const std::int64_t* read(const char* p, std::int64_t count, std::int64_t step) {
+    return read(p, {1, count, 0, step});
   }
 
  private:
@@ -29,5 +37,20 @@ class IndexReader {
   Gather gather_;
   std::int64_t values_[kBatch + kTileSlack / 8];
 };
+
+/// Calls f(cursor, count) for runs along a space's axis 0, of at most a reader's batch, that cover
+/// positions `first` to `last - 1`.
+template <class F>
+void for_runs(const std::int64_t* shape, int rank, std::int64_t first, std::int64_t last, F f) {
+  Cursor cursor(shape, rank);
+  cursor.seek(first);
+  while (first < last) {
+    const std::int64_t count =
+        std::min({last - first, shape[0] - cursor.index(0), IndexReader::kBatch});
+    f(cursor, count);
+    cursor.advance(count);
+    first += count;
+  }
+}
 
 }  // namespace eaves::cpu

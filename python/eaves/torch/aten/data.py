@@ -1,7 +1,6 @@
-"""Layout, indexing and order. PyTorch refuses some arguments that eaves takes, and so do these."""
+"""Layout and order. PyTorch refuses some arguments that eaves takes, and so do these."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,7 +8,6 @@ from torch import Tensor
 
 from eaves.torch.aten.base import (
     COMPOSITES,
-    gradients,
     handles,
     is_floating,
     need,
@@ -19,7 +17,7 @@ from eaves.torch.aten.base import (
     run_into,
     serve,
 )
-from eaves.torch.kind import is_alias
+from eaves.torch.aten.indexing import as_index
 
 _serve_any = functools.partial(serve, floating=False)
 
@@ -27,11 +25,6 @@ _serve_any = functools.partial(serve, floating=False)
 def _is_plain(x: Any) -> bool:
     """Copies are the operators that see lazily negated and zero tensors."""
     return isinstance(x, Tensor) and not (x.is_neg() or x._is_zerotensor())
-
-
-def _index(index: Tensor) -> Tensor:
-    need(index.dtype in (torch.int32, torch.int64))
-    return index
 
 
 for _name in ("cat", "stack", "repeat", "pixel_shuffle", "pixel_unshuffle"):
@@ -59,77 +52,9 @@ def _fill(x: Tensor, value: Any) -> Tensor:
 
 @handles("repeat_interleave.Tensor")
 def _owners(repeats: Tensor, output_size: int | None = None) -> Tensor:
-    need(_index(repeats).ndim == 1)
+    need(as_index(repeats).ndim == 1)
     slices = torch.arange(len(repeats), dtype=repeats.dtype, device=repeats.device)
     return run("repeat_interleave", slices, repeats, 0, output_size)[0]
-
-
-@handles("embedding_dense_backward")
-def _embedding_backward(
-    grad: Tensor, indices: Tensor, rows: int, padding: int, by_frequency: bool
-) -> Any:
-    need(not by_frequency)
-    weight = grad.new_empty(()).expand(rows, grad.shape[-1])  # Only its shape matters.
-    return gradients(
-        "embedding", grad, [False, True], indices, weight, None if padding < 0 else padding
-    )[1]
-
-
-_serve_any("embedding", "embedding", lambda weight, indices, *_: (_index(indices), weight))
-_serve_any("index_select", "index_select", lambda x, dim, index: (x, dim, _index(index)))
-_serve_any("gather", "gather", lambda x, dim, index, sparse_grad=False: (x, dim, _index(index)))
-
-
-def _serve_update(name: str, adapt: Callable[..., tuple[Any, ...]]) -> None:
-    def checked(x: Tensor, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
-        return x, *adapt(*args, **kwargs)
-
-    @handles(f"{name}_")
-    def in_place(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        need(not any(isinstance(y, Tensor) and is_alias(x, y) for y in args))
-        run_into((x,), name, *checked(x, *args, **kwargs))
-        return x
-
-    _serve_any(name, name, checked)
-
-
-_serve_update("index_add", lambda dim, index, source, alpha=1: (dim, _index(index), source, alpha))
-_serve_update("scatter_add", lambda dim, index, src: (dim, _index(index), src))
-_serve_update("masked_scatter", lambda mask, source: (mask, source))
-
-
-@handles("_index_put_impl_")
-def _index_put(
-    x: Tensor, indices: list[Any], values: Tensor, adds: bool = False, *_: Any
-) -> Tensor:
-    """Sums at integer indices on the leading axes, as in the backward of `x[index]`."""
-    need(adds and is_floating(x) and values.dtype == x.dtype, "not a floating sum")
-    need(0 < len(indices) <= x.ndim and all(i is not None and _index(i).numel() for i in indices))
-    need(not is_alias(x, values) and (len(indices) == 1 or x.is_contiguous()))
-    places: Any = 0
-    for index, size in zip(indices, x.shape, strict=False):
-        need(index.device == x.device and size > 0)
-        # What is out of range stays so, for eaves to find.
-        wrapped = run("add", index.long(), run("mul", run("lt", index, 0)[0], size)[0])[0]
-        place = (
-            run("add", wrapped, run("mul", places, size)[0])[0]
-            if torch.is_tensor(places)
-            else wrapped
-        )
-        is_valid = run("logical_and", *run("ge", wrapped, 0), *run("lt", wrapped, size))[0]
-        places = run("where", is_valid, place, -1)[0]
-    rest = x.shape[len(indices) :]
-    need(values.ndim <= places.ndim + len(rest))
-    need(
-        all(
-            n in (1, m)
-            for n, m in zip(values.shape[::-1], (*places.shape, *rest)[::-1], strict=False)
-        )
-    )
-    rows = x.flatten(0, len(indices) - 1)
-    terms = values.expand(*places.shape, *rest).reshape(places.numel(), *rest)
-    run_into((rows,), "index_add", rows, 0, places.flatten(), terms)
-    return x
 
 
 def _cumsum(x: Tensor, dim: int, dtype: Any = None) -> tuple[Any, ...]:

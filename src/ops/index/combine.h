@@ -1,0 +1,24 @@
+// Scatters that combine in any way, with their derivatives.
+#pragma once
+
+#include <string>
+
+#include "skeleton/scatter.h"
+
+namespace eaves {
+
+/// The way that the argument `reduce` names, for values like `x`.
+Combine combine_named(const std::string& reduce, const Tensor& x, Site site = EAVES_CALLER);
+
+/// scatter_along. A derivative needs `source` to cover all of `base`'s other axes.
+Tensor combined(const Tensor& base, const Tensor& index, const Tensor& source, const Indexed& how,
+                const Combining& with, Site site = EAVES_CALLER);
+
+/// Checks that `bounds`, 1-D int64, never fall and run from 0 to `total`.
+void check_bounds(const Tensor& bounds, std::int64_t total, const char* argument,
+                  Site site = EAVES_CALLER);
+
+/// For each of the `total` places, the number of the range between `bounds` that it lies in.
+Tensor owners(const Tensor& bounds, std::int64_t total);
+
+}  // namespace eaves
