@@ -18,6 +18,7 @@ _ANNOTATIONS = {
     "tensor": "Array | float",
     "dtype": "object",
     "dims": "int | Sequence[int]",
+    "ints": "int | Sequence[int]",
     "floats": "float | Sequence[float]",
     "tensors": "Sequence[Array]",
 }

@@ -15,11 +15,11 @@ namespace eaves::detail {
 
 /// An argument. std::monostate leaves an optional one out.
 using Value = std::variant<std::monostate, Tensor, bool, std::int64_t, double, std::string, DType,
-                           Dims, std::vector<double>, Tensors>;
+                           Dims, std::vector<double>, Tensors, std::vector<std::int64_t>>;
 
 struct Parameter {
   /// The alternatives of Value, in order.
-  enum Type { tensor = 1, boolean, integer, real, string, dtype, dims, reals, tensors };
+  enum Type { tensor = 1, boolean, integer, real, string, dtype, dims, reals, tensors, integers };
 
   Type type;
   Value initial = {};

@@ -121,17 +121,21 @@ class Call {
       case Parameter::dtype:
         return to_dtype(x, place);
       case Parameter::reals:
-        return to_reals(x, place);
+        return to_list(x, place, to_real);
+      case Parameter::integers:
+        return to_list(x, place, to_integer);
       default:
         return to_dims(x, place);
     }
   }
 
-  static std::vector<double> to_reals(nb::handle x, const Place& place) {
-    if (!PyTuple_Check(x.ptr()) && !PyList_Check(x.ptr())) return {to_real(x, place)};
-    std::vector<double> reals;
-    for (const nb::handle item : x) reals.push_back(to_real(item, place));
-    return reals;
+  template <class T>
+  static std::vector<T> to_list(nb::handle x, const Place& place,
+                                T (*convert)(nb::handle, const Place&)) {
+    if (!PyTuple_Check(x.ptr()) && !PyList_Check(x.ptr())) return {convert(x, place)};
+    std::vector<T> items;
+    for (const nb::handle item : x) items.push_back(convert(item, place));
+    return items;
   }
 
   static Dims to_dims(nb::handle x, const Place& place) {
@@ -265,8 +269,8 @@ void define(nb::module_& m) {
       .def_ro("changed", &Parameter::changed)
       .def_prop_ro("default", default_of)
       .def_prop_ro("type", [](const Parameter& parameter) {
-        constexpr const char* kNames[] = {"",    "tensor", "bool", "int",    "float",
-                                          "str", "dtype",  "dims", "floats", "tensors"};
+        constexpr const char* kNames[] = {"",      "tensor", "bool",   "int",     "float", "str",
+                                          "dtype", "dims",   "floats", "tensors", "ints"};
         return kNames[parameter.type];
       });
 
