@@ -6,6 +6,7 @@
 #include "eaves/ops/attention.h"
 #include "eaves/ops/conv.h"
 #include "eaves/ops/conversion.h"
+#include "eaves/ops/creation.h"
 #include "eaves/ops/foreach.h"
 #include "eaves/ops/image.h"
 #include "eaves/ops/index.h"
