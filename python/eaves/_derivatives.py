@@ -71,7 +71,7 @@ def vjp(
     op, arguments = _bound(function, args, kwargs)
     known = [p.name for p in op.parameters]
     names = [item for name in wrt for item in [k for k in known if list_name(k) == name] or [name]]
-    everything = (*arguments, *(grad if isinstance(grad, tuple) else (grad,)))
+    everything = (*arguments, *(grad if isinstance(grad, tuple | list) else (grad,)))
     kind, ready = kind_of(op, everything).prepare(op, everything)
     count = len(arguments)
     gradients = dict(
