@@ -27,7 +27,10 @@ def _tiled(pool: torch.Tensor, count: int) -> torch.Tensor:
 
 
 def _bound(case: Case) -> dict[str, Any]:
-    return spread(OPERATORS[case.name], bind(case.name, case.args, case.kwargs))
+    arguments = bind(case.name, case.args, case.kwargs)
+    if arguments.get("like", ()) is None:  # It takes a result to the device under test.
+        arguments["like"] = TensorArgument(torch.float32, ())
+    return spread(OPERATORS[case.name], arguments)
 
 
 def shapes_of(case: Case) -> dict[str, Any]:
