@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from eaves import _core
-from eaves._kinds import kind_of
+from eaves._kinds import kind_of, model_of
 from eaves._lists import flatten, takes_lists
 from eaves._signatures import parameter_list
 
@@ -51,6 +51,18 @@ def _draw(op: _core.Operator, arguments: tuple[Any, ...], out: Any) -> Any:
     )
 
 
+@functools.cache
+def _places(op: _core.Operator) -> dict[str, int]:
+    return {p.name: i for i, p in enumerate(op.parameters)}
+
+
+def _create(op: _core.Operator, arguments: tuple[Any, ...], out: Any) -> Any:
+    """For an operator that takes no array but the option `like`, beside a `dtype`."""
+    at = _places(op)["like"]
+    like = model_of(op, arguments[at], out, arguments[_places(op)["dtype"]])
+    return _call_with_lists(op, (*arguments[:at], like, *arguments[at + 1 :]), out)
+
+
 @functools.lru_cache(maxsize=128)
 def _changed(op: _core.Operator) -> list[int]:
     return [i for i, p in enumerate(op.parameters) if p.changed]
@@ -67,6 +79,8 @@ def _change(op: _core.Operator, arguments: tuple[Any, ...], out: None) -> Any:
 def _caller(op: _core.Operator) -> Callable[..., Any]:
     if op.family == "random":
         return _draw
+    if "like" in _places(op):
+        return _create
     has_lists = takes_lists(op) or op.result_type == "Tensors"
     return _change if _changed(op) else _call_with_lists if has_lists else _call
 
