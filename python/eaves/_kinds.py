@@ -160,3 +160,22 @@ def kind_of(op: Operator, values: tuple[Any, ...]) -> Kind:
         name, got = op.parameters[0].name, type(values[0]).__name__
         raise TypeError(f"{op.name}: {name}: expected an array, got {got}")
     return found
+
+
+def model_of(op: Operator, like: Any, out: Any, dtype: Any) -> Any:
+    """The array whose kind and device a result takes where no argument decides them."""
+    name = "out" if like is None else "like"
+    if like is None:
+        like = out[0] if isinstance(out, tuple | list) and out else out
+    if like is not None:
+        kind = _by_type.get(type(like)) or _classify(like)
+        if kind is None:
+            raise TypeError(f"{op.name}: {name}: expected an array, got {type(like).__name__}")
+        return kind.constant(like)
+    if (torch := sys.modules.get("torch")) and isinstance(dtype, torch.dtype):
+        return torch.empty(0, device="cpu")
+    try:
+        import numpy
+    except ImportError:
+        raise TypeError(f"{op.name}: like: expected an array, as there is no NumPy") from None
+    return numpy.empty(0)

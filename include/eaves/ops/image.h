@@ -40,6 +40,11 @@ Tensor avg_pool2d(const Tensor& x, const Dims& kernel_size, const Dims& stride =
 Tensor im2col(const Tensor& x, const Dims& kernel_size, const Dims& dilation = {},
               const Dims& padding = {}, const Dims& stride = {});
 
+/// Adds columns, laid out as `im2col` gives them, into images of `output_size`.
+/// This is `torch.nn.functional.fold`.
+Tensor col2im(const Tensor& x, const Dims& output_size, const Dims& kernel_size,
+              const Dims& dilation = {}, const Dims& padding = {}, const Dims& stride = {});
+
 }  // namespace eaves
 
 #pragma GCC visibility pop

@@ -8,12 +8,20 @@ from torch import Tensor
 from eaves.spec.base import Arguments, Spec, all_but_along_dim, batch_of
 
 
-def _layout(name: str, reference: Any, calls: Sequence[str], batched: Any, **options: Any) -> Spec:
+def whole(_: Arguments) -> Sequence[str]:
+    """For `Spec.batched`: nothing can be cut."""
+    return ()
+
+
+def layout(
+    name: str, reference: Any, calls: Sequence[str], batched: Any = whole, **options: Any
+) -> Spec:
+    """For an operator that only moves elements."""
     options = {"backward_reads": {}, "exact": True, "integers": True, **options}
     return Spec(name, reference, calls, ulps=0, batched=batched, flops=0, **options)
 
 
-def _contiguous(x: Tensor) -> Tensor:
+def dense(x: Tensor) -> Tensor:
     return x.clone(memory_format=torch.contiguous_format)
 
 
@@ -25,8 +33,45 @@ def _repeated(a: Arguments) -> Sequence[str]:
     return ["x"] if len(a["repeats"]) == a["x"].ndim else []
 
 
-def _repeat_interleave(x: Tensor, repeats: Any, dim: Any, output_size: Any) -> Tensor:
-    return torch.repeat_interleave(x, repeats, dim, output_size=output_size)
+def _permute(x: Tensor, dims: Any, shape: Any, reshape_first: bool) -> Tensor:
+    if shape is None:
+        return dense(x.permute(dims))
+    if reshape_first:
+        return dense(x.reshape(shape).permute(dims))
+    return dense(x.permute(dims)).view(shape)
+
+
+def _repeat_interleave(
+    x: Tensor, repeats: Any, dim: Any, output_size: Any, padded_size: Any
+) -> Tensor:
+    y = torch.repeat_interleave(x, repeats, dim, output_size=output_size)
+    if padded_size is None:
+        return y
+    along = (dim or 0) % y.ndim
+    return F.pad(y, [0, 0] * (y.ndim - 1 - along) + [0, padded_size - y.shape[along]])
+
+
+def _pad(x: Tensor, pad: Sequence[int], mode: str, value: Any) -> Tensor:
+    if mode != "symmetric":
+        return F.pad(x, pad, mode, value)
+    for k in range(0, len(pad), 2):
+        axis = -1 - k // 2
+        before = x.narrow(axis, 0, pad[k])
+        after = x.narrow(axis, x.shape[axis] - pad[k + 1], pad[k + 1])
+        x = torch.cat([before.flip(axis), x, after.flip(axis)], axis)
+    return x.contiguous()
+
+
+def _fill_each(tensors: Sequence[Tensor], value: Any) -> None:
+    for x in tensors:
+        x.fill_(value)
+
+
+def _reverse_sequence(x: Tensor, lengths: Tensor, batch_dim: int, seq_dim: int) -> Tensor:
+    rows = x.movedim((batch_dim, seq_dim), (0, 1))
+    pairs = zip(rows, map(int, lengths), strict=True)
+    turned = [torch.cat([row[:n].flip(0), row[n:]]) for row, n in pairs]
+    return dense((torch.stack(turned) if turned else rows).movedim((0, 1), (batch_dim, seq_dim)))
 
 
 # PyTorch's unshuffle, which is also its shuffle's backward, gives an empty tensor the wrong shape.
@@ -42,15 +87,31 @@ def _pixel_unshuffle(x: Tensor, r: int) -> Tensor:
     )
 
 
+def _depth_to_space(x: Tensor, r: int, mode: str) -> Tensor:
+    if mode == "CRD":
+        return _pixel_shuffle(x, r)
+    n, depth, h, w = x.shape
+    blocks = x.reshape(n, r, r, depth // r**2, h, w).permute(0, 3, 4, 1, 5, 2)
+    return dense(blocks).view(n, depth // r**2, h * r, w * r)
+
+
+def _space_to_depth(x: Tensor, r: int, mode: str) -> Tensor:
+    if mode == "CRD":
+        return _pixel_unshuffle(x, r)
+    n, c, h, w = x.shape
+    blocks = x.reshape(n, c, h // r, r, w // r, r).permute(0, 3, 5, 1, 2, 4)
+    return dense(blocks).view(n, c * r * r, h // r, w // r)
+
+
 def unpack_int4(x: Tensor) -> Tensor:
     signed = x.to(torch.int8)
     return torch.stack([signed << 4 >> 4, signed >> 4], -1).flatten(-2)
 
 
 SPECS = [
-    _layout(
+    layout(
         "contiguous",
-        _contiguous,
+        dense,
         (
             "T[A,B].permute(1,0)",
             "T[A,B,C].permute(0,2,1)",
@@ -62,13 +123,12 @@ SPECS = [
         ),
         batch_of("x", 1),
     ),
-    _layout(
+    layout(
         "permute",
-        lambda x, dims: _contiguous(x.permute(dims)),
+        _permute,
         ("T[A,B,C], [2,0,1]", "T[A,2,B,3,C], [4,1,-2,0,2]"),
-        lambda _: (),
     ),
-    _layout(
+    layout(
         "copy",
         torch.Tensor.copy_,
         ("T[A,B], T[A,B]", "T[A,B,C], T[B,1]", "T[A,B], float32[B,A].permute(1,0)", "T[A,B], 3"),
@@ -76,7 +136,7 @@ SPECS = [
         has_derivatives=False,
         reads=1,
     ),
-    _layout(
+    layout(
         "cat",
         torch.cat,
         (
@@ -87,13 +147,13 @@ SPECS = [
         ),
         lambda a: ["tensors"] if a["dim"] % a["tensors[0]"].ndim else [],
     ),
-    _layout(
+    layout(
         "stack",
         torch.stack,
         ("[T[A,B], T[A,B]]", "[T[A,B], T[A,B], T[A,B]], 1", "[T[A], T[A]], -1", "[T[], T[]]"),
         _stacked,
     ),
-    _layout(
+    layout(
         "repeat",
         torch.Tensor.repeat,
         (
@@ -104,7 +164,7 @@ SPECS = [
         ),
         _repeated,
     ),
-    _layout(
+    layout(
         "repeat_interleave",
         _repeat_interleave,
         (
@@ -118,21 +178,21 @@ SPECS = [
         all_but_along_dim("x"),
         indices={"repeats": lambda _: range(4)},
     ),
-    _layout(
+    layout(
         "pixel_shuffle",
         _pixel_shuffle,
         ("T[2,4*A,B,C], 2", "T[9*A,B,C], 3", "T[2,B,C,4*A].permute(0,3,1,2), 2"),
         batch_of("x", 4),
     ),
-    _layout(
+    layout(
         "pixel_unshuffle",
         _pixel_unshuffle,
         ("T[2,A,2*B,2*C], 2", "T[A,3*B,3*C], 3", "T[2,2*B,2*C,A].permute(0,3,1,2), 2"),
         batch_of("x", 4),
     ),
-    _layout(
+    layout(
         "pad",
-        F.pad,
+        _pad,
         (
             "T[2,A,B,C], [1,2,2,0]",
             "T[A,B+2], [3,-1,0,1], 'constant', 7",
@@ -155,15 +215,40 @@ SPECS += [
         backward_reads={},
         reads=0,
     ),
-    _layout(
+    layout(
         "roll",
-        lambda x, shifts, dims: _contiguous(torch.roll(x, shifts, dims or ())),
+        lambda x, shifts, dims: dense(torch.roll(x, shifts, dims or ())),
         ("T[A,B], 3, 1", "T[A,B,C], [-1,40,2], [0,-1,0]", "T[A,B], -5"),
-        lambda _: (),
     ),
-    _layout("tril", torch.tril, ("T[A,B]", "T[A,B,C], -2", "T[A,B], 40"), batch_of("x", 3)),
-    _layout("triu", torch.triu, ("T[A,B]", "T[A,B,C], 1", "T[A,B], -40"), batch_of("x", 3)),
-    _layout(
+    layout(
+        "foreach_fill",
+        _fill_each,
+        ("[T[A,B], T[C], float32[B]], 3",),
+        has_derivatives=False,
+        reads=0,
+    ),
+    layout("tile", torch.tile, ("T[A,B], [2,2]", "T[A,B,C], [3]")),
+    layout(
+        "broadcast_to",
+        lambda x, shape: dense(x.expand(shape)),
+        ("T[A,1,C], [A,B,C]", "T[B,1], [A,-1,C]"),
+    ),
+    layout(
+        "depth_to_space",
+        _depth_to_space,
+        ("T[2,4*A,B,C], 2", "T[1,9*A,B,C], 3, 'CRD'"),
+        batch_of("x", 4),
+    ),
+    layout("space_to_depth", _space_to_depth, ("T[2,A,2*B,2*C], 2",), batch_of("x", 4)),
+    layout(
+        "reverse_sequence",
+        _reverse_sequence,
+        ("T[8,A,B], int64[8]", "T[A,B,3], int32[3], -1, 0"),
+        indices={"lengths": lambda a: range(a["x"].shape[a["seq_dim"]] + 1)},
+    ),
+    layout("tril", torch.tril, ("T[A,B]", "T[A,B,C], -2", "T[A,B], 40"), batch_of("x", 3)),
+    layout("triu", torch.triu, ("T[A,B]", "T[A,B,C], 1", "T[A,B], -40"), batch_of("x", 3)),
+    layout(
         "unpack_int4",
         unpack_int4,
         ("uint8[A,B]", "uint8[A]"),

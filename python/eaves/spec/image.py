@@ -136,4 +136,18 @@ SPECS = [
         backward_reads={},
         flops=0,
     ),
+    Spec(
+        "col2im",
+        lambda x, size, window, gaps, pads, steps: F.fold(
+            x, size, window, gaps or 1, pads or 0, steps or 1
+        ),
+        (
+            "T[2,9*A,B*C], [B,C], 3, 1, 1",
+            "T[6*A,(B+1)*C], [B+3,3*C-2], [3,2], [2,1], 1, [1,3]",
+            "T[1,4*A,B*C], [2*B,2*C], 2, stride=2",
+        ),
+        batched=batch_of("x", 3),
+        backward_reads={},
+        flops=9,
+    ),
 ]

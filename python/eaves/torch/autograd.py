@@ -1,6 +1,7 @@
 """Every operator and its derivatives as one autograd function, and a quicker one for plain use."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from eaves.torch.batching import batch
 from eaves.torch.formulas import STATISTICS
 from eaves.torch.hessian import hessian, pull_by_formula
 from eaves.torch.kind import TORCH, is_alias, tracks_derivatives
+from eaves.torch.shapes import forms_of
 from eaves.torch.step import Step
 
 Tensors = dict[int, Tensor]
@@ -23,6 +25,22 @@ def run(step: Step, values: tuple[Any, ...]) -> Sequence[Tensor]:
     if tracks_derivatives(values):
         return Apply.apply(step, *values)  # type: ignore[no-any-return]
     return TORCH.compute(step, values)
+
+
+def floating_results(step: Step, arguments: Sequence[Any], count: int) -> Sequence[int]:
+    """The places of the results that have tangents, given their count. They come first, but in a
+    list."""
+    if count == step.results or step.op.result_type != "Tensors":
+        return range(count)
+    return [
+        k for k, (_, dtype) in enumerate(forms_of(Step(step.op), arguments)) if "float" in dtype
+    ]
+
+
+def _own(results: Iterable[Tensor], given: Iterable[Any]) -> tuple[Tensor, ...]:
+    """Autograd would take a result that is one of the arguments for a change in place."""
+    taken = set(map(id, given))
+    return tuple([y.detach() if id(y) in taken else y for y in results])
 
 
 def _present(positions: Sequence[int], tensors: Sequence[Any]) -> Tensors:
@@ -49,7 +67,11 @@ class Point:
         if not tangents:
             return {}
         step = Step(self.step.op, "jvp", tuple(tangents), self.step.results)
-        return dict(enumerate(run(step, (*self.arguments, *tangents.values()))))
+        found = run(step, (*self.arguments, *tangents.values()))
+        return dict(zip(self.floating(len(found)), found, strict=True))
+
+    def floating(self, count: int) -> Sequence[int]:
+        return floating_results(self.step, self.arguments, count)
 
     def bend(self, grads: Tensors, tangents: Tensors, wanted: Sequence[int]) -> Tensors:
         """The gradients of the sum of `grads * push(tangents)`."""
@@ -59,15 +81,16 @@ class Point:
 
     def push_twice(self, first: Tensors, second: Tensors, results: Sequence[Tensor]) -> Tensors:
         """The tangents of `push(first)` along `second`: the transpose of `bend` in its grads."""
+        places = self.floating(len(results))
 
         def bent(*grads: Tensor) -> Tensors:
-            return self.bend(dict(enumerate(grads)), first, list(second))
+            return self.bend(_present(places, grads), first, list(second))
 
         zeros = tuple(map(torch.zeros_like, results[:1]))
         if not (reached := bent(*zeros)):
             return {}
         pull = torch.func.vjp(bent, *map(torch.zeros_like, results))[1]
-        return dict(enumerate(pull({i: second[i] for i in reached})))
+        return _present(places, pull({i: second[i] for i in reached}))
 
     def _pull_at(self, arguments: tuple[Any, ...], grads: Tensors, wanted: int) -> Tensor:
         return Point(self.step, arguments).pull(grads, [wanted])[wanted]
@@ -84,11 +107,15 @@ def _primal(x: Any) -> Any:
     return x if x is None or not x.is_floating_point() else forward_ad.unpack_dual(x).primal
 
 
-def own_tangent(y: Any, given: Iterable[Any]) -> Any:
+def own_tangents(tangents: Iterable[Any], given: Iterable[Any]) -> list[Any]:
     """A change in place to a result must not reach an argument's tangent."""
     bare = torch.func.debug_unwrap
-    shares = y is not None and any(x is not None and is_alias(bare(x), bare(y)) for x in given)
-    return y.clone() if shares else y
+    others = [bare(x) for x in given if x is not None]
+
+    def own(y: Tensor) -> Tensor:
+        return y.clone() if any(map(is_alias, others, itertools.repeat(bare(y)))) else y
+
+    return [y if y is None else own(y) for y in tangents]
 
 
 def _restored(ctx: Any, bare: Callable[[Tensor], Tensor]) -> tuple[Point, tuple[Any, ...]]:
@@ -107,7 +134,7 @@ class Apply(torch.autograd.Function):
         results = TORCH.compute(inputs[0], inputs[1:])
         if forward_ad._current_level >= 0:  # A tangent is given its primal's layout.
             results = [y.contiguous() if 0 in y.stride() else y for y in results]
-        return tuple(y.detach() if any(y is x for x in inputs) else y for y in results)
+        return _own(results, inputs)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, ...]) -> None:
@@ -143,7 +170,7 @@ class Apply(torch.autograd.Function):
                     count + k: y for k, y in point.push(tangents).items() if count + k in needed
                 }
         else:
-            grads = _present(results, given)
+            grads = _present(point.floating(len(given)), given)
             found = point.bend(grads, _present(step.chosen, seeds), wanted)
             pulled = point.pull(grads, [step.chosen[i - count] for i in needed if i >= count])
             found |= {count + step.chosen.index(i): y for i, y in pulled.items()}
@@ -153,7 +180,7 @@ class Apply(torch.autograd.Function):
     def jvp(ctx: Any, _: None, *given: Any) -> tuple[Any, ...]:
         # PyTorch switches forward mode off here, which would drop an outer JVP's tangents.
         with forward_ad._set_fwd_grad_enabled(True):
-            return tuple(own_tangent(y, given) for y in Apply._tangents(ctx, given))
+            return tuple(own_tangents(Apply._tangents(ctx, given), given))
 
     @staticmethod
     def _tangents(ctx: Any, given: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -169,7 +196,7 @@ class Apply(torch.autograd.Function):
             linear = point.pull(_present(results, given[count:]), places)
             curved = point.bend(_present(results, seeds), moves, places)
         else:
-            places = tuple(range(len(zeros)))
+            places = point.floating(len(zeros))
             linear = point.push(_present(step.chosen, given[count:]))
             curved = point.push_twice(_present(step.chosen, seeds), moves, zeros)
         pairs = zip(places, zeros, strict=True)
@@ -191,18 +218,14 @@ class Eager(torch.autograd.Function):
         found = step.op.call_plain(values)
         if found is None:
             found = TORCH.compute(step, values)
-        results = found if isinstance(found, list) else [found]
         constants, tensors = list(values), {}
         for i, x in enumerate(values):
             if isinstance(x, Tensor):
                 constants[i], tensors[i] = None, x
-                for k, y in enumerate(results):
-                    if y is x:
-                        results[k] = y.detach()
         ctx.call = step.op, constants, tuple(tensors)
         ctx.save_for_backward(*tensors.values())
         ctx.set_materialize_grads(False)
-        return tuple(results)
+        return _own(found if isinstance(found, list) else [found], tensors.values())
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
@@ -215,7 +238,8 @@ class Eager(torch.autograd.Function):
         arguments = tuple(values)
         gradients: list[Any] = [None] * len(needs)
         found: Iterable[tuple[int, Any]]
-        if len(grads) == 1 and grads[0] is not None and are_plain(arguments + grads):
+        is_direct = len(grads) == 1 or op.result_type == "Tensors"
+        if is_direct and grads[0] is not None and are_plain(arguments + grads):
             found = zip(wanted, op.vjp(TORCH, arguments, wanted, grads), strict=True)
         else:
             point = Point(Step(op, results=len(grads)), arguments)

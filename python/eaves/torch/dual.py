@@ -12,7 +12,7 @@ from torch._C import _functorch
 from torch._functorch.pyfunctorch import coerce_cinterpreter
 from torch.autograd import forward_ad
 
-from eaves.torch.autograd import Apply, Eager, alive, own_tangent
+from eaves.torch.autograd import Apply, Eager, alive, own_tangents
 from eaves.torch.kind import TORCH, has_derivatives, has_meta, is_first_order, is_traced
 from eaves.torch.step import Step
 
@@ -38,7 +38,7 @@ def _both(step: Step, values: tuple[Any, ...], moves: dict[int, Tensor]) -> list
     with torch.no_grad():
         ys, dys = step.op.jvp(kind, ready[: len(values)], tuple(moves), ready[len(values) :], True)
         ys = [y.contiguous() if 0 in y.stride() else y for y in ys]
-        dys = [own_tangent(dy, moves.values()) for dy in dys if dy is not None]
+        dys = own_tangents((dy for dy in dys if dy is not None), moves.values())
     results = _Done(step.op, found=ys).record(values)
     pushed = _Done(step.op, "jvp", tuple(moves), len(results), dys)
     tangents = iter(pushed.record((*values, *moves.values())))

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from eaves._core import Operator
-from eaves.torch.autograd import Apply
+from eaves.torch.autograd import Apply, floating_results
 from eaves.torch.kind import TORCH, has_derivatives
 from eaves.torch.request import Request
 from eaves.torch.shapes import forms_of, shapes_of
@@ -75,7 +75,12 @@ def _change(targets: list[Tensor], text: str, tensors: list[Tensor], sizes: list
 def _fake_call(text: str, tensors: list[Tensor], sizes: list[Any]) -> list[Tensor]:
     request = Request.unpacked(text, tensors, sizes)
     device = next((x.device for x in tensors if not x.is_cpu), torch.device("cpu"))
-    pairs = zip(shapes_of(request.step, request.values), request.forms, strict=False)
+    step = request.step
+    shapes = shapes_of(step, request.values)
+    if step.direction == "jvp":
+        places = floating_results(step, step.split(request.values)[0], len(request.forms))
+        shapes = [shapes[k] for k in places]
+    pairs = zip(shapes, request.forms, strict=True)
     return [
         torch.empty_permuted(shape, order, dtype=getattr(torch, dtype), device=device)
         for shape, (order, dtype) in pairs

@@ -1,6 +1,10 @@
+#include <map>
+
 #include "core/overlap.h"
 #include "eaves/ops/conversion.h"
+#include "ops/conversion/sizes.h"
 #include "ops/operator.h"
+#include "skeleton/pieces.h"
 
 namespace eaves {
 namespace {
@@ -37,30 +41,6 @@ Tensor joined(const Tensors& tensors, std::int64_t dim, Site site = EAVES_CALLER
   return assemble(pieces, with_item(model.shape(), along, start[along]), order, site);
 }
 
-// Views the last three axes of `x` as `split`, moves those as `moves` says, and joins them to
-// `last`. `nhwc` is the order of the moved axes, for one batch axis, that gives a channels-last
-// result.
-Tensor rearranged(const Tensor& x, const Dims& split, const Dims& moves, const Dims& last,
-                  const Dims& nhwc, Site site) {
-  const int leading = x.rank() - 3;
-  Dims shape(std::span(x.shape().begin(), leading));
-  Dims result = shape;
-  Dims axes;
-  for (int i = 0; i < leading; ++i) axes.push_back(i);
-  for (const std::int64_t size : split) shape.push_back(size);
-  for (const std::int64_t i : moves) axes.push_back(leading + i);
-  for (const std::int64_t size : last) result.push_back(size);
-  const bool channels_last = x.rank() == 4 && image_order(x)[0] == 1;
-  return arranged(x.view(shape).permute(axes), channels_last ? nhwc : Dims(), site).view(result);
-}
-
-void require_image(const Tensor& x, std::int64_t factor, std::string_view argument,
-                   Site site = EAVES_CALLER) {
-  require_array(x, "x", site);
-  require(x.rank() >= 3, "x", "at least three axes", x.shape(), site);
-  require(factor > 0, argument, "a positive integer", factor, site);
-}
-
 }  // namespace
 
 Tensor contiguous(const Tensor& x) {
@@ -69,11 +49,29 @@ Tensor contiguous(const Tensor& x) {
 }
 EAVES_OP(contiguous);
 
-Tensor permute(const Tensor& x, const Dims& dims) {
+Tensor permute(const Tensor& x, const Dims& dims, const PermuteOptions& options) {
   require_array(x, "x");
-  return arranged(x.permute(dims));
+  if (!options.shape) return arranged(x.permute(dims));
+  const Dims& shape = *options.shape;
+  require_sizes(shape, "shape");
+  require(Tensor(nullptr, x.dtype(), shape).numel() == x.numel(), "shape",
+          text(x.numel()) + " elements", shape);
+  if (options.reshape_first) return arranged(reshape(x, shape).permute(dims));
+  return arranged(x.permute(dims)).view(shape);
 }
 EAVES_OP(permute);
+
+Tensor broadcast_to(const Tensor& x, const Dims& shape) {
+  require_array(x, "x");
+  Dims sizes = shape;
+  for (int back = 1; back <= std::min(x.rank(), shape.size()); ++back) {
+    if (shape[shape.size() - back] == -1) sizes[shape.size() - back] = x.size(-back);
+  }
+  require_sizes(sizes, "shape");
+  require_broadcasts(x, sizes, "x");
+  return arranged(x.expand(sizes));
+}
+EAVES_OP(broadcast_to);
 
 Tensor copy(const Target& dst, const Tensor& src) {
   require_writable(dst, "dst", "copy");
@@ -92,6 +90,28 @@ Tensor fill(const Tensor& x, const Tensor& value) {
 }
 EAVES_OP(fill);
 
+void foreach_fill(const Targets& tensors, const Tensor& value) {
+  std::map<DType, Tensors> groups;
+  for (const Tensor& x : tensors) {
+    require_writable(x, "tensors", "foreach_fill");
+    require(x.device() == tensors[0].device(), "tensors", "all on " + text(tensors[0].device()),
+            x.device());
+    groups[x.dtype()].push_back(x);
+  }
+  const std::vector<Input> inputs = as_inputs(tensors);
+  const Launch launch("foreach_fill", inputs);
+  launch.require_constants();
+  const Aside aside;
+  std::map<DType, Tensor> values;
+  for (const auto& [dtype, group] : groups) values[dtype] = fill_value(value, group[0], "value");
+  for (const auto& [dtype, group] : groups) {
+    Tensors sources;
+    for (const Tensor& x : group) sources.push_back(values[dtype].expand(x.shape()));
+    write_each(launch, sources, group);
+  }
+}
+EAVES_OP(foreach_fill);
+
 Tensor cat(const Tensors& tensors, std::int64_t dim) {
   require_tensors(tensors);
   return joined(tensors, dim);
@@ -109,31 +129,5 @@ Tensor stack(const Tensors& tensors, std::int64_t dim) {
   return joined(raised, along);
 }
 EAVES_OP(stack);
-
-Tensor pixel_shuffle(const Tensor& x, std::int64_t upscale_factor) {
-  require_image(x, upscale_factor, "upscale_factor");
-  const std::int64_t r = upscale_factor;
-  const std::int64_t block = checked_product(r, r, "upscale_factor");
-  require(x.size(-3) % block == 0, "x", "channels that the factor's square divides", x.shape());
-  const std::int64_t c = x.size(-3) / block;
-  const Dims last = {c, checked_product(x.size(-2), r, "upscale_factor"),
-                     checked_product(x.size(-1), r, "upscale_factor")};
-  return rearranged(x, {c, r, r, x.size(-2), x.size(-1)}, {0, 3, 1, 4, 2}, last, {1, 5, 4, 3, 2, 0},
-                    "pixel_shuffle");
-}
-EAVES_OP(pixel_shuffle);
-
-Tensor pixel_unshuffle(const Tensor& x, std::int64_t downscale_factor) {
-  require_image(x, downscale_factor, "downscale_factor");
-  const std::int64_t r = downscale_factor;
-  require(x.size(-2) % r == 0 && x.size(-1) % r == 0, "x", "sides that the factor divides",
-          x.shape());
-  const std::int64_t block = checked_product(r, r, "downscale_factor");
-  const Dims last = {checked_product(x.size(-3), block, "downscale_factor"), x.size(-2) / r,
-                     x.size(-1) / r};
-  return rearranged(x, {x.size(-3), last[1], r, last[2], r}, {0, 2, 4, 1, 3}, last,
-                    {3, 2, 1, 5, 4, 0}, "pixel_unshuffle");
-}
-EAVES_OP(pixel_unshuffle);
 
 }  // namespace eaves

@@ -27,12 +27,13 @@ Border border_of(int axis, std::int64_t size, std::int64_t before, std::int64_t 
     require(widest < size, "pad", "widths under the axis's size, " + text(size), widest, kPad);
     return {axis, {{{before, before, -1}, middle, {after, size - 2, -1}}}};
   }
-  if (mode == "circular") {
-    require(widest <= size, "pad", "widths up to the axis's size, " + text(size), widest, kPad);
-    return {axis, {{{before, size - before, 1}, middle, {after, 0, 1}}}};
+  if (mode == "replicate") {
+    require(size > 0, "x", "at least one element to replicate", "an empty axis", kPad);
+    return {axis, {{{before, 0, 0}, middle, {after, size - 1, 0}}}};
   }
-  require(size > 0, "x", "at least one element to replicate", "an empty axis", kPad);
-  return {axis, {{{before, 0, 0}, middle, {after, size - 1, 0}}}};
+  require(widest <= size, "pad", "widths up to the axis's size, " + text(size), widest, kPad);
+  if (mode == "circular") return {axis, {{{before, size - before, 1}, middle, {after, 0, 1}}}};
+  return {axis, {{{before, before - 1, -1}, middle, {after, size - 1, -1}}}};
 }
 
 std::vector<Piece> pieces_of(const Tensor& x, const std::vector<Border>& borders) {
@@ -85,8 +86,9 @@ Tensor pad(const Tensor& x, const Dims& pad, const std::string& mode, const Tens
   require(pad.size() % 2 == 0 && pad.size() <= 2 * x.rank(), "pad",
           "two widths for each of some last axes", pad);
   const bool constant = mode == "constant";
-  require(constant || mode == "reflect" || mode == "replicate" || mode == "circular", "mode",
-          "constant, reflect, replicate or circular", mode);
+  require(constant || mode == "reflect" || mode == "replicate" || mode == "circular" ||
+              mode == "symmetric",
+          "mode", "constant, reflect, replicate, circular or symmetric", mode);
   require(constant || !value.defined() || (value.is_number() && number(value) == 0), "value",
           "none in this mode", "one");
   Tensor kept = x;

@@ -3,6 +3,7 @@
 #include "eaves/ops/math.h"
 #include "ops/operator.h"
 #include "skeleton/each_index.h"
+#include "skeleton/sequence.h"
 
 namespace eaves {
 namespace {
@@ -14,6 +15,37 @@ struct Nibbles {
     return (nibble ^ 8) - 8;
   }
 };
+
+struct Mirrored {
+  static constexpr bool kIntegers = true;
+  static constexpr bool kDifferentiable = false;
+  EAVES_FN auto operator()(auto step, auto length) const {
+    return select(step < length, length - 1 - step, step);
+  }
+};
+
+constexpr Site kReverse = "reverse_sequence";
+
+// `lengths` has x's rank. Reversing is its own transpose, which spares the backward a scatter.
+Tensor reversed(const Tensor& x, const Tensor& lengths, int along) {
+  if (is_variable(x)) {
+    const Input inputs[] = {x};
+    const auto forward = [=](const Tensors& in) { return reversed(in[0], lengths, along); };
+    return Launch(kReverse, inputs)
+        .trace_linear(forward, [=](const Tensors&, const Tensor& grad, unsigned /*wanted*/) {
+          return Tensors{forward({grad})};
+        });
+  }
+  const std::int64_t size = x.size(along);
+  const Tensor index = [&] {
+    const Aside aside;
+    const Tensor steps = counting(size, x.device(), kReverse);
+    return map(Mirrored{}, {steps.view(with_item(Dims::filled(x.rank(), 1), along, size)), lengths},
+               {.dtype = size <= INT32_MAX ? DType::int32 : DType::int64, .compute = DType::int64},
+               kReverse);
+  }();
+  return gather_along(x, index, {along}, {}, kReverse);
+}
 
 // Each axis that moves cuts every piece in two.
 Tensor rolled(const Tensor& x, const Dims& shifts) {
@@ -68,6 +100,24 @@ Tensor roll(const Tensor& x, const Dims& shifts, const Dims& dims) {
   return rolled(x, total);
 }
 EAVES_OP(roll);
+
+Tensor reverse_sequence(const Tensor& x, const Tensor& lengths, std::int64_t batch_dim,
+                        std::int64_t seq_dim) {
+  require_array(x, "x");
+  require_integers(lengths, "lengths");
+  require(x.rank() >= 2, "x", "at least two axes", x.shape());
+  const int batch = axis(batch_dim, x.rank(), kReverse, "batch_dim");
+  const int along = axis(seq_dim, x.rank(), kReverse, "seq_dim");
+  require(along != batch, "seq_dim", "another axis than batch_dim", seq_dim);
+  require_shape(lengths, x.size(batch), "lengths", "x's batch");
+  require(lengths.device() == x.device(), "lengths", "a tensor on " + text(x.device()),
+          lengths.device());
+  const auto found = first_outside(lengths, 0, x.size(along), "lengths");
+  require(!found, "lengths", "values from 0 to " + text(x.size(along)), found.value_or(0));
+  return reversed(x, lengths.view(with_item(Dims::filled(x.rank(), 1), batch, x.size(batch))),
+                  along);
+}
+EAVES_OP(reverse_sequence);
 
 Tensor tril(const Tensor& x, std::int64_t diagonal) { return triangle(x, diagonal, false); }
 EAVES_OP(tril);

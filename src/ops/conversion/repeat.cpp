@@ -1,27 +1,11 @@
 #include "eaves/ops/conversion.h"
 #include "ops/operator.h"
-#include "skeleton/each_index.h"
+#include "skeleton/sequence.h"
 
 namespace eaves {
 namespace {
 
 constexpr Site kInterleave = "repeat_interleave";
-
-// The slice that an output position repeats: the first whose run ends after it.
-struct Owner {
-  std::int64_t slices;
-
-  EAVES_FN std::int64_t operator()(const std::int64_t* index, const Elements* ends) const {
-    std::int64_t low = 0;
-    for (std::int64_t high = slices - 1; low < high;) {
-      const std::int64_t middle = (low + high) / 2;
-      const bool beyond = ends->at<std::int64_t>(&middle) <= index[0];
-      low = beyond ? middle + 1 : low;
-      high = beyond ? high : middle;
-    }
-    return low;
-  }
-};
 
 void require_counts(const Tensor& counts, std::int64_t most) {
   const std::optional<std::int64_t> found = first_outside(counts, 0, most, "repeats", kInterleave);
@@ -46,20 +30,60 @@ std::int64_t total_of(const Tensor& count, std::int64_t times, std::optional<std
   return total;
 }
 
-Tensor owners(const Tensor& repeats, std::optional<std::int64_t> output_size) {
+// The slice that each position repeats. In the padding it is one past the last.
+Tensor owners(const Tensor& repeats, const RepeatInterleaveOptions& options) {
   const std::int64_t slices = repeats.numel();
   if (repeats.data() == nullptr && slices > 0) {
-    require(output_size.value_or(-1) >= 0, "output_size", "a size, as repeats has no data", "none",
-            kInterleave);
-    return {nullptr, DType::int64, *output_size, repeats.device()};
+    const std::int64_t size = options.padded_size.value_or(options.output_size.value_or(-1));
+    require(size >= 0, "output_size", "a size, as repeats has no data", "none", kInterleave);
+    return {nullptr, DType::int64, size, repeats.device()};
   }
-  const Aside aside(true);
-  const Tensor counts = as_dtype(repeats.view(slices), DType::int64).expand(slices);
-  require_counts(counts, INT64_MAX / std::max<std::int64_t>(slices, 1));
-  const Tensor ends = scan(counts, 0, DType::int64);
-  const Tensor last = slices > 0 ? ends.narrow(0, slices - 1, 1) : Tensor(0);
-  const std::int64_t total = total_of(last, 1, output_size);
-  return for_each_index(Owner{slices}, total, DType::int64, {ends}, kInterleave);
+  Tensor ends;
+  std::int64_t total = options.padded_size.value_or(0);
+  {
+    const Aside aside(true);
+    const Tensor counts = as_dtype(repeats.view(slices), DType::int64).expand(slices);
+    require_counts(counts, INT64_MAX / std::max<std::int64_t>(slices, 1));
+    ends = scan(counts, 0, DType::int64);
+    const Tensor last = slices > 0 ? ends.narrow(0, slices - 1, 1) : Tensor(0);
+    if (!options.padded_size) {
+      total = total_of(last, 1, options.output_size);
+    } else {
+      if (options.output_size) total_of(last, 1, options.output_size);
+      const auto sum = first_outside(last, 0, total, "repeats' sum", kInterleave);
+      require(!sum, "padded_size", "at least the sum of the repeats, " + text(sum.value_or(0)),
+              total, kInterleave);
+    }
+  }
+  const Aside aside;
+  return run_owners(ends, total, kInterleave);
+}
+
+// `counts` has one for each axis, or more.
+Tensor repeated(const Tensor& x, const Dims& counts, std::string_view argument, Site site) {
+  // Each count takes an axis of its own. If there are too many, the first goes separately.
+  const auto repeats = [](std::int64_t count) { return count != 1; };
+  const std::int64_t added = std::ranges::count_if(counts, repeats);
+  if (added > 1 && x.rank() + added > kMaxRank) {
+    const int first = static_cast<int>(std::ranges::find_if(counts, repeats) - counts.begin());
+    // A gradient stays wide between the two sums.
+    const Tensor start = is_variable(x) ? as_dtype(x, compute_type(x.dtype())) : x;
+    const Tensor most = repeated(start, with_item(counts, first, 1), argument, site);
+    const Dims alone = with_item(Dims::filled(counts.size(), 1), first, counts[first]);
+    return as_dtype(repeated(most, alone, argument, site), x.dtype());
+  }
+  Dims spaced;
+  Dims wide;
+  Dims result;
+  for (int i = 0; i < counts.size(); ++i) {
+    require(counts[i] >= 0, argument, "counts of zero or more", counts, site);
+    const int own = i - (counts.size() - x.rank());
+    const std::int64_t size = own < 0 ? 1 : x.shape()[own];
+    if (counts[i] != 1) spaced.push_back(1), wide.push_back(counts[i]);
+    if (size != 1) spaced.push_back(size), wide.push_back(size);
+    result.push_back(checked_product(size, counts[i], argument, site));
+  }
+  return arranged(x.view(spaced).expand(wide), {}, site).view(result);
 }
 
 }  // namespace
@@ -67,30 +91,17 @@ Tensor owners(const Tensor& repeats, std::optional<std::int64_t> output_size) {
 Tensor repeat(const Tensor& x, const Dims& repeats) {
   require_array(x, "x");
   require(repeats.size() >= x.rank(), "repeats", "a count for each axis", repeats);
-  // Each count takes an axis of its own. If there are too many, the first goes separately.
-  const auto counts = [](std::int64_t count) { return count != 1; };
-  const std::int64_t repeated = std::ranges::count_if(repeats, counts);
-  if (repeated > 1 && x.rank() + repeated > kMaxRank) {
-    const int first = static_cast<int>(std::ranges::find_if(repeats, counts) - repeats.begin());
-    // A gradient stays wide between the two sums.
-    const Tensor start = is_variable(x) ? as_dtype(x, compute_type(x.dtype())) : x;
-    const Dims alone = with_item(Dims::filled(repeats.size(), 1), first, repeats[first]);
-    return as_dtype(repeat(repeat(start, with_item(repeats, first, 1)), alone), x.dtype());
-  }
-  Dims spaced;
-  Dims wide;
-  Dims result;
-  for (int i = 0; i < repeats.size(); ++i) {
-    require(repeats[i] >= 0, "repeats", "counts of zero or more", repeats);
-    const int own = i - (repeats.size() - x.rank());
-    const std::int64_t size = own < 0 ? 1 : x.shape()[own];
-    if (repeats[i] != 1) spaced.push_back(1), wide.push_back(repeats[i]);
-    if (size != 1) spaced.push_back(size), wide.push_back(size);
-    result.push_back(checked_product(size, repeats[i], "repeats"));
-  }
-  return arranged(x.view(spaced).expand(wide)).view(result);
+  return repeated(x, repeats, "repeats", "repeat");
 }
 EAVES_OP(repeat);
+
+Tensor tile(const Tensor& x, const Dims& dims) {
+  require_array(x, "x");
+  Dims counts = dims;
+  while (counts.size() < x.rank()) counts = inserted(counts, 0, 1);
+  return repeated(x, counts, "dims", "tile");
+}
+EAVES_OP(tile);
 
 Tensor repeat_interleave(const Tensor& x, const Tensor& repeats, std::optional<std::int64_t> dim,
                          const RepeatInterleaveOptions& options) {
@@ -101,16 +112,28 @@ Tensor repeat_interleave(const Tensor& x, const Tensor& repeats, std::optional<s
   const std::int64_t size = slices.size(along);
   require(repeats.rank() <= 1 && (repeats.numel() == 1 || repeats.numel() == size), "repeats",
           "one count, or " + text(size), repeats.shape());
+  const std::int64_t padded = options.padded_size.value_or(0);
+  require(checked_product(padded, 1, "padded_size") >= 0, "padded_size", "a size of zero or more",
+          padded);
+  Tensor counts = repeats;
   if (repeats.numel() == 1 && repeats.data() != nullptr) {
     const std::int64_t total = total_of(repeats, size, options.output_size);
     const std::int64_t count = size > 0 ? total / size : 0;
-    const Tensor wide =
-        unsqueezed(slices, along + 1).expand(inserted(slices.shape(), along + 1, count));
-    return arranged(wide).view(with_item(slices.shape(), along, total));
+    if (options.padded_size.value_or(total) == total) {
+      const Tensor wide =
+          unsqueezed(slices, along + 1).expand(inserted(slices.shape(), along + 1, count));
+      return arranged(wide).view(with_item(slices.shape(), along, total));
+    }
+    require(padded > total, "padded_size", "at least the sum of the repeats, " + text(total),
+            padded);
+    const Aside aside;
+    counts = filled(count, size, DType::int64, x.device());
   }
-  const Tensor index = owners(repeats, options.output_size);
-  return gather_along(
-      slices, index.view(with_item(Dims::filled(slices.rank(), 1), along, index.numel())), {along});
+  const Tensor index = owners(counts, options);
+  const Tensor zero = options.padded_size ? filled(0, {}, x.dtype(), x.device()) : Tensor();
+  return gather_along(slices,
+                      index.view(with_item(Dims::filled(slices.rank(), 1), along, index.numel())),
+                      {along}, zero);
 }
 EAVES_OP(repeat_interleave);
 

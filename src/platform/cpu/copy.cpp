@@ -10,6 +10,7 @@
 #include "platform/cpu/parallel.h"
 #include "platform/cpu/shuffles.h"
 #include "platform/cpu/transfer.h"
+#include "platform/layout_jobs.h"
 #include "platform/register.h"
 
 namespace eaves::cpu {
@@ -115,14 +116,14 @@ void foresee(Forecast& forecast, const Box& box, std::int64_t size) {
 
 class Copier {
  public:
-  Copier(const Plan& plan, std::span<const Piece> pieces, const Tiling& tiling)
+  Copier(const Plan& plan, std::span<const Piece> pieces, const Tiling& tiling, bool streams)
       : plan_(plan),
         out_(plan.out[0]),
         pieces_(pieces),
         tiling_(tiling),
         size_(size_of(out_.dtype)) {
     const bool dense = out_.stride[0] == size_;
-    streams_ = dense && should_stream(plan);
+    streams_ = dense && streams;
     long_runs_ = dense && std::ranges::all_of(pieces, [&](const Piece& p) {
                    return p.stride[0] == size_ && p.size[0] * size_ >= 4096;
                  });
@@ -251,11 +252,52 @@ void copy(const Plan& plan, const CopyKernel& job) {
   const Tiling tiling(plan, job.pieces);
   parallel(plan, tiling.count(), plan.count(0, plan.rank),
            [&](std::int64_t first, std::int64_t last) {
-             Copier(plan, job.pieces, tiling).run(first, last);
+             Copier(plan, job.pieces, tiling, should_stream(plan)).run(first, last);
            });
 }
 
+// The tiles of all copies are shared out together, and together they decide whether to stream.
+void copy_list(const Plan& plan, const CopyListKernel& job) {
+  const std::int64_t size = size_of(plan.out[0].dtype);
+  const std::size_t count = job.plans.size();
+  std::vector<Tiling> tilings;
+  std::vector<std::int64_t> starts = {0};
+  std::int64_t elements = 0;
+  tilings.reserve(count);
+  for (std::size_t k = 0; k < count; ++k) {
+    const Plan& own = job.plans[k];
+    starts.push_back(starts.back() + tilings.emplace_back(own, job.pieces.subspan(k, 1)).count());
+    elements += own.count(0, own.rank);
+  }
+  const bool streams = elements * size > plan.cache_bytes;
+  const auto run = [&](std::size_t k, std::int64_t first, std::int64_t last) {
+    const bool is_long = tilings[k].bytes() >= kTileBytes / 4;
+    Copier(job.plans[k], job.pieces.subspan(k, 1), tilings[k], streams && is_long).run(first, last);
+  };
+
+  // Short runs of one source share their cache lines, so their copies take turns.
+  const auto has_short_runs = [&](const Piece& p) {
+    return p.stride[0] != 0 && (p.stride[0] != size || p.size[0] * size < 1024);
+  };
+  if (count <= 16 && std::ranges::all_of(job.pieces, has_short_runs)) {
+    const std::int64_t turns = ceil_div(elements * size, 32 * kTileBytes);
+    return parallel(plan, turns, elements, [&](std::int64_t first, std::int64_t last) {
+      for (std::int64_t turn = first; turn < last; ++turn) {
+        for (std::size_t k = 0; k < count; ++k)
+          run(k, tilings[k].count() * turn / turns, tilings[k].count() * (turn + 1) / turns);
+      }
+    });
+  }
+  parallel(plan, starts.back(), elements, [&](std::int64_t first, std::int64_t last) {
+    for (std::size_t k = std::ranges::upper_bound(starts, first) - starts.begin() - 1;
+         starts[k] < last; ++k) {
+      run(k, std::max(first, starts[k]) - starts[k], std::min(last, starts[k + 1]) - starts[k]);
+    }
+  });
+}
+
 const Register<CopyKernel, copy> registered;
+const Register<CopyListKernel, copy_list> registered_list;
 
 }  // namespace
 }  // namespace eaves::cpu

@@ -6,6 +6,7 @@
 
 #include "platform/cuda/items.h"
 #include "platform/cuda/listed.h"
+#include "platform/layout_jobs.h"
 #include "platform/register.h"
 
 namespace eaves::cuda {
@@ -219,33 +220,37 @@ Box box_of(const Plan& plan, const CopyKernel::Piece& piece) {
   return box;
 }
 
+// There is one plan for all pieces, or one for each.
 template <class T, int Capacity>
-void copy_pieces(const Plan& plan, std::span<const CopyKernel::Piece> pieces) {
+void copy_pieces(std::span<const Plan> plans, std::span<const CopyKernel::Piece> pieces) {
   const auto boxes = std::make_unique<Boxes<Capacity>>();
   Grid grid = {0, kThreads};
-  for (const CopyKernel::Piece& piece : pieces) {
-    Box& box = boxes->entries[boxes->count++] = box_of<T>(plan, piece);
+  for (std::size_t k = 0; k < pieces.size(); ++k) {
+    Box& box = boxes->entries[boxes->count++] = box_of<T>(plans[k % plans.size()], pieces[k]);
     grid.blocks += box.tiled ? box.tasks : ceil_div(box.tasks, kThreads * kInFlight);
     if (box.tiled) grid.shared_bytes = kTileSide<T> * kTilePitch<T> * sizeof(T);
     box.end_block = static_cast<std::uint32_t>(grid.blocks);
-    if (boxes->count < Capacity && &piece != &pieces.back()) continue;
-    launch(plan, copy_kernel<T, Capacity>, grid, *boxes);
+    if (boxes->count < Capacity && k + 1 < pieces.size()) continue;
+    launch(plans[0], copy_kernel<T, Capacity>, grid, *boxes);
     boxes->count = 0;
     grid = {0, kThreads};
   }
 }
 
-void copy(const Plan& plan, const CopyKernel& job) {
+void copy_list(const Plan& plan, const CopyListKernel& job) {
   math::visit_size(size_of(plan.out[0].dtype), [&]<class T>(T) {
     // Large arguments make a launch slower.
     constexpr int kMany = kMostArgumentBytes / sizeof(Box);
-    if (job.pieces.size() == 1) return copy_pieces<T, 1>(plan, job.pieces);
-    job.pieces.size() <= 6 ? copy_pieces<T, 6>(plan, job.pieces)
-                           : copy_pieces<T, kMany>(plan, job.pieces);
+    if (job.pieces.size() == 1) return copy_pieces<T, 1>(job.plans, job.pieces);
+    job.pieces.size() <= 6 ? copy_pieces<T, 6>(job.plans, job.pieces)
+                           : copy_pieces<T, kMany>(job.plans, job.pieces);
   });
 }
 
+void copy(const Plan& plan, const CopyKernel& job) { copy_list(plan, {{&plan, 1}, job.pieces}); }
+
 const Register<CopyKernel, copy> registered;
+const Register<CopyListKernel, copy_list> registered_list;
 
 }  // namespace
 }  // namespace eaves::cuda

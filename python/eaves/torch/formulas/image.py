@@ -2,4 +2,4 @@
 
 from eaves.torch.formulas.base import flat
 
-flat("interpolate interpolate_pos_embed max_pool avg_pool2d im2col")
+flat("interpolate interpolate_pos_embed max_pool avg_pool2d im2col col2im")
