@@ -72,6 +72,8 @@ class Spec:
 
     indices: Mapping[str, Callable[[Arguments], range]] = dataclasses.field(default_factory=dict)
     """The values of arguments that are indices or counts."""
+    consistent: Callable[[Arguments], Arguments] = lambda _: {}
+    """Replaces samples that have to agree with each other, such as counts with a total."""
     unit_rows: Sequence[str] = ()
     """Weights, which are scaled so that a product's results are as large as its inputs."""
     dense: bool = False
@@ -89,6 +91,15 @@ class Spec:
     cut along axis 0 together with it."""
     shared: Sequence[str] = ()
     """Arguments that all rows share, such as weights. They do not line up with the batch axis."""
+
+    sized_by: Sequence[str] = ()
+    """Arguments whose values decide the results' sizes. The operator then takes `output_size`."""
+    assumed_size: Callable[[Arguments], int] = lambda _: 0
+    """The `output_size` to plan for without data: about the most that samples give."""
+    shapes: Callable[[Arguments], Sequence[Sequence[Any]]] | None = None
+    """The results' shapes from sizes that may be symbols, where the peer needs data to give them."""
+    waits: bool = False
+    """Whether it waits for a GPU even when it knows the results' sizes."""
 
     integers: bool = False
     """Whether it also takes integer tensors."""

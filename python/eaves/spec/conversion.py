@@ -117,6 +117,8 @@ SPECS = [
         ),
         all_but_along_dim("x"),
         indices={"repeats": lambda _: range(4)},
+        sized_by=["repeats"],
+        assumed_size=lambda a: 3 * (a["x"].numel() if a["dim"] is None else a["x"].size(a["dim"])),
     ),
     _layout(
         "pixel_shuffle",
