@@ -17,9 +17,11 @@ struct Ranked {
 
 struct SortOptions {
   bool stable = true;
+  Tensor index = {};
 };
 
 /// The values along `dim` in order, and their int64 indices. It is stable whatever `stable` says.
+/// An `index` of integers, which broadcasts to `x`, is reordered with it and takes their place.
 Ranked sort(const Tensor& x, std::int64_t dim = -1, bool descending = false,
             const SortOptions& options = {});
 

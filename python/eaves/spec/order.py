@@ -9,11 +9,12 @@ from eaves.spec.accuracy import Miss, compare
 from eaves.spec.base import Arguments, Spec, all_but_along_dim
 
 _LINES = ("T[A,B]", "T[A,B,C], 1, True", "T[A], 0, True", "T[], 0")
-_ORDER: dict[str, Any] = {"batched": all_but_along_dim("x"), "flops": 8}
+_ORDER: dict[str, Any] = {"batched": all_but_along_dim("x", "index"), "flops": 8}
 
 
-def _sort(x: Tensor, dim: int, descending: bool, stable: bool) -> Any:
-    return torch.sort(x, dim=dim, descending=descending, stable=True)
+def _sort(x: Tensor, dim: int, descending: bool, stable: bool, index: Any = None) -> Any:
+    values, order = torch.sort(x, dim=dim, descending=descending, stable=True)
+    return values, order if index is None else index.expand(x.shape).gather(dim, order)
 
 
 def _topk(x: Tensor, k: int, dim: int, largest: bool, _: bool) -> tuple[Tensor, ...]:
@@ -65,7 +66,7 @@ def _stable_quantile(x: Tensor, q: float, dim: int | None, keepdim: bool, **opti
 SPECS = [
     Spec("sort", _sort, _LINES, ulps=0, integers=True, **_ORDER),
     Spec(
-        "argsort", lambda *a, **k: _sort(*a, **k).indices, _LINES, ulps=0, integers=True, **_ORDER
+        "argsort", lambda *a, **k: _sort(*a, **k)[1], _LINES, ulps=0, integers=True, **_ORDER
     ),
     Spec(
         "topk",

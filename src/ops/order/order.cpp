@@ -44,20 +44,34 @@ struct Lines {
   std::int64_t length;
 };
 
+void check_carried(const Tensor& index, const Tensor& x, Site site = EAVES_CALLER) {
+  if (!index.defined()) return;
+  require_integers(index, "index", site);
+  require_broadcasts(index, x.shape(), "index", site);
+}
+
+Tensor carried(const Tensor& index, const Tensor& order, int along, Site site = EAVES_CALLER) {
+  return index.defined() ? gather_along(index.expand(order.shape()), order, {along}, {}, site)
+                         : order;
+}
+
 }  // namespace
 
-Ranked sort(const Tensor& x, std::int64_t dim, bool descending, const SortOptions& /*options*/) {
+Ranked sort(const Tensor& x, std::int64_t dim, bool descending, const SortOptions& options) {
   require_array(x, "x");
+  check_carried(options.index, x);
   const int along = axis(dim, x.rank());
   const auto [values, indices] = sort_lines(x, along, {0, x.size(along), descending, false, true});
-  return {values, indices};
+  return {values, carried(options.index, indices, along)};
 }
 EAVES_OP(sort);
 
-Tensor argsort(const Tensor& x, std::int64_t dim, bool descending, const SortOptions& /*options*/) {
+Tensor argsort(const Tensor& x, std::int64_t dim, bool descending, const SortOptions& options) {
   require_array(x, "x");
+  check_carried(options.index, x);
   const int along = axis(dim, x.rank());
-  return sort_indices(x, along, {0, x.size(along), descending, false, true});
+  const Tensor order = sort_indices(x, along, {0, x.size(along), descending, false, true});
+  return carried(options.index, order, along);
 }
 EAVES_OP(argsort);
 

@@ -1,9 +1,11 @@
 // The sort kernel. Values become integer keys in the order wanted, and positions break ties.
 #include <numeric>
+#include <optional>
 #include <vector>
 
 #include "platform/cpu/cursor.h"
 #include "platform/cpu/parallel.h"
+#include "platform/cpu/radix.h"
 #include "platform/cpu/shuffles.h"
 #include "platform/keys.h"
 #include "platform/register.h"
@@ -17,10 +19,17 @@ using Keys [[gnu::vector_size(kVectorBytes)]] = std::int32_t;
 template <class Key>
 class Ranker {
  public:
-  Ranker(std::int64_t length, const SortKernel& job)
-      : length_(length), first_(job.first), end_(job.first + job.count), keys_(length + kLanes) {}
+  Ranker(const Plan& plan, const SortKernel& job)
+      : plan_(plan),
+        length_(plan.shape[0]),
+        first_(job.first),
+        end_(job.first + job.count),
+        memory_(length_ * sizeof(Key), Scratch::uninitialised),
+        keys_(memory_.get<Key>()) {
+    std::fill_n(keys_ + length_, kLanes, 0);  // The last vector of count_ranks.
+  }
 
-  Key* keys() { return keys_.data(); }
+  Key* keys() { return keys_; }
 
   const std::int64_t* positions() {
     if (end_ == 1) {
@@ -28,10 +37,18 @@ class Ranker {
       for (std::int64_t i = 0; i < length_; ++i) least = std::min(least, keys_[i]);
       return same(least);
     }
-    order_.resize(length_);
     if constexpr (sizeof(Key) == 4) {
       if (length_ <= kLanes * std::min<std::int64_t>(32, 4 * end_))
         return count_ranks(), &order_[first_];
+    }
+    if (end_ * 32 < length_) return sift(), &order_[first_];
+    if (length_ >= kShortestRadix && (end_ - first_) * 32 >= length_) {
+      const bool is_alone = plan_.count(1, plan_.rank) == 1 && length_ >= kGrain;
+      if (!radix_) radix_.emplace(plan_, length_, is_alone ? team_size(plan_) : 1);
+      return radix_->sort(keys_) + first_;
+    }
+    order_.resize(length_);
+    if constexpr (sizeof(Key) == 4) {
       if (length_ <= UINT32_MAX) {
         for (std::int64_t i = 0; i < length_; ++i) order_[i] = std::int64_t{keys_[i]} << 32 | i;
         select(std::less());
@@ -55,16 +72,43 @@ class Ranker {
   template <class Less>
   void select(Less less) {
     std::int64_t* p = order_.data();
-    if (end_ * 32 < length_) return std::partial_sort(p, p + end_, p + length_, less);
     if (end_ < length_) std::nth_element(p, p + end_, p + length_, less);
     if (first_ > 0) std::nth_element(p, p + first_, p + end_, less);
     std::sort(p + first_, p + end_, less);
   }
 
+  // For the first few ranks. Keys that are less than the last of them so far are collected, and
+  // cut back now and then. Most batches have none.
+  void sift() {
+    constexpr std::int64_t kBatch = 32;
+    best_.clear();
+    for (std::int64_t i = 0; i < end_; ++i) best_.emplace_back(keys_[i], i);
+    Key bound = *std::max_element(keys_, keys_ + end_);
+    const auto cut = [&] {
+      std::nth_element(best_.begin(), best_.begin() + end_ - 1, best_.end());
+      best_.resize(end_);
+      bound = best_.back().first;
+    };
+    for (std::int64_t i = end_; i < length_; i += kBatch) {
+      const Key* batch = keys_ + i;
+      const auto count = static_cast<std::uint32_t>(std::min(kBatch, length_ - i));
+      std::uint32_t less = 0;
+      for (std::uint32_t k = 0; k < count; ++k) less |= std::uint32_t{batch[k] < bound} << k;
+      for (; less != 0; less &= less - 1)
+        best_.emplace_back(batch[std::countr_zero(less)], i + std::countr_zero(less));
+      if (std::ssize(best_) >= 2 * end_) cut();
+    }
+    cut();
+    std::ranges::sort(best_);
+    order_.resize(end_);
+    std::ranges::transform(best_, order_.begin(), [](const auto& item) { return item.second; });
+  }
+
   // Each key's rank is the number that come before it. For a short line, comparing all pairs in
   // vectors costs less than a sort's mispredicted branches.
   void count_ranks() {
-    const std::int32_t* keys = keys_.data();
+    order_.resize(length_);
+    const std::int32_t* keys = keys_;
     const int length = static_cast<int>(length_);
     Keys lanes;
     for (int k = 0; k < kLanes; ++k) lanes[k] = k;
@@ -84,12 +128,28 @@ class Ranker {
     }
   }
 
+  static constexpr std::int64_t kShortestRadix = 128;
+
+  const Plan& plan_;
   std::int64_t length_;
   std::int64_t first_;
   std::int64_t end_;
-  std::vector<Key> keys_;
+  Scratch memory_;
+  Key* keys_;
   std::vector<std::int64_t> order_;
+  std::vector<std::pair<Key, std::int64_t>> best_;
+  std::optional<RadixSorter> radix_;
 };
+
+template <class S, class Key>
+EAVES_FN void read_keys(const char* source, std::int64_t step, std::int64_t begin, std::int64_t end,
+                        Key flip, Key* keys) {
+  for (std::int64_t i = begin; i < end; ++i) {
+    S value;
+    std::memcpy(&value, source + i * step, sizeof value);
+    keys[i] = key_of(value) ^ flip;
+  }
+}
 
 template <class S>
 void sort_lines(const Plan& plan, const SortKernel& job, std::int64_t first, std::int64_t last) {
@@ -100,31 +160,32 @@ void sort_lines(const Plan& plan, const SortKernel& job, std::int64_t first, std
   const std::int64_t length = plan.shape[0];
   const Key flip = job.descending ? ~Key{0} : 0;
   const Scatter scatter = scatter_for(indices.dtype, DType::int64);
-  Ranker<Key> ranker(length, job);
+  Ranker<Key> ranker(plan, job);
+  // The threads share a line that is the only one.
+  const auto share = [&, is_alone = plan.count(1, plan.rank) == 1](std::int64_t count, auto f) {
+    parallel(plan, count, is_alone ? count : 0, f);
+  };
   Cursor cursor(plan.shape + 1, plan.rank - 1);
   cursor.seek(first);
   for (std::int64_t line = first; line < last; ++line, cursor.advance(1)) {
     const auto start = [&](const Operand& a) { return a.data + cursor.offset(a.stride + 1); };
     const char* source = start(x);
-    const auto read_keys = [&](std::int64_t step) EAVES_INLINE {
-      Key* keys = ranker.keys();
-      for (std::int64_t i = 0; i < length; ++i) {
-        S value;
-        std::memcpy(&value, source + i * step, sizeof value);
-        keys[i] = key_of(value) ^ flip;
-      }
-    };
-    x.stride[0] == sizeof(S) ? read_keys(sizeof(S)) : read_keys(x.stride[0]);
+    share(length, [=, keys = ranker.keys(), step = x.stride[0]](auto begin, auto end) {
+      step == sizeof(S) ? read_keys<S>(source, sizeof(S), begin, end, flip, keys)
+                        : read_keys<S>(source, step, begin, end, flip, keys);
+    });
     const std::int64_t* positions = nullptr;
     if (kIsReal<S> && job.nan_wins) positions = ranker.same(std::numeric_limits<Key>::max() ^ flip);
     if (positions == nullptr) positions = ranker.positions();
-    scatter(start(indices), reinterpret_cast<const char*>(positions),
-            {1, job.count, 0, indices.stride[0], false});
-    if (values.data == nullptr) continue;
-    char* target = start(values);
-    for (std::int64_t i = 0; i < job.count; ++i) {
-      std::memcpy(target + i * values.stride[0], source + positions[i] * x.stride[0], sizeof(S));
-    }
+    share(job.count, [&](std::int64_t begin, std::int64_t end) {
+      scatter(start(indices) + begin * indices.stride[0],
+              reinterpret_cast<const char*>(positions + begin),
+              {1, end - begin, 0, indices.stride[0], false});
+      if (values.data == nullptr) return;
+      char* target = start(values);
+      for (std::int64_t i = begin; i < end; ++i)
+        std::memcpy(target + i * values.stride[0], source + positions[i] * x.stride[0], sizeof(S));
+    });
   }
 }
 
