@@ -8,9 +8,10 @@ import torch
 
 from eaves.spec import SPECS
 from eaves.spec.calls import Case
-from eaves.spec.chunks import Chunks, flops_of, results_of
+from eaves.spec.chunks import Chunks, flops_of
 from eaves.spec.directions import changed
 from eaves.spec.samples import shapes_of
+from eaves.spec.sizing import results_of
 
 # A product of this many operations for each byte of the budget takes about as long as checking a
 # streaming operator does.

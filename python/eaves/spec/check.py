@@ -8,12 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from eaves._ops import FUNCTIONS, OPERATORS
+from eaves._ops import OPERATORS
 from eaves.spec.accuracy import LOOSE_SLACK, SLACK, Miss, compare
 from eaves.spec.base import Arguments, Spec
-from eaves.spec.chunks import Chunks, described, frame, repeats
+from eaves.spec.chunks import Chunks, frame, repeats
 from eaves.spec.directions import Problem
 from eaves.spec.samples import Sampler
+from eaves.spec.sizing import results_of
 
 
 def differentiable(arguments: Arguments) -> list[str]:
@@ -40,7 +41,7 @@ def pose(
     varied = differentiable(arguments) if varied is None else varied
     if not varied or not spec.has_derivatives:
         return None
-    results = problem.call(FUNCTIONS[spec.name], described(arguments))
+    results = results_of(spec, arguments)
     if not (results and results[0].is_floating_point()):
         return None
     graded = [y for y in results if y.is_floating_point()][: spec.graded]

@@ -2,37 +2,16 @@
 
 import ctypes
 import itertools
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from eaves._lists import list_name
-from eaves._ops import FUNCTIONS
 from eaves.spec.base import Arguments, Spec
-from eaves.spec.directions import Problem
+from eaves.spec.sizing import results_of as results_of
 
 #: Elements that the reference takes at once, so that its float64 temporaries stay in the cache.
 CHUNK = 1 << 18
-
-
-def described(arguments: Arguments) -> dict[str, Any]:
-    """The tensors as shapes without data. A result's shape may depend on counts: one becomes a
-    number, and several their sum."""
-    shapes: dict[str, Any] = {
-        k: x.to("meta") for k, x in arguments.items() if isinstance(x, Tensor)
-    }
-    counts = arguments.get("repeats")
-    if isinstance(counts, Tensor) and not counts.is_meta:
-        shapes |= (
-            {"repeats": int(counts)} if counts.numel() == 1 else {"output_size": int(counts.sum())}
-        )
-    return shapes
-
-
-def results_of(spec: Spec, arguments: Arguments) -> list[Tensor]:
-    """Without data."""
-    return Problem(spec.name, "forward", arguments).call(FUNCTIONS[spec.name], described(arguments))
 
 
 def frame(spec: Spec, arguments: Arguments) -> torch.Size:

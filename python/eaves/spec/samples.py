@@ -84,7 +84,7 @@ class Sampler:
             if name in spec.unit_rows:
                 values.div_(math.sqrt(max(x.shape[-1], 1)))
             arguments[name] = x.view(values)
-        return arguments
+        return {**arguments, **spec.consistent(arguments)}
 
 
 def _within(choices: range) -> Domain:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 from torch import SymFloat, SymInt, Tensor
 from torch._guards import detect_fake_mode
 
@@ -12,9 +13,18 @@ from eaves.torch.request import Form
 from eaves.torch.step import Step
 
 
+#: Stands for a size that depends on data, while shapes are worked out.
+_UNKNOWN_SIZE = 11
+
+
 def _example(size: Any) -> Any:
     """The value that a symbol has now. Asking for it this way does not fix it."""
-    return int(size) if size.node.hint is None else size.node.hint
+    node = size.node
+    if node.hint is not None:
+        return node.hint
+    env = node.shape_env
+    known = env.backed_var_to_val if hasattr(env, "backed_var_to_val") else env.var_to_val
+    return int(node.expr.xreplace({s: known.get(s, _UNKNOWN_SIZE) for s in node.expr.free_symbols}))
 
 
 def _describe(x: Any, value_of: Callable[[Any], Any]) -> Any:
@@ -27,12 +37,26 @@ def _describe(x: Any, value_of: Callable[[Any], Any]) -> Any:
 
 
 def _described(op: Operator, arguments: Sequence[Any], value_of: Callable[[Any], Any]) -> Any:
-    def describe(name: str, x: Any) -> Any:
-        if name == "repeats" and type(x) is Tensor and x.is_cpu:  # A shape depends on their data.
-            return x
-        return 0 if name == "seed" else _describe(x, value_of)
+    pairs = zip(op.parameters, arguments, strict=True)
+    return tuple(0 if p.name == "seed" else _describe(x, value_of) for p, x in pairs)
 
-    return tuple(describe(p.name, x) for p, x in zip(op.parameters, arguments, strict=True))
+
+def _named(op: Operator, arguments: Sequence[Any]) -> dict[str, Any]:
+    return {p.name: x for p, x in zip(op.parameters, arguments, strict=True)}
+
+
+def _needs_data(op: Operator, arguments: Sequence[Any]) -> bool:
+    named = _named(op, arguments)
+    if named.get("output_size", 0) is not None:
+        return False
+    from eaves.spec import SPECS
+    from eaves.spec.sizing import needs_data
+
+    return needs_data(SPECS[op.name], named)
+
+
+def _with_size(op: Operator, arguments: Sequence[Any], size: Any) -> tuple[Any, ...]:
+    return tuple((_named(op, arguments) | {"output_size": size}).values())
 
 
 def _outermost_first(strides: Sequence[int]) -> list[int]:
@@ -43,7 +67,10 @@ def _outermost_first(strides: Sequence[int]) -> list[int]:
 
 def forms_of(step: Step, values: Sequence[Any]) -> list[Form]:
     """It also checks the arguments."""
-    described = _described(step.op, step.split(values)[0], _example)
+    arguments = step.split(values)[0]
+    if _needs_data(step.op, arguments):
+        arguments = _with_size(step.op, arguments, _UNKNOWN_SIZE)
+    described = _described(step.op, arguments, _example)
     if step.direction == "backward":
         chosen = [described[i] for i in step.chosen]
         found = [(x.shape, x.stride(), x.dtype) if isinstance(x, Tensor) else x for x in chosen]
@@ -57,11 +84,25 @@ def forms_of(step: Step, values: Sequence[Any]) -> list[Form]:
 
 
 def shapes_of(step: Step, values: Sequence[Any]) -> list[Sequence[Any]]:
-    """eaves works out shapes in plain integers, so symbols go through the operator's reference.
-    Where that fails, they become constants, and other sizes are compiled anew."""
+    """A size that depends on data becomes a new symbol: in a list, one for each result."""
     op, arguments = step.op, step.split(values)[0]
     if step.direction == "backward":
         return [arguments[i].shape for i in step.chosen]
+    if not _needs_data(op, arguments):
+        return _shapes(op, arguments)
+
+    def with_new_symbol() -> list[Sequence[Any]]:
+        return _shapes(op, _with_size(op, arguments, torch.library.get_ctx().new_dynamic_size()))
+
+    first, *others = with_new_symbol()
+    if op.result_type == "Tensors":
+        others = [with_new_symbol()[i + 1] for i in range(len(others))]
+    return [first, *others]
+
+
+def _shapes(op: Operator, arguments: Sequence[Any]) -> list[Sequence[Any]]:
+    """eaves works out shapes in plain integers, so symbols go through the operator's spec. Where
+    that fails, they become constants, and other sizes are compiled anew."""
     symbols: list[SymInt] = []
     described = _described(op, arguments, lambda size: (symbols.append(size), _example(size))[1])  # type: ignore[func-returns-value]
     shapes = [tuple(shape) for shape, _, _ in op.call(Shapes(), described)]
@@ -80,9 +121,10 @@ def _by_reference(op: Operator, arguments: Sequence[Any]) -> list[Sequence[Any]]
     from eaves.spec import SPECS
     from eaves.spec.directions import Problem
 
-    spec = SPECS[op.name]
-    named = {p.name: x for p, x in zip(op.parameters, arguments, strict=True)}
+    spec, named = SPECS[op.name], _named(op, arguments)
     named |= {k: int(x) for k, x in named.items() if k == "dim" and isinstance(x, SymInt)}
+    if spec.shapes is not None:
+        return list(spec.shapes(named))
     try:
         # A reference may hold tensors whose sizes depend on data.
         with detect_fake_mode(arguments).shape_env.ignore_fresh_unbacked_symbols():  # type: ignore[union-attr]

@@ -1,0 +1,32 @@
+"""Results without data, also of operators whose sizes depend on data. Those take `output_size`."""
+
+import torch
+from torch import Tensor
+
+from eaves._ops import FUNCTIONS, OPERATORS
+from eaves.spec.base import Arguments, Spec
+from eaves.spec.directions import Problem
+from eaves.torch.kind import Shapes
+
+
+def needs_data(spec: Spec, arguments: Arguments) -> bool:
+    """Whether the results' sizes depend on the values of a tensor."""
+    deciding = (isinstance(arguments[name], Tensor) for name in spec.sized_by)
+    return any(deciding) and arguments["output_size"] is None
+
+
+def results_of(spec: Spec, arguments: Arguments) -> list[Tensor]:
+    """Without data. If their sizes depend on data that the arguments lack, those are assumed."""
+    tensors = {k: x for k, x in arguments.items() if isinstance(x, Tensor)}
+    assumed = {}
+    if needs_data(spec, arguments):
+        if not any(x.is_meta for x in tensors.values()):
+            return [
+                torch.empty_strided(shape, strides, dtype=getattr(torch, dtype), device="meta")
+                for shape, strides, dtype in OPERATORS[spec.name].call(
+                    Shapes(), tuple(arguments.values())
+                )
+            ]
+        assumed["output_size"] = spec.assumed_size(arguments)
+    described = {k: x.to("meta") for k, x in tensors.items()}
+    return Problem(spec.name, "forward", arguments).call(FUNCTIONS[spec.name], described | assumed)
