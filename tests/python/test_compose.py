@@ -168,13 +168,7 @@ def test_vmap_corners():
     assert drawn.unique().numel() == 12
 
 
-def needs_data(call):
-    return (
-        call.name == "repeat_interleave" and "int" in call.text and "output_size" not in call.text
-    )
-
-
-@over([call for call in FIRST_CALLS if not changed(call.name) and not needs_data(call)])
+@over([call for call in FIRST_CALLS if not changed(call.name)])
 def test_opcheck(call):
     arguments = sample(call, torch.float32)
     if smooth(call):
@@ -184,7 +178,7 @@ def test_opcheck(call):
     assert set(results.values()) == {"SUCCESS"}
 
 
-@over([call for call in FIRST_CALLS if not needs_data(call)])
+@over(FIRST_CALLS)
 def test_compile_with_dynamic_shapes(call):
     """One graph serves both sizes, unless a size is an argument."""
     function, problems = FUNCTIONS[call.name], []

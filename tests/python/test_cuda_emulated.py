@@ -18,7 +18,8 @@ from eaves.qualify.workload import BUILT_IN, load
 from eaves.spec import SPECS
 from eaves.spec.calls import Call
 from eaves.spec.directions import DIRECTIONS
-from eaves.spec.samples import Sampler
+from eaves.spec.samples import Sampler, shapes_of
+from eaves.spec.sizing import needs_data
 from support import LAYOUTS, assert_right, relaid
 
 pytestmark = pytest.mark.emulated
@@ -28,7 +29,8 @@ CALLS = [Call(f"{name}({text})") for name, spec in SPECS.items() for text in spe
 
 
 def depends_on_data(call):
-    return call.name == "repeat_interleave" and "int" in call.text.partition("(")[2]
+    spec, case = SPECS[call.name], call.case(torch.bfloat16, dict.fromkeys(call.symbols, 5))
+    return spec.waits or needs_data(spec, shapes_of(case))
 
 
 @pytest.mark.parametrize("call", [c for c in CALLS if not depends_on_data(c)], ids=lambda c: c.text)

@@ -6,8 +6,6 @@ from collections.abc import Iterator
 
 import torch
 
-from eaves._lists import gathered
-from eaves._ops import FUNCTIONS
 from eaves.qualify import shapes
 from eaves.qualify.costs import Cost, cost_of
 from eaves.qualify.errors import InputError
@@ -17,6 +15,7 @@ from eaves.spec import SPECS
 from eaves.spec.calls import Call, CallError, Case
 from eaves.spec.directions import Problem
 from eaves.spec.samples import shapes_of
+from eaves.spec.sizing import results_of
 
 _LARGEST_TENSOR = 8 << 30  # Where a far corner does not fit, the search stops here.
 _MOST_FLOPS = 2.2e12
@@ -64,7 +63,7 @@ def _refusal(case: Case) -> str:
     except (TypeError, RuntimeError, IndexError) as error:
         raise CallError(f"{case}: {error}") from None
     try:
-        FUNCTIONS[case.name](**gathered(arguments))
+        results_of(SPECS[case.name], arguments)
     except (NotImplementedError, TypeError, ValueError, IndexError) as error:
         spec = SPECS[case.name]
         try:

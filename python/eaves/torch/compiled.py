@@ -12,6 +12,12 @@ from eaves.torch import library  # noqa: F401 (graphs name its operators)
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def call(name: str, arguments: tuple[Any, ...], out: Any) -> Any:
+    return _call(name, arguments, out)
+
+
+# A size that depends on data can break the graph, and the front end must not then follow the call.
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _call(name: str, arguments: tuple[Any, ...], out: Any) -> Any:
     # A graph opens its level of forward mode without telling Python, which would miss the tangents.
     level = forward_ad._current_level
     tensors = (x for x in tree_leaves(arguments) if isinstance(x, torch.Tensor))
