@@ -36,9 +36,10 @@ def main() -> None:
             for direction in arguments.directions.split(","):
                 varied = as_in_a_model(spec, values, direction)
                 problem = pose(spec, values, direction, sampler, varied)
-                if problem and (
-                    t := timer.measure(spec, problem, problem.prepare(FUNCTIONS[call.name]))
-                ):
+                if problem is None:
+                    continue
+                ours = problem.prepare(FUNCTIONS[call.name])
+                if t := timer.measure(spec, problem, ours, compiles=False, is_torch=False):
                     line += f" {direction[0]} {t.seconds / t.copy_seconds:5.2f}"
                     line += f" {t.torch_seconds / t.seconds:5.1f}x"
             print(line, flush=True)

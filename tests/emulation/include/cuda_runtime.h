@@ -39,6 +39,11 @@ inline uint2 make_uint2(unsigned x, unsigned y) { return {x, y}; }
 inline uint4 make_uint4(unsigned x, unsigned y, unsigned z, unsigned w) { return {x, y, z, w}; }
 inline int min(int a, int b) { return a < b ? a : b; }
 inline int atomicExch(int* p, int value) { return std::exchange(*p, value); }
+template <class T>
+T atomicAdd(T* p, T value) {
+  return std::exchange(*p, *p + value);
+}
+inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline std::uint64_t __umul64hi(std::uint64_t a, std::uint64_t b) {
   return __uint128_t{a} * b >> 64;
 }
