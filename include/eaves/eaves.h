@@ -17,6 +17,7 @@
 #include "eaves/ops/order.h"
 #include "eaves/ops/random.h"
 #include "eaves/ops/reduction.h"
+#include "eaves/ops/selection.h"
 #include "eaves/platform.h"
 #include "eaves/tensor.h"
 #include "eaves/transform.h"
