@@ -60,6 +60,19 @@ EAVES_FN void move(char* to, const char* from) {
 template <class T>
 constexpr bool kHasLanes = std::is_same_v<T, float> || std::is_same_v<T, BFloat16>;
 
+template <class T>
+constexpr bool kIsByte = std::is_same_v<T, std::int8_t> || std::is_same_v<T, std::uint8_t>;
+
+// The low byte of each whole part, as convert() gives it. Past int32's range that is zero.
+template <class To>
+EAVES_FN void store_bytes(To* to, FineLanes x) {
+  namespace hn = math::hn;
+  const hn::Rebind<std::uint8_t, hn::ScalableTag<float>> bytes;
+  const auto whole = hn::ConvertTo(math::tag::i32, select(abs(x) < 0x1p31, x, 0).raw);
+  hn::StoreU(hn::TruncateTo(bytes, hn::BitCast(math::tag::u32, whole)), bytes,
+             reinterpret_cast<std::uint8_t*>(to));
+}
+
 // Converts the whole vectors of a run, for the pairs of types that are common. Gives how many
 // elements that was.
 template <class To, class From>
@@ -75,6 +88,8 @@ EAVES_FN std::int64_t move_vectors(To* to, const From* from, std::int64_t count)
       const std::int64_t at = std::min(i, count - kLanes);
       FineLanes::load(from + at).store(to + at);
     }
+  } else if constexpr (kIsByte<To> && kHasLanes<From>) {
+    for (; i + kLanes <= count; i += kLanes) store_bytes(to + i, FineLanes::load(from + i));
   } else if constexpr (kConvertsHalf<To, From>) {
     for (; i + kLanes <= count; i += kLanes) convert_half(math::tag::f32, to + i, from + i);
   } else if constexpr (kHasLanes<To> && std::is_same_v<From, Boolean>) {
@@ -157,7 +172,9 @@ Gather gather_for(DType source, DType tile) {
 }
 
 Scatter scatter_for(DType target, DType tile) {
-  if (tile == DType::bfloat16) return scatter<BFloat16, BFloat16>;
+  if (tile == DType::bfloat16) {
+    return size_of(target) == 1 ? scatter<std::uint8_t, BFloat16> : scatter<BFloat16, BFloat16>;
+  }
   return math::visit_storage(target, [&]<class T>(T) -> Scatter {
     if (tile == DType::float32) return scatter<T, float>;
     return tile == DType::float64 ? scatter<T, double> : scatter<T, std::int64_t>;

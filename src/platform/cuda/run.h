@@ -134,6 +134,15 @@ inline EAVES_OUTLINED Items load_fine_run(Address from, std::int64_t step, DType
 
 inline EAVES_OUTLINED void store_fine_run(Address to, std::int64_t step, DType dtype, int count,
                                           Items items) {
+  const bool is_byte = dtype == DType::int8 || dtype == DType::uint8;
+  if (is_byte && count == kRun<Fine> && step == 1 && (to & 3) == 0) {
+    std::uint32_t bytes = 0;
+    EAVES_UNROLL
+    for (int i = 0; i < kRun<Fine>; ++i)
+      bytes |= std::uint32_t{math::convert<std::uint8_t>(bits_as<float>(items.word[i]))} << (8 * i);
+    memory_at<std::uint32_t>(to) = bytes;
+    return;
+  }
   EAVES_ROLLED
   for (int i = 0; i < count; ++i, to += step) {
     store_one(to, dtype, Fine(bits_as<float>(items.word[0])));
