@@ -100,3 +100,14 @@ def compare(
         return Miss(worst)
     at = tuple(map(int, torch.unravel_index(errors.argmax(), errors.shape)))
     return Miss(worst, f"got {got[at].item()!r}, expected {reference[at].item()!r}")
+
+
+def compare_rounded(got: Tensor, unrounded: Tensor, terms: Tensor | float, slack: float) -> Miss:
+    """Integers must be the nearest to a value that is within the slack of the reference."""
+    if got.shape != unrounded.shape or got.numel() == 0:
+        return compare(got, unrounded, 0)
+    allowed = unrounded.abs().add_(terms).mul_(slack).clamp_(min=5e-324)
+    errors = (got - unrounded).abs_().sub_(0.5).clamp_(min=0).div_(allowed)
+    errors.nan_to_num_(math.inf, math.inf)
+    at = tuple(map(int, torch.unravel_index(errors.argmax(), errors.shape)))
+    return Miss(float(errors[at]), f"got {got[at].item()!r}, expected {unrounded[at].item()!r}")

@@ -77,6 +77,9 @@ class Spec:
     dense: bool = False
     """Whether results are sums of products. Their terms may be as large as the largest result,
     however small their own: a weight's gradient is a sum that cancels, times two activations."""
+    steps: Callable[[Arguments, Sequence[torch.Tensor]], torch.Tensor | float] | None = None
+    """For an operator that quantises, whose reference leaves the integers unrounded: how many of
+    them a unit of the value before that spans. It is also given the reference's results."""
     exact: bool = False
     """Whether the forward reference takes the arguments in their own dtypes: it only moves them."""
     coupled: Callable[[Arguments], Sequence[int]] = lambda _: ()

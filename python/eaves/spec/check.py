@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from eaves._ops import FUNCTIONS, OPERATORS
-from eaves.spec.accuracy import LOOSE_SLACK, SLACK, Miss, compare
+from eaves.spec.accuracy import LOOSE_SLACK, SLACK, Miss, compare, compare_rounded
 from eaves.spec.base import Arguments, Spec
 from eaves.spec.chunks import Chunks, described, frame, repeats
 from eaves.spec.directions import Problem
@@ -164,6 +164,11 @@ class _Checker:
             size = size + sum(x.abs() for x in sources[:1] if x.shape == reference.shape)
         return torch.as_tensor(gain * size).nan_to_num(0, 0)
 
+    def precision(self) -> torch.dtype:
+        """That of the value which is quantised: the first argument's."""
+        x = next(x for x in self.problem.arguments.values() if isinstance(x, Tensor))
+        return x.dtype if x.is_floating_point() else torch.float32
+
     def run(self) -> Miss:
         worst = self.wrong_dtypes()
         if worst.error:
@@ -175,7 +180,8 @@ class _Checker:
             part = self.part(rows)
             if not (self.spec.exact and part.direction == "forward"):
                 part = _in_float64(part, self.got[0].dtype)
-            for k, reference in enumerate(part.prepare(self.spec.reference)()):
+            references = part.prepare(self.spec.reference)()
+            for k, reference in enumerate(references):
                 got = self.got[k]
                 if k in self.summed:
                     share = reference if times == 1 else reference * times
@@ -188,7 +194,12 @@ class _Checker:
                     got = got[rows]
                 terms = self.terms(part, k, reference) if self.ulps is None else 0.0
                 terms = terms + peaks[k] if k in peaks else terms
-                worst = max(worst, compare(got, reference, self.ulps, terms, self.slack))
+                if self.spec.steps and not got.is_floating_point():
+                    terms = terms * self.spec.steps(part.arguments, references)
+                    miss = compare_rounded(got, reference, terms, self.slack[self.precision()])
+                else:
+                    miss = compare(got, reference, self.ulps, terms, self.slack)
+                worst = max(worst, miss)
         return worst
 
 
