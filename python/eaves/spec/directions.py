@@ -100,10 +100,12 @@ class Problem:
         if self.direction == "backward":
             leaves = {k: self.arguments[k].detach().requires_grad_() for k in self.varied}
             results = [y for y in self.call(function, leaves) if y.is_floating_point()]
-            graded = results[: len(self.seeds)]
+            # A later result may not depend on what is varied.
+            moved = [k for k in range(len(self.seeds)) if k == 0 or results[k].requires_grad]
+            graded, seeds = [results[k] for k in moved], [self.seeds[k] for k in moved]
             inputs = list(leaves.values())
             options: Any = {"retain_graph": True, "materialize_grads": True}
-            return lambda: list(torch.autograd.grad(graded, inputs, self.seeds, **options))
+            return lambda: list(torch.autograd.grad(graded, inputs, seeds, **options))
         if function is FUNCTIONS[self.name]:
             return self._fused_jvp
         return functools.partial(self._dual_jvp, function)
