@@ -7,12 +7,22 @@
 #include "core/memory.h"
 #include "core/promotion.h"
 #include "skeleton/basic.h"
+#include "skeleton/fused_row.h"
 #include "skeleton/planning.h"
 #include "skeleton/reduce.h"
 #include "skeleton/tape.h"
 
 namespace eaves {
 namespace {
+
+// What row() and fused_row() each ask for.
+struct Request {
+  std::int64_t dim;
+  bool contiguous;
+  bool any_dtype;  // Of the inputs.
+  int graded;
+  FusedOptions results;
+};
 
 // What a call's inputs and options come to.
 struct Resolved {
@@ -23,18 +33,19 @@ struct Resolved {
   DType dtype;
 };
 
-Resolved resolve(const Launch& launch, const RowCall& call, std::int64_t dim, Inputs inputs,
-                 const RowOptions& options) {
+Resolved resolve(const Launch& launch, const RowCall& call, Inputs inputs, const Request& request) {
   Resolved resolved;
   resolved.shape = launch.broadcast_shape();
   const int rank = resolved.shape.size();
-  resolved.order = options.contiguous ? contiguous_order(rank) : launch.order(resolved.shape);
-  resolved.axis = axis(dim, rank, call.site);
+  resolved.order = request.contiguous ? contiguous_order(rank) : launch.order(resolved.shape);
+  resolved.axis = axis(request.dim, rank, call.site);
   resolved.shared = ((1U << rank) - 1) & ~(1U << resolved.axis);
   resolved.dtype = inputs[0]->dtype();
   for (int i = 0; i < std::ssize(inputs); ++i) {
     const Tensor& x = *inputs[i];
-    if (!is_floating(x.dtype())) require_floating(x, launch.name_of(i), call.site);
+    if (!is_floating(x.dtype()) && !request.any_dtype) {
+      require_floating(x, launch.name_of(i), call.site);
+    }
     if (i >= call.activations) resolved.shared &= repeated_axes(x.shape(), resolved.shape);
   }
   return resolved;
@@ -86,10 +97,14 @@ void execute(const Launch& launch, KernelSlot* kernel, const void* functor,
   launch.run(kernel, plan, functor);
 }
 
-Tensor result(Launch& launch, const RowCall& call, const Resolved& resolved, int k) {
-  if (!has(call.numbers, k))
-    return launch.output(k, resolved.shape, resolved.order, resolved.dtype);
-  Tensor numbers = launch.output(k, reduced_shape(resolved.shape, 1U << resolved.axis),
+Tensor result(Launch& launch, const RowCall& call, const Resolved& resolved,
+              const FusedOptions& results, int k) {
+  const int place = std::popcount(results.wanted & ((1U << k) - 1));
+  if (!has(call.numbers, k)) {
+    const DType dtype = results.dtypes[k].value_or(resolved.dtype);
+    return launch.output(place, resolved.shape, resolved.order, dtype);
+  }
+  Tensor numbers = launch.output(place, reduced_shape(resolved.shape, 1U << resolved.axis),
                                  resolved.order, compute_type(resolved.dtype), false);
   if (!resolved.shape.empty() && resolved.shape[resolved.axis] == 0) assign(numbers, math::kNan);
   return numbers;
@@ -122,20 +137,23 @@ class Partials {
 // The derivatives of one call.
 class Derivatives {
  public:
-  Derivatives(const RowCall& call, const Resolved& resolved, int results)
-      : call_(call), functor_(call.functor.copy()), resolved_(resolved), results_(results) {}
+  Derivatives(const RowCall& call, const Resolved& resolved, const Request& request)
+      : call_(call),
+        functor_(call.functor.copy()),
+        resolved_(resolved),
+        results_(request.results),
+        graded_(request.graded) {}
 
   Jvp jvp(const Tensors& inputs, const Tensors& tangents, bool values) const {
     const int count = static_cast<int>(inputs.size());
     const int own = call_.activations;
-    bool common = true;
+    bool common = call_.jvp != nullptr;
     for (int i = 0; i < count; ++i) common = common && tangents[i].defined() == (i < own);
-    static constexpr std::int64_t kZero = 0;
     Tensors operands;
     const auto add = [&](int first, int last, bool with_tangents) {
       operands.insert(operands.end(), inputs.begin() + first, inputs.begin() + last);
       for (int i = first; with_tangents && i < last; ++i) {
-        operands.push_back(value_or(tangents[i], Tensor(&kZero, inputs[i].dtype(), {})));
+        operands.push_back(value_or(tangents[i], zero_rows(inputs[i])));
       }
     };
     add(0, own, true);
@@ -145,21 +163,28 @@ class Derivatives {
     Launch launch(call_.site, all);
     Jvp both;
     Tensors outputs(2 * static_cast<std::size_t>(call_.outputs));
-    for (int k = 0; k < results_; ++k) {
-      if (values) outputs[k] = result(launch, call_, resolved_, k);
+    for (int k = 0; k < call_.outputs; ++k) {
+      if (!has(results_.wanted, k)) continue;
+      if (values) outputs[k] = result(launch, call_, resolved_, results_, k);
+      outputs[call_.outputs + k] = result(launch, call_, resolved_, results_, k);
       both.values.push_back(outputs[k]);
-      both.tangents.push_back(outputs[call_.outputs + k] = result(launch, call_, resolved_, k));
+      both.tangents.push_back(outputs[call_.outputs + k]);
     }
     execute(launch, common ? call_.jvp : call_.jvp_all, functor_.data(), resolved_, all, outputs);
     return both;
   }
 
   Tensors vjp(const Tensors& inputs, const Tensors& grads, unsigned wanted) const {
-    if (std::any_of(grads.begin() + 1, grads.end(), std::mem_fn(&Tensor::defined))) {
-      fail_derivative(call_.site, "only its first result has a backward");
+    if (std::any_of(grads.begin() + graded_, grads.end(), std::mem_fn(&Tensor::defined))) {
+      fail_derivative(call_.site, graded_ == 1 ? "only its first result has a backward"
+                                               : "its statistics have no backward");
     }
-    Tensors operands = inputs;
-    operands.insert(operands.begin(), grads[0]);
+    Tensors operands;
+    for (int k = 0; k < graded_; ++k) operands.push_back(value_or(grads[k], zero_rows(inputs[0])));
+    operands.insert(operands.end(), inputs.begin(), inputs.end());
+    const bool twins =
+        results_.twins && (wanted & 3U) == 3U && inputs[0].dtype() == inputs[1].dtype();
+    if (twins) wanted &= ~2U;
     const std::vector<Input> all = as_inputs(operands);
     Launch launch(call_.site, all);
 
@@ -184,6 +209,7 @@ class Derivatives {
       outputs[i] = partials[i] ? partials[i]->gradient_of(inputs[i])
                                : sum_to(outputs[i], inputs[i].shape(), inputs[i].dtype());
     }
+    if (twins) outputs[1] = outputs[0];
     return outputs;
   }
 
@@ -191,32 +217,54 @@ class Derivatives {
   RowCall call_;
   FunctorCopy functor_;
   Resolved resolved_;
-  int results_;
+  FusedOptions results_;
+  int graded_;
 };
+
+void run(const RowCall& call, Inputs inputs, const Request& request, std::span<Tensor> results) {
+  Launch launch(call.site, inputs);
+  const Resolved resolved = resolve(launch, call, inputs, request);
+  if (launch.traced()) {
+    const auto forward = [&](const Tensors& constants) {
+      Tensors values(results.size());
+      run(call, as_inputs(constants), request, values);
+      return values;
+    };
+    Rules rules;
+    if (call.backward != nullptr) {
+      const Derivatives derivatives(call, resolved, request);
+      rules = {std::bind_front(&Derivatives::jvp, derivatives),
+               std::bind_front(&Derivatives::vjp, derivatives)};
+    }
+    std::ranges::copy(launch.trace(forward, rules), results.begin());
+    return;
+  }
+  Tensor outputs[kMaxOutputs];
+  auto next = results.begin();
+  for (int k = 0; k < call.outputs; ++k) {
+    if (!has(request.results.wanted, k)) continue;
+    *next++ = outputs[k] = result(launch, call, resolved, request.results, k);
+  }
+  execute(launch, call.forward, call.functor.data, resolved, inputs,
+          std::span(outputs, call.outputs));
+}
 
 }  // namespace
 
 void run_row(const RowCall& call, std::int64_t dim, Inputs inputs, const RowOptions& options,
              std::span<Tensor> results) {
-  Launch launch(call.site, inputs);
-  const Resolved resolved = resolve(launch, call, dim, inputs, options);
-  const int count = static_cast<int>(results.size());
-  if (launch.traced()) {
-    const auto forward = [&](const Tensors& constants) {
-      Tensors values(count);
-      run_row(call, dim, as_inputs(constants), options, values);
-      return values;
-    };
-    const Derivatives derivatives(call, resolved, count);
-    const Rules rules = {std::bind_front(&Derivatives::jvp, derivatives),
-                         std::bind_front(&Derivatives::vjp, derivatives)};
-    std::ranges::copy(launch.trace(forward, rules), results.begin());
-    return;
-  }
-  Tensor outputs[kMaxOutputs];
-  for (int k = 0; k < count; ++k) results[k] = outputs[k] = result(launch, call, resolved, k);
-  execute(launch, call.forward, call.functor.data, resolved, inputs,
-          std::span(outputs, call.outputs));
+  run(call, inputs, {dim, options.contiguous, false, 1, {(1U << results.size()) - 1}}, results);
+}
+
+Tensors run_fused_row(const RowCall& call, int graded, Inputs inputs, const FusedOptions& options) {
+  Tensors results(std::popcount(options.wanted & ((1U << call.outputs) - 1)));
+  run(call, inputs, {-1, true, true, graded, options}, results);
+  return results;
+}
+
+Tensor zero_rows(const Tensor& x) {
+  static constexpr std::int64_t kZero = 0;
+  return {&kZero, x.dtype(), {}};
 }
 
 }  // namespace eaves

@@ -1,6 +1,7 @@
+#include "ops/norm/modulated.h"
+
 #include "eaves/ops/norm.h"
 #include "ops/norm/moments.h"
-#include "ops/norm/weights.h"
 
 namespace eaves {
 namespace {
@@ -9,15 +10,21 @@ template <bool PerToken>
 struct AdaLayerNorm {
   static constexpr int kActivations = PerToken ? 3 : 1;
   double eps;
+  double offset;
 
   EAVES_FN auto operator()(Row auto x, Row auto scale, Row auto shift) const {
-    return standardize(x, eps).first * (1 + scale) + shift;
+    const auto [y, center, rstd] = standardize(x, eps);
+    return pack(y * (offset + scale) + shift, center, rstd);
   }
 
   EAVES_FN auto backward(Row auto g, Row auto x, Row auto scale, Row auto /*shift*/) const {
-    const auto y = standardize(dual(x, g * (1 + scale)), eps).first;
+    const auto y = standardize(dual(x, g * (offset + scale)), eps).first;
     return pack(tangent(y), g * value(y), g);
   }
+};
+
+struct Modulate {
+  EAVES_FN auto operator()(auto x, auto scale, auto shift) const { return x * (1 + scale) + shift; }
 };
 
 struct GatedResidual {
@@ -34,21 +41,64 @@ Tensor modulation(const Tensor& given, const Tensor& x, std::string_view argumen
   return lined_up;
 }
 
-}  // namespace
-
-Tensor ada_layer_norm(const Tensor& x, const Tensor& scale, const Tensor& shift, double eps) {
-  require_floating(x, "x");
-  require(x.rank() > 0, "x", "at least one axis", x.shape());
-  require_eps(eps);
-  const Tensor a = modulation(scale, x, "scale");
-  const Tensor b = modulation(shift, x, "shift");
+template <int Results>
+auto run_ada_layer_norm(const Tensor& x, const Tensor& scale, const Tensor& shift, double eps,
+                        const AdaLayerNormOptions& options, Site site = EAVES_CALLER) {
+  RowWeights w = row_weights(x, "weight", options.weight, options.bias, site);
+  require_eps(eps, site);
+  const bool has_weights = options.weight.defined() || options.bias.defined();
+  if (has_weights) {
+    w = modulated(w, x, scale, shift, site);
+  } else {
+    w = {"scale", modulation(scale, x, "scale", site), modulation(shift, x, "shift", site)};
+  }
   const auto per_token = [&](const Tensor& m) {
     return m.shape() == x.shape() || (m.rank() > 1 && m.size(-2) != 1);
   };
-  if (per_token(a) || per_token(b)) return row(AdaLayerNorm<true>{eps}, -1, {x, a, b});
-  return row(AdaLayerNorm<false>{eps}, -1, {x, a, b});
+  const double offset = has_weights ? 0 : 1;
+  const RowOptions layout = {.contiguous = Results > 1};
+  if (per_token(w.weight) || per_token(w.bias)) {
+    return row<Results>(AdaLayerNorm<true>{eps, offset}, -1, {x, w.weight, w.bias}, layout, site);
+  }
+  return row<Results>(AdaLayerNorm<false>{eps, offset}, -1, {x, w.weight, w.bias}, layout, site);
+}
+
+}  // namespace
+
+RowWeights modulated(const RowWeights& w, const Tensor& x, const Tensor& scale, const Tensor& shift,
+                     Site site) {
+  const MapOptions wide = {.dtype = compute_type(x.dtype())};
+  Tensor a = modulation(scale, x, "scale", site);
+  const Tensor b = modulation(shift, x, "shift", site);
+  // Its gradient arrives by two ways, and is rounded once they have met.
+  if (is_variable(a)) a = as_dtype(a, promote(a.dtype(), DType::float32));
+  const Input factor = {a, "scale"};
+  return {"scale", map(Modulate{}, {{w.weight, w.name}, factor, Tensor(kNoBias)}, wide, site),
+          w.bias.is_number() && number(w.bias) == 0
+              ? b
+              : map(Modulate{}, {{w.bias, "bias"}, factor, {b, "shift"}}, wide, site)};
+}
+
+Tensor ada_layer_norm(const Tensor& x, const Tensor& scale, const Tensor& shift, double eps,
+                      const AdaLayerNormOptions& options) {
+  return run_ada_layer_norm<1>(x, scale, shift, eps, options);
 }
 EAVES_OP(ada_layer_norm);
+
+LayerNormStats ada_layer_norm_with_stats(const Tensor& x, const Tensor& scale, const Tensor& shift,
+                                         double eps, const AdaLayerNormOptions& options) {
+  const auto [y, center, rstd] = run_ada_layer_norm<3>(x, scale, shift, eps, options);
+  return {y, center, rstd};
+}
+EAVES_OP(ada_layer_norm_with_stats);
+
+Tensor modulate(const Tensor& x, const Tensor& scale, const Tensor& shift) {
+  require_floating(x, "x");
+  const Tensor a = scale.defined() ? modulation(scale, x, "scale") : Tensor(0.0);
+  const Tensor b = shift.defined() ? modulation(shift, x, "shift") : Tensor(kNoBias);
+  return map(Modulate{}, {x, a, b}, {.dtype = x.dtype()});
+}
+EAVES_OP(modulate);
 
 Tensor gated_residual(const Tensor& x, const Tensor& y, const Tensor& gate) {
   require_floating(x, "x");

@@ -22,4 +22,30 @@ inline void require_eps(double eps, Site site = EAVES_CALLER) {
   require(eps >= 0, "eps", "zero or more", eps, site);
 }
 
+inline void require_rows(const Tensor& x, std::string_view argument = "x",
+                         Site site = EAVES_CALLER) {
+  require_floating(x, argument, site);
+  require(x.rank() > 0, argument, "at least one axis", x.shape(), site);
+}
+
+inline void require_addend(const Tensor& addend, const Tensor& x, std::string_view argument,
+                           Site site = EAVES_CALLER) {
+  require_floating(addend, argument, site);
+  require_shape(addend, x.shape(), argument, "x's", site);
+}
+
+/// The weight and the bias of a norm over `x`'s last axis.
+struct RowWeights {
+  const char* name;  ///< Of the weight.
+  Tensor weight;
+  Tensor bias;
+};
+
+inline RowWeights row_weights(const Tensor& x, const char* name, const Tensor& weight,
+                              const Tensor& bias, Site site = EAVES_CALLER) {
+  require_rows(x, "x", site);
+  return {name, weight_or(1, weight, x.size(-1), name, "x's last axis", site),
+          weight_or(kNoBias, bias, x.size(-1), "bias", "x's last axis", site)};
+}
+
 }  // namespace eaves

@@ -15,6 +15,12 @@ constexpr std::int64_t kMostRows = 256;
 
 bool has(unsigned set, int i) { return ((set >> i) & 1U) != 0; }
 
+// bfloat16 holds a mask, and a quantised result, exactly.
+bool fits_bfloat16(DType dtype, bool is_input) {
+  if (dtype == DType::bfloat16) return true;
+  return is_input ? dtype == DType::boolean : dtype == DType::int8 || dtype == DType::uint8;
+}
+
 }  // namespace
 
 RowWorker::RowWorker(const Plan& plan, const RowLoops& loops, const void* functor, bool widened)
@@ -32,7 +38,8 @@ RowWorker::RowWorker(const Plan& plan, const RowLoops& loops, const void* functo
   batch_.rows_ahead = ceil_div(kPrefetchBytes, row_bytes);
   batch_.prefetch_step = ceil_div(row_bytes, std::max<std::int64_t>(steps, 1));
   for (int i = 0; i < plan.inputs; ++i) {
-    open(in_[i], plan.in[i], i < loops.activations ? Role::rows : Role::parameter, batch_.in[i]);
+    const Role own = repeats(plan.in[i]) ? Role::repeated : Role::rows;
+    open(in_[i], plan.in[i], i < loops.activations ? own : Role::parameter, batch_.in[i]);
   }
   for (int k = 0; k < plan.outputs; ++k) {
     Role role = has(loops.numbers, k) ? Role::numbers : Role::rows;
@@ -55,28 +62,44 @@ void RowWorker::choose_form() {
   const Operand* rows[kMaxInputs + kMaxOutputs];
   const Operand** end = rows;
   for (int i = 0; i < loops_.activations; ++i) *end++ = &plan_.in[i];
+  const Operand** const outputs = end;
   for (int k = 0; k < plan_.outputs; ++k) {
     if (plan_.out[k].data != nullptr && !has(loops_.numbers | plan_.summed, k))
       *end++ = &plan_.out[k];
   }
   const bool is_float = compute_ == DType::float32;
   const auto lies_side_by_side = [](const Operand* x) { return x->stride[1] == size_of(x->dtype); };
-  const bool side_by_side = length_ <= kLongestAcross && std::any_of(rows, end, lies_side_by_side);
+  // The form sets the order of sums, and so where a near tie is quantised to. That must not depend
+  // on how the results lie.
+  const bool quantizes = std::any_of(outputs, end, [](auto* y) { return size_of(y->dtype) == 1; });
+  const bool side_by_side =
+      length_ <= kLongestAcross && std::any_of(rows, quantizes ? outputs : end, lies_side_by_side);
   const bool all_bfloat16 =
       std::all_of(rows, end, [](const Operand* x) { return x->dtype == DType::bfloat16; });
   batch_.across = is_float && (length_ < kShortRow || side_by_side);
   const bool all_side_by_side = std::all_of(rows, end, lies_side_by_side);
-  const bool coarse = is_float && all_bfloat16 && (!batch_.across || all_side_by_side);
+  const bool all_fit =
+      std::all_of(rows, outputs, [](auto* x) { return fits_bfloat16(x->dtype, true); }) &&
+      std::all_of(outputs, end, [](auto* y) { return fits_bfloat16(y->dtype, false); });
+  const bool coarse = is_float && (batch_.across ? all_bfloat16 && all_side_by_side : all_fit);
   loop_ = coarse ? loops_.coarse : (is_float ? loops_.fine : loops_.real);
   stored_ = coarse ? DType::bfloat16 : compute_;
 
-  const bool in_place = !batch_.across && std::all_of(rows, end, [&](const Operand* x) {
-    return x->dtype == stored_ && x->stride[0] == size_of(stored_);
-  });
+  const bool in_place =
+      std::all_of(rows, outputs, [&](auto* x) { return is_usable(*x) || repeats(*x); }) &&
+      std::all_of(outputs, end, [&](auto* y) { return is_usable(*y); });
   // Staged rows should stay in the L1 cache. Rows that lie side by side need long runs more.
   const std::int64_t budget = batch_.across && side_by_side ? 131072 / size_of(stored_) : 2048;
   capacity_ = in_place ? kMostRows : std::clamp<std::int64_t>(budget / length_, 1, kMostRows);
   capacity_ = round_up(std::min(capacity_, plan_.shape[1]), group());
+}
+
+bool RowWorker::is_usable(const Operand& x) const {
+  return !batch_.across && x.dtype == stored_ && x.stride[0] == size_of(stored_);
+}
+
+bool RowWorker::repeats(const Operand& x) const {
+  return !batch_.across && x.stride[1] == 0 && !is_usable(x);
 }
 
 void RowWorker::open(Port& port, const Operand& operand, Role role, RowBatch::Rows& rows) {
@@ -84,7 +107,7 @@ void RowWorker::open(Port& port, const Operand& operand, Role role, RowBatch::Ro
   rows = {nullptr, 0};
   const std::int64_t tiles = capacity_ / group();
   if (role == Role::rows) {
-    if (!batch_.across && operand.dtype == stored_ && operand.stride[0] == size_of(stored_)) {
+    if (is_usable(operand)) {
       rows.step = operand.stride[1];
       return;
     }
@@ -123,6 +146,9 @@ void RowWorker::stage_in(int i, const char* source, std::int64_t rows) {
   const Operand& x = plan_.in[i];
   if (port.role == Role::parameter) {
     load_parameter(port, x, source);
+  } else if (port.role == Role::repeated) {
+    if (std::exchange(port.loaded, source) == source) return;
+    gather_for(x.dtype, stored_)(port.tile.get(), source, block_of(x, 1));
   } else if (batch_.across) {
     gather_tiles(tiles(batch_.in[i]), source, x.dtype, block_of(x, rows));
   } else if (port.tile.get() != nullptr) {

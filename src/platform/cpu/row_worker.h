@@ -33,15 +33,18 @@ class RowWorker {
   void drain(int k, double* totals);
 
  private:
-  enum class Role { absent, rows, parameter, numbers, summed };
+  /// An activation is `repeated` if a batch has only one row of it, which is staged.
+  enum class Role { absent, rows, repeated, parameter, numbers, summed };
 
   struct Port {
     Role role = Role::absent;
     Scratch tile;                  // None if the operand is used where it lies.
-    const char* loaded = nullptr;  // Which parameter the tile holds.
+    const char* loaded = nullptr;  // Which row the tile holds, if it is shared.
   };
 
   void choose_form();
+  bool is_usable(const Operand& x) const;
+  bool repeats(const Operand& x) const;
   void open(Port& port, const Operand& operand, Role role, RowBatch::Rows& rows);
   Block block_of(const Operand& operand, std::int64_t rows) const;
   Tiles tiles(const RowBatch::Rows& rows) const;

@@ -31,6 +31,16 @@ bool holds_coarsely(const Plan& plan, unsigned numbers) {
   return suits_coarse(plan, numbers | plan.summed);
 }
 
+// Spacing sets the order of sums, and so where a near tie is quantised to. That must not depend on
+// how the results lie.
+bool is_spaced(Plan plan, int width) {
+  const auto is_quantized = [](const Operand& y) {
+    return y.data != nullptr && size_of(y.dtype) == 1;
+  };
+  if (std::any_of(plan.out, plan.out + plan.outputs, is_quantized)) plan.outputs = 0;
+  return prefers_spacing(plan, width);
+}
+
 class RowRunner {
  public:
   RowRunner(const Plan& plan, const RowLaunchers& launchers, const void* functor)
@@ -84,7 +94,7 @@ class RowRunner {
 
   template <class V>
   void start(RowLauncher launcher, const Teams& teams, std::int64_t count) {
-    const bool spaced = !across_ && prefers_spacing(plan_, kRun<V>);
+    const bool spaced = !across_ && is_spaced(plan_, kRun<V>);
     Layout layout = lay_out_as<V>(plan_, {.width = kRun<V>, .first = 1, .spaced = spaced});
     for (int k = 0; k < plan_.outputs; ++k) {
       Access& access = layout.ports[plan_.inputs + k].format.access;

@@ -12,7 +12,6 @@ from eaves.torch.aten.base import (
     is_floating,
     need,
     run,
-    run_into,
 )
 
 
@@ -29,6 +28,10 @@ def _eps_of(rstd: Tensor) -> Any:
     return eps
 
 
+def _as(x: Tensor, dtype: torch.dtype) -> Tensor:
+    return x if x.dtype == dtype else run("cast", x, dtype)[0]
+
+
 def _parameter_dtype(x: Tensor, *parameters: Tensor | None) -> torch.dtype:
     """PyTorch takes parameters of x's dtype, or float32 ones for a 16-bit x."""
     dtypes = {p.dtype for p in parameters if p is not None} or {x.dtype}
@@ -42,7 +45,7 @@ def _layer_norm(x: Tensor, shape: list[int], w: Any, b: Any, eps: float) -> tupl
     dtype = _parameter_dtype(x, w, b)
     dtype = dtype if x.is_cpu else torch.promote_types(dtype, torch.float32)
     y, *stats = run("layer_norm_with_stats", x, shape, w, b, eps)
-    mean, rstd = (s if s.dtype == dtype else run("cast", s, dtype)[0] for s in stats)
+    mean, rstd = (_as(s, dtype) for s in stats)
     return y, mean, _with_eps(rstd, eps)
 
 
@@ -55,43 +58,63 @@ def _layer_norm_backward(
     return dx, dw, db
 
 
+def _need_channel_kernel(x: Tensor) -> None:
+    need(x.is_cpu and x.dtype != torch.float64, "PyTorch's kernel is as fast")
+
+
 @handles("native_batch_norm")
 def _batch_norm(
     x: Tensor, w: Any, b: Any, mean: Any, var: Any, training: bool, momentum: float, eps: float
 ) -> tuple[Tensor, ...]:
     need(x.is_cpu, "PyTorch's backward on a GPU reads what its forward saved")
     dtype = _parameter_dtype(x, w, b, mean, var)
-    y = run("batch_norm", x, mean, var, w, b, training, momentum, eps)[0]
-    return y, x.new_empty(0, dtype=dtype), x.new_empty(0, dtype=dtype)
+    if not training:
+        y = run("batch_norm", x, mean, var, w, b, False, momentum, eps)[0]
+        return y, x.new_empty(0, dtype=dtype), x.new_empty(0, dtype=dtype)
+    _need_channel_kernel(x)
+    need(eps > 0, "PyTorch takes the inverse of a zero deviation for zero")
+    y, center, variance = run("batch_norm_training", x, w, b, eps)
+    rstd = run("rsqrt", run("add", variance, eps)[0])[0]
+    if mean is not None or var is not None:
+        run("batch_norm_update", mean, var, center, variance, x.numel() // x.shape[1], momentum)
+    return y, _as(center, dtype), _with_eps(_as(rstd, dtype), eps)
 
 
 @handles("native_batch_norm_backward")
 def _batch_norm_backward(grad: Tensor, x: Tensor, w: Any, mean: Any, var: Any, *rest: Any) -> Any:
-    training, eps, mask = rest[2:]
+    center, rstd, training, eps, mask = rest
+    need(w is not None or not mask[1])
+    if training:
+        need(rstd is not None)
+        mean, var, eps = None, None, _eps_of(rstd)
     # The bias is not given, and does not matter: any tensor of its shape and dtype stands for it.
-    need(not training and (w is not None or not mask[1]))
+    bias = center if training else mean
     wanted = [mask[0], False, False, mask[1], mask[2]]
-    found = gradients("batch_norm", grad, wanted, x, mean, var, w, mean, False, 0.0, eps)
+    found = gradients("batch_norm", grad, wanted, x, mean, var, w, bias, training, 0.0, eps)
     return found[0], found[3], found[4]
 
 
 @handles("native_group_norm")
 def _group_norm(x: Tensor, w: Any, b: Any, *sizes: Any) -> tuple[Tensor, ...]:
-    """Only for channels-last, where PyTorch's variance cancels."""
-    batch, channels, _, groups, eps = sizes
-    need(not x.is_contiguous() and x.dtype == torch.float32, "PyTorch's kernel is as fast")
-    need(_parameter_dtype(x, w, b) == x.dtype and groups > 0 and channels % groups == 0)
-    need(
-        x.shape[:2] == (batch, channels)
-        and all(p is None or p.shape == (channels,) for p in (w, b))
-    )
-    rows = run("contiguous", x)[0].view(batch, groups, -1)
-    y, mean, rstd = run("layer_norm_with_stats", rows, rows.shape[-1], None, None, eps)
-    y = y.view(x.shape)
-    for name, p in (("mul", w), ("add", b)):
-        if p is not None:
-            run_into((y,), name, y, p.view(-1, *[1] * (x.ndim - 2)))
-    return run("copy", torch.empty_like(x), y)[0], mean.squeeze(-1), rstd.squeeze(-1)
+    batch, channels, positions, groups, eps = sizes
+    _need_channel_kernel(x)
+    need(x.shape[:2] == (batch, channels) and x.numel() == batch * channels * positions)
+    dtype = _parameter_dtype(x, w, b)
+    y, mean, rstd = run("group_norm_with_stats", x, groups, w, b, eps)
+    return y, _as(mean, dtype), _with_eps(_as(rstd, dtype), eps)
+
+
+@handles("native_group_norm_backward")
+def _group_norm_backward(
+    grad: Tensor, x: Tensor, _: Any, rstd: Tensor, w: Any, *rest: Any
+) -> tuple[Any, ...]:
+    groups, mask = rest[3:]
+    eps = _eps_of(rstd)
+    need(w is not None or not mask[1])
+    bias = rstd.new_zeros(x.shape[1]) if w is None else w
+    wanted = [mask[0], False, mask[1], mask[2]]
+    dx, _, dw, db = gradients("group_norm", grad, wanted, x, groups, w, bias, eps)
+    return dx, dw, db
 
 
 @handles("rms_norm", table=COMPOSITES)
