@@ -44,6 +44,7 @@ file(GLOB EAVES_OPERATOR_SOURCES CONFIGURE_DEPENDS src/ops/*/*.cpp)
 list(APPEND EAVES_OPERATOR_SOURCES
   ${PROJECT_SOURCE_DIR}/src/skeleton/attention_steps.cpp
   ${PROJECT_SOURCE_DIR}/src/skeleton/basic.cpp
+  ${PROJECT_SOURCE_DIR}/src/skeleton/channel_steps.cpp
   ${PROJECT_SOURCE_DIR}/src/skeleton/reduce_derivatives.cpp
   ${PROJECT_SOURCE_DIR}/src/skeleton/rotate.cpp)
 
