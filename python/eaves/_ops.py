@@ -1,6 +1,7 @@
 """A Python function for each operator in the registry. The build writes this module's stub."""
 
 import functools
+import math
 import sys
 from collections import namedtuple
 from collections.abc import Callable, Sequence
@@ -64,7 +65,26 @@ def _change(op: _core.Operator, arguments: tuple[Any, ...], out: None) -> Any:
     return None if op.result_type == "void" else targets[0]
 
 
+def _batch_norm(op: _core.Operator, arguments: tuple[Any, ...], out: Any) -> Any:
+    """Training has a derivative and also changes the running statistics, so it is two calls."""
+    x, mean, var, weight, bias, training, momentum, eps = arguments
+    if training is not True or (mean is None and var is None):
+        return _call_with_lists(op, arguments, out)
+    if mean is None or var is None:
+        raise TypeError("batch_norm: running_mean and running_var: expected both or neither")
+    if out is not None:
+        raise ValueError("batch_norm: out: cannot be given when running statistics are updated")
+    y, *stats = call_by_name("batch_norm_training", (x, weight, bias, eps), None)
+    if math.prod(y.shape):
+        constants = map(kind_of(op, arguments).constant, stats)
+        count = math.prod(y.shape) // y.shape[1]
+        call_by_name("batch_norm_update", (mean, var, *constants, count, momentum), None)
+    return y
+
+
 def _caller(op: _core.Operator) -> Callable[..., Any]:
+    if op.name == "batch_norm":
+        return _batch_norm
     if op.family == "random":
         return _draw
     has_lists = takes_lists(op) or op.result_type == "Tensors"

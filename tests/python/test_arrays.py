@@ -197,9 +197,9 @@ BAD_CALLS = [
         "running_var: expected shape [3] (x's channels), got [2]",
     ),
     (
-        lambda: eaves.batch_norm(X, X[0], X[0], training=True),
-        NotImplementedError,
-        "training: expected false",
+        lambda: eaves.batch_norm(X[:1], None, None, training=True),
+        ValueError,
+        "x: expected more than one value for each channel",
     ),
     (lambda: eaves.softmax(X, 2), IndexError, "softmax: dim: expected an axis from -2 to 1, got 2"),
     (lambda: eaves.softmax(X, 2**32), IndexError, "got 4294967296"),

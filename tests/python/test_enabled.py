@@ -167,7 +167,7 @@ def test_the_rest_is_left_to_pytorch():
         assert (counts + 1).tolist() == [1, 2, 3]
         assert (z * 2j).tolist() == [2j, 2j]
         assert (x * 1j).dtype == torch.cfloat
-        assert F.batch_norm(x, None, None, training=True).mean().abs() < 1e-6
+        assert F.batch_norm(x.double(), None, None, training=True).mean().abs() < 1e-6
         assert F.rms_norm(x, [4, 3]).square().mean() == pytest.approx(1, rel=1e-4)
         assert F.rms_norm(x[:0], [3]).shape == (0, 3)
         with pytest.raises(RuntimeError, match="must match the size"):
