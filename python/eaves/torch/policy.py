@@ -37,7 +37,7 @@ def _is_short_with_number(args: tuple[Any, ...]) -> bool:
 #: Where PyTorch's kernel is wrong or loose (see docs/numerics.md), eaves serves every size.
 _UNSOUND: dict[str, Callable[[tuple[Any, ...]], bool]] = {
     **dict.fromkeys(
-        """_fused_adamw native_layer_norm native_layer_norm_backward native_group_norm rms_norm
+        """_fused_adamw native_layer_norm native_layer_norm_backward rms_norm
         _fused_rms_norm _fused_rms_norm_backward linalg_vector_norm _foreach_norm maximum minimum
         gelu gelu_backward silu quantile""".split(),  # noqa: SIM905
         lambda _: True,
@@ -53,6 +53,7 @@ _UNSOUND: dict[str, Callable[[tuple[Any, ...]], bool]] = {
         _is_short,
     ),
     **dict.fromkeys(["add", "sub"], _is_short_with_number),
+    "native_group_norm": lambda args: not args[0].is_contiguous(),
     "_to_copy": lambda args: getattr(args[0], "dtype", None) == torch.float64,
     "copy": lambda args: _is_short(args) and getattr(args[1], "dtype", None) == torch.float64,
 }

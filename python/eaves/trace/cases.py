@@ -25,7 +25,6 @@ _UNFIT = (TypeError, ValueError, IndexError, RuntimeError)
 #: These handlers draw a seed, read values, or start with a step that is not their work.
 _UNASKED = (
     *aten.RANDOM,
-    "native_group_norm",
     "_index_put_impl_",
     "repeat_interleave.Tensor",
     "_fused_adamw_",
