@@ -260,9 +260,19 @@ def _channel_weights(g: Given, dtype: str) -> str:
 _recipe("batch_norm_training", 2)(lambda g: [f"{_t(*g.x)}, {_channel_weights(g, 'wide')}"])
 
 
-@_recipe("group_norm group_norm_with_stats", 2)
+@_recipe("group_norm group_norm_with_stats group_norm_silu group_norm_silu_with_stats", 2)
 def _group_norm(g: Given) -> Iterator[str]:
     yield f"{_t(*g.x)}, {g.size('num_groups groups G', '1')}, {_channel_weights(g, 'T')}"
+
+
+@_recipe("group_norm_silu_quant", 2)
+def _group_norm_silu_quant(g: Given) -> Iterator[str]:
+    return (f"{call}, 0.04" for call in _group_norm(g))
+
+
+@_recipe("quantized_batch_norm", 2)
+def _quantized_batch_norm(g: Given) -> Iterator[str]:
+    yield ", ".join([_t(*g.x, dtype="int8"), *[_t(g.x[1])] * 4, "1e-5, 0.25, 0"])
 
 
 def _modulations(g: Given, count: int) -> str:
@@ -273,7 +283,9 @@ def _modulations(g: Given, count: int) -> str:
     return ", ".join(f"{_t(*given)}.narrow(-1,{at},{width})" for at in ("0", width)[:count])
 
 
-_recipe("ada_layer_norm", 3)(lambda g: [f"{_t(*g.x)}, {_modulations(g, 2)}"])
+_recipe("ada_layer_norm ada_layer_norm_with_stats ada_layer_norm_quant modulate", 3)(
+    lambda g: [f"{_t(*g.x)}, {_modulations(g, 2)}"]
+)
 _recipe("gated_residual", 3)(lambda g: [f"{_t(*g.x)}, {_t(*g.x)}, {_modulations(g, 1)}"])
 
 
