@@ -28,44 +28,71 @@ struct PickKernel {
 
   template <class Team>
   EAVES_FN void operator()(std::int64_t task, Team& team) const {
-    if (gradient.data != nullptr) {
-      for_rows(task, team, [&](auto i, auto j, auto c, double weight) EAVES_INLINE {
-        if (c < 0) return;
-        const double g = read_real(address_in(grad, i, j), grad.dtype);
-        write_real(address_in(gradient, i, j, c), gradient.dtype, -weight * g);
-      });
-      return;
-    }
-    double total = 0;
-    for_rows(task, team, [&](auto i, auto j, auto c, double term) EAVES_INLINE {
-      if (x.data != nullptr && c >= 0) term *= -read_real(address_in(x, i, j, c), x.dtype);
-      if (terms.data != nullptr) write_real(address_in(terms, i, j), terms.dtype, term);
-      total += term;
-    });
-    total = team.sum(total);
+    if (gradient.data != nullptr) return write_gradient(task, team);
+    const double total = team.sum(sum_of_terms(task, team));
     if (sums != nullptr && team.member() == 0) sums[task] = total;
   }
 
  private:
-  /// Calls f(i, j, the class, its weight); for a row that does not count, with -1 and 0.
+  /// Calls f(i, j, target) for each of a member's rows.
   template <class Team, class F>
   EAVES_FN void for_rows(std::int64_t task, Team& team, F f) const {
-    const std::int64_t first = task * kRows + team.member();
-    const std::int64_t end = rows < (task + 1) * kRows ? rows : (task + 1) * kRows;
-    std::int64_t i = 0;
-    std::int64_t j = first;
-    for (std::int64_t row = first; row < end; row += team.size(), j += team.size()) {
-      if (j >= inner) i += j / inner, j %= inner;
-      std::int64_t c = 0;
-      memcpy(&c, address_in(target, i, j), sizeof c);
-      if (ignores && c == ignored) {
-        f(i, j, std::int64_t{-1}, 0.0);
-      } else if (c < 0 || c >= classes) {
-        if (suspects != nullptr) suspects[task] = c;
-      } else {
-        f(i, j, c, weights.data == nullptr ? 1 : read_real(address_in(weights, c), weights.dtype));
+    const std::int64_t first = task * kRows;
+    const std::int64_t end = rows < first + kRows ? rows : first + kRows;
+    const std::int64_t step = target.stride[1];
+    std::int64_t row = first + team.member();
+    while (row < end) {
+      const std::int64_t i = row / inner;
+      const std::int64_t start = i * inner;
+      const char* line = address_in(target, i);
+      for (const std::int64_t stop = end < start + inner ? end : start + inner; row < stop;
+           row += team.size()) {
+        f(i, row - start, *reinterpret_cast<const std::int64_t*>(line + (row - start) * step));
       }
     }
+  }
+
+  EAVES_FN bool is_class(std::int64_t c) const {
+    return static_cast<std::uint64_t>(c) < static_cast<std::uint64_t>(classes);
+  }
+  EAVES_FN bool is_ignored(std::int64_t c) const { return ignores && c == ignored; }
+
+  EAVES_FN double weight_of(std::int64_t c) const {
+    return weights.data == nullptr ? 1 : read_real(address_in(weights, c), weights.dtype);
+  }
+
+  template <class Team>
+  EAVES_FN double sum_of_terms(std::int64_t task, Team& team) const {
+    if (x.data == nullptr && weights.data == nullptr && terms.data == nullptr) {
+      std::int64_t counted = 0;
+      for_rows(task, team, [&](auto /*i*/, auto /*j*/, std::int64_t c) EAVES_INLINE {
+        counted += static_cast<int>(!is_ignored(c));
+        if (!is_class(c) && !is_ignored(c) && suspects != nullptr) suspects[task] = c;
+      });
+      return static_cast<double>(counted);
+    }
+    double total = 0;
+    for_rows(task, team, [&](auto i, auto j, std::int64_t c) EAVES_INLINE {
+      double term = 0;
+      if (is_class(c) && !is_ignored(c)) {
+        term = weight_of(c);
+        if (x.data != nullptr) term *= -read_real(address_in(x, i, j, c), x.dtype);
+      } else if (!is_ignored(c) && suspects != nullptr) {
+        suspects[task] = c;
+      }
+      if (terms.data != nullptr) write_real(address_in(terms, i, j), terms.dtype, term);
+      total += term;
+    });
+    return total;
+  }
+
+  template <class Team>
+  EAVES_FN void write_gradient(std::int64_t task, Team& team) const {
+    for_rows(task, team, [&](auto i, auto j, std::int64_t c) EAVES_INLINE {
+      if (!is_class(c) || is_ignored(c)) return;
+      const double g = read_real(address_in(grad, i, j), grad.dtype);
+      write_real(address_in(gradient, i, j, c), gradient.dtype, -weight_of(c) * g);
+    });
   }
 };
 

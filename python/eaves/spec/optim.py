@@ -157,6 +157,12 @@ def _single(a: Arguments) -> Sequence[str]:
     return () if "params[1]" in a else [list_name(k) for k in a]
 
 
+def _lengths(a: Arguments) -> range:
+    """With half a block to spare, for the many steps that timing takes."""
+    size = a["block_size"]
+    return range(min(a["block_tables"].shape[1] * size - size // 2, 1 << 30))
+
+
 def _code(x: Tensor) -> Tensor:
     return (torch.special.ndtr(x) * 256).long().clamp(max=255)
 
@@ -239,9 +245,9 @@ SPECS = [
     Spec(
         "advance_step",
         _advance,
-        ("int64[D], int64[D], int32[D], int64[D], int64[D], int32[D,E], 16",),
+        ("int64[D], int64[D], int32[D], int64[D], int64[D], int32[D,E], 1000000",),
         indices={
-            "seq_lens": lambda a: range(a["block_tables"].shape[1] * a["block_size"]),
+            "seq_lens": _lengths,
             "block_tables": lambda _: range(1 << 28),
         },
         batched=lambda a: tuple(a),

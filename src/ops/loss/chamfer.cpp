@@ -8,6 +8,14 @@ struct SquaredGap {
   EAVES_FN auto operator()(auto a, auto b) const { return square(a - b); }
 };
 
+// A distance's gradients: for its point, and for the partner.
+struct Pull {
+  EAVES_FN auto operator()(auto point, auto partner, auto grad) const {
+    const auto pull = 2 * grad * (point - partner);
+    return pack(pull, -pull);
+  }
+};
+
 void require_points(const Tensor& x, const Tensor& y, Site site = EAVES_CALLER) {
   for (const Input& set : {Input(x, "x"), Input(y, "y")}) {
     require_array(*set, set.name, site);
@@ -19,22 +27,16 @@ void require_points(const Tensor& x, const Tensor& y, Site site = EAVES_CALLER) 
   require(y.device() == x.device(), "y", "a tensor on " + text(x.device()), y.device(), site);
 }
 
-// [batch, coordinates, points], so that vectors run along the points.
-Tensor planes_of(const Tensor& points, DType compute) {
-  Tensor planes = Tensor::empty(transposed(points).shape(), compute, points.device());
-  assign(planes, transposed(points));
-  return planes;
-}
-
 // For each point of `from`, the index of the nearest of `to`. Only a block of distances is held.
-Tensor nearest(const Tensor& from, const Tensor& to, DType compute, Site site = EAVES_CALLER) {
+Tensor nearest(const Tensor& from, const Tensor& to, Site site = EAVES_CALLER) {
   const std::int64_t batch = from.size(0);
   const std::int64_t count = from.size(1);
   Tensor indices = Tensor::empty({batch, count}, DType::int64, from.device());
   if (!Launch::computes()) return indices;
   const Aside aside;
-  const Tensor queries = unsqueezed(arranged(as_dtype(detach(from), compute)), 3);
-  const Tensor planes = unsqueezed(planes_of(detach(to), compute), 1);
+  const Tensor queries = unsqueezed(arranged(detach(from)), 3);
+  // With the points innermost, so that vectors run along them.
+  const Tensor planes = unsqueezed(arranged(transposed(detach(to))), 1);
   const std::int64_t room = std::max<std::int64_t>(working_set(from.device()) / to.size(1), 1);
   const std::int64_t sets = std::max<std::int64_t>(room / count, 1);
   for (std::int64_t b = 0; b < batch; b += sets) {
@@ -45,38 +47,35 @@ Tensor nearest(const Tensor& from, const Tensor& to, DType compute, Site site = 
       };
       const Tensor gaps = map(SquaredGap{}, {part(queries), planes.narrow(0, b, block[0])},
                               {.sum_to = block}, site);
-      assign(part(indices), reduce_indices(gaps, {Fold::argmin, 0b1100, false, compute}, site));
+      assign(part(indices),
+             reduce_indices(gaps, {Fold::argmin, 0b1100, false, gaps.dtype()}, site));
     }
   }
   return indices;
 }
 
-// Both sets are widened first, so that each point's gradient is rounded once.
-Tensors distances(const Tensor& x, const Tensor& y, const Tensor& x_indices,
-                  const Tensor& y_indices, Site site) {
-  const DType dtype = promote(x.dtype(), y.dtype());
-  const Tensor wide_x = as_dtype(x, compute_type(dtype));
-  const Tensor wide_y = as_dtype(y, compute_type(dtype));
-  const auto one_way = [&](const Tensor& from, const Tensor& to, const Input& indices) {
-    const Tensor index = unsqueezed(*indices, 2);
-    const Tensor partners =
-        gather_along(to, index, {.axis = 1, .argument = indices.name}, {}, site);
-    return map(SquaredGap{}, {from, partners}, {.dtype = dtype, .sum_to = index.shape()}, site)
-        .view(indices->shape());
-  };
-  const Tensor from_y = one_way(wide_y, wide_x, {y_indices, "y_indices"});
-  return {one_way(wide_x, wide_y, {x_indices, "x_indices"}), from_y};
+Tensor partners(const Tensor& to, const Input& indices, Site site) {
+  return gather_along(to, unsqueezed(*indices, 2), {.axis = 1, .argument = indices.name}, {}, site);
 }
 
 }  // namespace
 
 Chamfer chamfer_distance(const Tensor& x, const Tensor& y) {
   require_points(x, y);
-  const DType compute = compute_type(promote(x.dtype(), y.dtype()));
-  const Tensor x_indices = nearest(x, y, compute);
-  const Tensor y_indices = nearest(y, x, compute);
-  const Tensors both = distances(x, y, x_indices, y_indices, __func__);
-  return {both[0], both[1], x_indices, y_indices};
+  const Site site = __func__;
+  const DType dtype = promote(x.dtype(), y.dtype());
+  // Widened first, so that each point's gradient is rounded once.
+  const Tensor wide_x = as_dtype(x, compute_type(dtype));
+  const Tensor wide_y = as_dtype(y, compute_type(dtype));
+  const auto distances = [&](const Tensor& from, const Tensor& to, const Tensor& indices) {
+    return map(SquaredGap{}, {from, partners(to, {indices, "indices"}, site)},
+               {.dtype = dtype, .sum_to = with_item(from.shape(), 2, 1)}, site)
+        .view(indices.shape());
+  };
+  Chamfer result = {.x_indices = nearest(wide_x, wide_y), .y_indices = nearest(wide_y, wide_x)};
+  result.y_distances = distances(wide_y, wide_x, result.y_indices);
+  result.x_distances = distances(wide_x, wide_y, result.x_indices);
+  return result;
 }
 EAVES_OP(chamfer_distance);
 
@@ -94,11 +93,17 @@ ChamferGradients chamfer_distance_backward(const Tensor& x_grad, const Tensor& y
   };
   require_each(x, {x_grad, "x_grad"}, {x_indices, "x_indices"});
   require_each(y, {y_grad, "y_grad"}, {y_indices, "y_indices"});
-  const auto forward = [&](const Tensors& in) {
-    return distances(in[0], in[1], x_indices, y_indices, site);
+  const DType compute = compute_type(promote(x.dtype(), y.dtype()));
+  const auto pulls = [&](const Tensor& from, const Tensor& to, const Input& grad, const Input& at) {
+    return map(Pull{}, {from, partners(to, at, site), {unsqueezed(*grad, 2), grad.name}},
+               {.dtype = compute}, site);
   };
-  const Tensors both = vjp(forward, {x, y}, {x_grad, y_grad});
-  return {both[0], both[1]};
+  const auto [on_x, from_x] = pulls(x, y, {x_grad, "x_grad"}, {x_indices, "x_indices"});
+  const auto [on_y, from_y] = pulls(y, x, {y_grad, "y_grad"}, {y_indices, "y_indices"});
+  const Tensor of_y =
+      as_dtype(scatter_sum(on_y, unsqueezed(x_indices, 2), from_x, {1}, true), y.dtype());
+  return {as_dtype(scatter_sum(on_x, unsqueezed(y_indices, 2), from_y, {1}, true), x.dtype()),
+          of_y};
 }
 EAVES_OP(chamfer_distance_backward);
 
