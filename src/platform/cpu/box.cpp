@@ -48,6 +48,22 @@ bool transpose(const Box& box, Forecast& forecast) {
   return true;
 }
 
+// With a constant step in the source, the compiler makes shuffles of it.
+template <class T, int Step>
+void move_stepped(const Box& box, Forecast& forecast) {
+  constexpr std::int64_t kSize = sizeof(T);
+  constexpr std::int64_t kRun = 512 / kSize;
+  const std::int64_t count = box.axes[0].size;
+  box.for_each(1, [count, &forecast](char* __restrict to, const char* __restrict from) {
+    for (std::int64_t first = 0; first < count; first += kRun) {
+      const std::int64_t end = std::min(count, first + kRun);
+      forecast.step((end - first) * kSize * std::abs(Step) / 128);
+      for (std::int64_t i = first; i < end; ++i)
+        std::memcpy(to + i * kSize, from + i * Step * kSize, kSize);
+    }
+  });
+}
+
 template <class T>
 void move_elements(Box& box, Forecast& forecast) {
   constexpr std::int64_t kSize = sizeof(T);
@@ -61,6 +77,10 @@ void move_elements(Box& box, Forecast& forecast) {
     std::swap(box.axes[0], box.axes[1]);
   }
   const Axis inner = box.axes[0];
+  if (inner.to == kSize && inner.size >= 16) {
+    if (inner.from == -kSize) return move_stepped<T, -1>(box, forecast);
+    if (inner.from == 2 * kSize) return move_stepped<T, 2>(box, forecast);
+  }
   box.for_each(1, [=](char* to, const char* from) {
     if (inner.from == 0 && inner.to == kSize) {
       T value;
