@@ -1,6 +1,7 @@
 """Which calls are left to PyTorch because it would be as fast."""
 
 import functools
+import math
 import platform
 from collections.abc import Callable
 from pathlib import Path
@@ -81,12 +82,24 @@ def _taken(x: Tensor, dim: int, index: Tensor) -> int:
     return index.numel() * x.numel() // max(x.shape[dim], 1) if -x.ndim <= dim < x.ndim else 0
 
 
+def _steps(args: tuple[Any, ...]) -> int:
+    """About as many as `arange` gives."""
+    start, end, step = (0, *args, 1) if len(args) == 1 else (*args, 1)[:3]
+    count = abs((end - start) / step) if step else 0
+    return int(count) if math.isfinite(count) else 0
+
+
 #: The size of the work, where that is not the largest argument's.
 _WORK: dict[str, Callable[[tuple[Any, ...]], int]] = {
     **dict.fromkeys(["cat", "stack"], lambda args: sum(map(Tensor.numel, args[0]))),
     "embedding": lambda args: _taken(args[0], 0, args[1]),
     "index_select": lambda args: _taken(*args),
     "gather": lambda args: args[2].numel(),
+    "arange": _steps,
+    "linspace": lambda args: args[2],
+    "eye": lambda args: args[0] * args[-1],
+    "diag_embed": lambda args: args[0].numel() * math.prod(args[0].shape[-1:]),
+    **dict.fromkeys(["slice_backward", "diagonal_backward"], lambda args: math.prod(args[1])),
 }
 
 
