@@ -75,6 +75,12 @@ def _diag_part(x: Tensor) -> Tensor:
     return dense(x.reshape(math.prod(half), math.prod(half)).diagonal()).view(half)
 
 
+def _fill_diagonal(x: Tensor, value: Any, wrap: bool) -> Tensor:
+    if wrap and not x.is_contiguous():  # PyTorch wraps by memory position.
+        return torch.empty_like(x).copy_(dense(x).fill_diagonal_(value, wrap))
+    return x.clone().fill_diagonal_(value, wrap)
+
+
 SPECS = [
     layout(
         "slice",
@@ -124,7 +130,7 @@ SPECS = [
     layout("diagflat", torch.diagflat, ("T[min(A,64),min(B,64)], 1",)),
     layout(
         "fill_diagonal",
-        lambda x, value, wrap: x.clone().fill_diagonal_(value, wrap),
+        _fill_diagonal,
         ("T[A,B+1], 3", "T[A,B+1], 3, True"),
     ),
 ]

@@ -49,8 +49,8 @@ class Tiling {
          source_axis_ == 0 ? 512 : (std::abs(main.stride[0]) >= 8192 ? 128 : 256));
     grow(source_order, 1024);
     // Each piece costs a tile something, so a bordered one is larger.
-    const std::int64_t wanted =
-        pieces.size() > 2 && source_axis_ == 0 ? 4 * kTileBytes : kTileBytes;
+    std::int64_t wanted = pieces.size() > 2 && source_axis_ == 0 ? 4 * kTileBytes : kTileBytes;
+    if (source_axis_ == 0 && std::abs(main.stride[0]) >= 4096) cost_ = 32, wanted = 1024;
     for (std::int64_t run = 1024; run <= wanted && bytes() < wanted; run *= 2) {
       grow({target_order, target_order + plan.rank}, run);
     }
@@ -63,6 +63,8 @@ class Tiling {
   /// The axis along which the largest piece is read.
   int source_axis() const { return source_axis_; }
   std::int64_t count() const { return count_; }
+  /// In elements of a plain copy. Those of a diagonal each have a page to themselves.
+  std::int64_t work() const { return cost_ * plan_.count(0, plan_.rank); }
   std::int64_t bytes() const {
     return std::accumulate(extent_, extent_ + plan_.rank, size_, std::multiplies());
   }
@@ -97,21 +99,27 @@ class Tiling {
   std::int64_t size_;
   std::int64_t extent_[kMaxAxes];
   std::int64_t count_ = 1;
+  std::int64_t cost_ = 1;
   int source_axis_;
 };
 
 void foresee(Forecast& forecast, const Box& box, std::int64_t size) {
   Box::Axis axes[kMaxAxes];
-  Box::Axis* end =
-      std::copy_if(box.axes, box.axes + box.rank, axes, [](auto a) { return a.from != 0; });
-  std::partial_sort(axes, end, end,
-                    [](auto a, auto b) { return std::abs(a.from) < std::abs(b.from); });
+  Box::Axis* end = axes;
   Box source = {nullptr, box.from};
-  for (const Box::Axis* a = axes; a != end; ++a) source.add({a->size, 0, a->from});
-  // A lone column lies beside another piece's rows.
-  if (source.rank == 0 || source.axes[0].from < 0 || source.axes[0].from > 64) return;
-  const std::int64_t run = (source.axes[0].size - 1) * source.axes[0].from + size;
-  source.for_each(1, [&](char* /*to*/, const char* from) { forecast.add(from, run); });
+  for (const Box::Axis& a : std::span(box.axes, box.rank)) {
+    if (a.from != 0) *end++ = {a.size, 0, std::abs(a.from)};
+    if (a.from < 0) source.from += (a.size - 1) * a.from;
+  }
+  std::partial_sort(axes, end, end, [](auto a, auto b) { return a.from < b.from; });
+  // Axes that skip no whole line make one run, so that overlapping windows are asked for once.
+  std::int64_t run = size;
+  const Box::Axis* a = axes;
+  for (; a != end && a->from < run + 64; ++a) run += (a->size - 1) * a->from;
+  // A lone column, or a mirrored border, lies beside another piece's rows.
+  if (run == size || (run < 64 && box.axes[0].from < 0)) return;
+  for (; a != end; ++a) source.add(*a);
+  source.for_each(0, [&](char* /*to*/, const char* from) { forecast.add(from, run); });
 }
 
 class Copier {
@@ -138,9 +146,10 @@ class Copier {
     }
   }
 
-  void run(std::int64_t first, std::int64_t last) {
+  /// Tiles up to `horizon` will follow. The caller finishes streaming.
+  void run(std::int64_t first, std::int64_t last, std::int64_t horizon) {
     for (std::int64_t number = first; number < last; ++number) {
-      if ((streams_ || stages_) && number + 1 < last) {
+      if ((streams_ || stages_) && number + 1 < horizon) {
         for_boxes(tiling_.tile(number + 1), out_.data, out_.stride,
                   [&](const Box& box) { foresee(forecast_, box, size_); });
       }
@@ -162,7 +171,6 @@ class Copier {
       }
       forecast_.finish();
     }
-    if (streams_) finish_streaming();
   }
 
  private:
@@ -250,15 +258,15 @@ class Copier {
 
 void copy(const Plan& plan, const CopyKernel& job) {
   const Tiling tiling(plan, job.pieces);
-  parallel(plan, tiling.count(), plan.count(0, plan.rank),
-           [&](std::int64_t first, std::int64_t last) {
-             Copier(plan, job.pieces, tiling, should_stream(plan)).run(first, last);
-           });
+  const bool streams = should_stream(plan);
+  parallel(plan, tiling.count(), tiling.work(), [&](std::int64_t first, std::int64_t last) {
+    Copier(plan, job.pieces, tiling, streams).run(first, last, last);
+    if (streams) finish_streaming();
+  });
 }
 
 // The tiles of all copies are shared out together, and together they decide whether to stream.
 void copy_list(const Plan& plan, const CopyListKernel& job) {
-  const std::int64_t size = size_of(plan.out[0].dtype);
   const std::size_t count = job.plans.size();
   std::vector<Tiling> tilings;
   std::vector<std::int64_t> starts = {0};
@@ -269,31 +277,43 @@ void copy_list(const Plan& plan, const CopyListKernel& job) {
     starts.push_back(starts.back() + tilings.emplace_back(own, job.pieces.subspan(k, 1)).count());
     elements += own.count(0, own.rank);
   }
+  const std::int64_t size = size_of(plan.out[0].dtype);
   const bool streams = elements * size > plan.cache_bytes;
-  const auto run = [&](std::size_t k, std::int64_t first, std::int64_t last) {
+  const auto copier = [&](std::size_t k) {
     const bool is_long = tilings[k].bytes() >= kTileBytes / 4;
-    Copier(job.plans[k], job.pieces.subspan(k, 1), tilings[k], streams && is_long).run(first, last);
+    return Copier(job.plans[k], job.pieces.subspan(k, 1), tilings[k], streams && is_long);
   };
-
-  // Short runs of one source share their cache lines, so their copies take turns.
-  const auto has_short_runs = [&](const Piece& p) {
-    return p.stride[0] != 0 && (p.stride[0] != size || p.size[0] * size < 1024);
-  };
-  if (count <= 16 && std::ranges::all_of(job.pieces, has_short_runs)) {
-    const std::int64_t turns = ceil_div(elements * size, 32 * kTileBytes);
-    return parallel(plan, turns, elements, [&](std::int64_t first, std::int64_t last) {
-      for (std::int64_t turn = first; turn < last; ++turn) {
-        for (std::size_t k = 0; k < count; ++k)
-          run(k, tilings[k].count() * turn / turns, tilings[k].count() * (turn + 1) / turns);
-      }
-    });
-  }
-  parallel(plan, starts.back(), elements, [&](std::int64_t first, std::int64_t last) {
+  const auto one_by_one = [&](std::int64_t first, std::int64_t last) {
     for (std::size_t k = std::ranges::upper_bound(starts, first) - starts.begin() - 1;
          starts[k] < last; ++k) {
-      run(k, std::max(first, starts[k]) - starts[k], std::min(last, starts[k + 1]) - starts[k]);
+      const std::int64_t end = std::min(last, starts[k + 1]) - starts[k];
+      copier(k).run(std::max(first, starts[k]) - starts[k], end, end);
     }
-  });
+    if (streams) finish_streaming();
+  };
+
+  // Parts of the same rows take turns, so that their source is read once and in order.
+  const std::int64_t turns = ceil_div(starts.back(), std::ssize(tilings));
+  const auto in_turns = [&](std::int64_t first, std::int64_t last) {
+    std::vector<Copier> copiers;
+    copiers.reserve(count);
+    for (std::size_t k = 0; k < count; ++k) copiers.push_back(copier(k));
+    for (std::int64_t turn = first; turn < last; ++turn) {
+      for (std::size_t k = 0; k < count; ++k) {
+        const auto tile = [&](std::int64_t t) { return tilings[k].count() * t / turns; };
+        copiers[k].run(tile(turn), tile(turn + 1), tile(last));
+      }
+    }
+    if (streams) finish_streaming();
+  };
+  const auto has_gaps = [&](const Piece& p) {
+    return p.stride[0] != 0 && (p.stride[0] != size || p.size[1] > 1);
+  };
+  if (count <= 16 && turns > 16 && std::ranges::all_of(job.pieces, has_gaps)) {
+    parallel(plan, turns, elements, in_turns);
+  } else {
+    parallel(plan, starts.back(), elements, one_by_one);
+  }
 }
 
 const Register<CopyKernel, copy> registered;

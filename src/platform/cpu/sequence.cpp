@@ -6,21 +6,36 @@
 namespace eaves::cpu {
 namespace {
 
-// Elements `first` to `first + count - 1`, which lie on one line.
+// `x` cut to 14 bits, of which the last is set if anything was dropped. It rounds to 16 bits as `x`
+// does, like math::round_to_odd, and takes no comparisons.
+EAVES_FN float shortened(double x) {
+  constexpr std::uint64_t kDropped = (std::uint64_t{1} << 39) - 1;
+  const auto bits = math::bits_as<std::uint64_t>(x);
+  return static_cast<float>(
+      math::bits_as<double>((bits | ((bits & kDropped) + kDropped)) & ~kDropped));
+}
+
+// A run that starts at element `first`, and lies on one line.
 template <class T>
 void fill_run(T* __restrict to, const SequenceKernel& job, std::int64_t first, int count) {
-  if constexpr (std::is_integral_v<T>) {
-    if (job.whole) {
-      const std::uint64_t step = job.step;
-      std::uint64_t value = job.first + first * step;
-      for (int i = 0; i < count; ++i, value += step) to[i] = static_cast<T>(value);
-      return;
-    }
-  }
   const SequenceKernel::Line line = job.lines[first < job.turn ? 0 : 1];
   const auto distance = static_cast<double>(first - line.origin);
-  for (int i = 0; i < count; ++i)
-    to[i] = math::convert<T>(line.at<std::is_integral_v<T>>(distance + i));
+  const auto value = [&](int i)
+                         EAVES_INLINE { return line.at<std::is_integral_v<T>>(distance + i); };
+  if constexpr (sizeof(T) == 2 && std::is_class_v<T>) {
+    const auto bits = [&](int i)
+                          EAVES_INLINE { return math::convert<T>(shortened(value(i))).bits; };
+    auto* const words = reinterpret_cast<std::uint16_t*>(to);
+    // There are so few such values that most runs of a long sequence hold only one.
+    if (bits(0) == bits(count - 1)) return std::fill(words, words + count, bits(0));
+    for (int i = 0; i < count; ++i) words[i] = bits(i);
+  } else if (job.whole) {
+    const std::uint64_t step = job.step;
+    std::uint64_t next = job.first + first * step;
+    for (int i = 0; i < count; ++i, next += step) to[i] = math::convert<T>(next);
+  } else {
+    for (int i = 0; i < count; ++i) to[i] = math::convert<T>(value(i));
+  }
 }
 
 void fill_sequence(const Plan& plan, const SequenceKernel& job) {
