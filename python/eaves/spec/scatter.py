@@ -133,7 +133,8 @@ def _segments(x: Tensor, reduce: str, a: Arguments) -> tuple[Tensor, Tensor, str
     ids, count = a["indices"], a["num_segments"]
     if ids is None:
         lengths = a["offsets"].diff() if a["lengths"] is None else a["lengths"]
-        ids, count = lengths.repeat_interleave(output_size=x.shape[a["axis"]]), len(lengths)
+        ids = torch.repeat_interleave(lengths, output_size=x.shape[a["axis"]])
+        count = len(lengths)
     start = _IDENTITIES[reduce]
     if a["finite"] and reduce not in ("sum", "prod"):
         start = {"mean": 0, "amax": -1, "amin": 1}[reduce] * torch.finfo(x.dtype).max
@@ -253,7 +254,7 @@ SPECS = [
     moves(
         "index_fill",
         torch.index_fill,
-        ("T[A+1,B], 0, int64[C], 2", "T[A,B], -1, int32[C], T[]"),
+        ("T[A+1,B], 0, int64[C], 2", "T[A,B], -1, int64[C], T[]"),
         indices={"index": _around_dim},
         backward_reads={"x": ["index"], "value": ["index"]},
     ),

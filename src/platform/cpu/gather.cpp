@@ -143,6 +143,8 @@ class Gatherer {
   void move_elements(std::int64_t first, std::int64_t last) {
     IndexReader reader(index_);
     const Indexing indexing = job_.indexing;
+    const std::uint64_t bound = indexing.bound;
+    const std::int64_t turn = -indexing.lowest();
     const std::int64_t step = job_.step;
     const std::int64_t along = x_.stride[0];
     const std::int64_t apart = out_.stride[0];
@@ -150,18 +152,35 @@ class Gatherer {
       const auto start = [&](const Operand& a) { return a.data + at.offset(a.stride); };
       const std::int64_t* indices = reader.read(start(index_), count, index_.stride[0]);
       const char* sources = start(x_);
-      const char* others = other_ != nullptr ? start(*other_) : nullptr;
       char* to = start(out_);
-      for (std::int64_t i = 0; i < count; ++i) {
-        const std::int64_t position = indexing.resolve(indices[i]);
-        if (position >= 0) [[likely]] {
-          std::memcpy(to + i * apart, sources + position * step + i * along, sizeof(T));
-        } else if (others != nullptr) {
-          std::memmove(to + i * apart, others + i * other_->stride[0], sizeof(T));
-        } else {
-          return failed_.store(true);
-        }
+      // Where a line's own elements are picked, the next line's are wanted soon.
+      const bool picks_in_line = along == 0 && at.index(0) < indexing.bound;
+      const Stream later[] = {
+          {start(index_) + kPrefetchBytes, index_.stride[0]},
+          {to + kPrefetchBytes, apart},
+          {picks_in_line ? sources + x_.stride[1] + at.index(0) * step : sources,
+           picks_in_line && step == sizeof(T) ? step : 0}};
+      if (other_ != nullptr) {
+        const char* others = start(*other_);
+        const std::int64_t between = other_->stride[0];
+        return for_elements(count, later, [=](std::int64_t i) EAVES_INLINE {
+          const std::uint64_t position = indices[i] + (indices[i] < 0 ? turn : 0);
+          // An array, as compilers would branch on a choice.
+          const std::uintptr_t both[] = {
+              reinterpret_cast<std::uintptr_t>(others + i * between),
+              reinterpret_cast<std::uintptr_t>(sources + i * along) + position * step};
+          const std::uintptr_t from = both[position < bound];
+          // NOLINTNEXTLINE(performance-no-int-to-ptr)
+          std::memmove(to + i * apart, reinterpret_cast<const char*>(from), sizeof(T));
+        });
       }
+      bool bad = false;
+      for_elements(count, later, [=, &bad](std::int64_t i) EAVES_INLINE {
+        std::uint64_t position = indices[i] + (indices[i] < 0 ? turn : 0);
+        if (position >= bound) [[unlikely]] bad = true, position = 0;
+        std::memcpy(to + i * apart, sources + static_cast<std::int64_t>(position) * step + i * along, sizeof(T));
+      });
+      if (bad) failed_.store(true);
     });
   }
 

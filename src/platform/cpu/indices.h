@@ -3,6 +3,7 @@
 
 #include "platform/cpu/cursor.h"
 #include "platform/cpu/transfer.h"
+#include "platform/cpu/vector.h"
 #include "platform/plan.h"
 
 namespace eaves::cpu {
@@ -37,6 +38,25 @@ class IndexReader {
   Gather gather_;
   std::int64_t values_[kBatch + kTileSlack / 8];
 };
+
+/// Memory that a loop over single elements asks for as it goes, at `step` bytes an element.
+struct Stream {
+  const char* start;
+  std::int64_t step;
+};
+
+/// Calls f(i) for each i below `count`. Its loads and stores are too scattered, or come in bursts
+/// too short, for the hardware to keep the memory busy.
+template <std::size_t N, class F>
+EAVES_FN void for_elements(std::int64_t count, const Stream (&later)[N], F f) {
+  std::int64_t i = 0;
+  for (; i + 8 <= count; i += 8) {
+    for (const Stream& stream : later) prefetch<1>(stream.start, i * stream.step);
+#pragma GCC unroll 8
+    for (int k = 0; k < 8; ++k) f(i + k);
+  }
+  for (; i < count; ++i) f(i);
+}
 
 /// Calls f(cursor, count) for runs along a space's axis 0, of at most a reader's batch, that cover
 /// positions `first` to `last - 1`.

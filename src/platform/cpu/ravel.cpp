@@ -22,9 +22,18 @@ bool append(std::uint64_t* __restrict flat, const std::int64_t* __restrict coord
   return signs >> 63 == 0;
 }
 
-bool any_beyond(const std::int64_t* values, std::int64_t count, std::int64_t size) {
-  return std::count_if(values, values + count,
-                       [size](std::int64_t i) { return i < -size || i >= size; }) > 0;
+// Brings coordinates to within one turn of their axis, in `near`. A float64 division is exact for
+// those that int32 holds, and unlike an integer one it has vectors.
+void shorten(std::int64_t* __restrict near, const std::int64_t* __restrict coordinates,
+             std::int64_t count, std::int64_t size) {
+  const auto divisor = static_cast<double>(size);
+  std::uint64_t beyond = size;
+  for (std::int64_t i = 0; i < count; ++i) {
+    const auto x = static_cast<double>(static_cast<std::int32_t>(coordinates[i]));
+    near[i] = static_cast<std::int32_t>(x - std::trunc(x / divisor) * divisor);
+    beyond |= coordinates[i] + (std::uint64_t{1} << 31);
+  }
+  for (std::int64_t i = 0; beyond >> 32 != 0 && i < count; ++i) near[i] = coordinates[i] % size;
 }
 
 void ravel(const Plan& plan, const RavelKernel& job) {
@@ -38,11 +47,10 @@ void ravel(const Plan& plan, const RavelKernel& job) {
         IndexReader reader(x);
         const std::int64_t* values = reader.read(x.data + at.offset(x.stride), count, x.stride[0]);
         const std::int64_t size = job.shape[k];
-        // Divisions are slow, and most coordinates wrap at most once.
-        const bool divides = job.outside == Outside::wrap && any_beyond(values, count, size);
+        std::int64_t near[IndexReader::kBatch];
+        if (job.outside == Outside::wrap) shorten(near, values, count, size), values = near;
         auto* take = job.outside == Outside::error ? append<Outside::error> : append<Outside::from_end>;
         if (job.outside == Outside::clip) take = append<Outside::clip>;
-        if (divides) take = append<Outside::wrap>;
         if (!take(flat, values, count, size, k == 0))
           std::atomic_ref(*job.failed).store(true, std::memory_order_relaxed);
       }

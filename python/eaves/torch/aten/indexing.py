@@ -58,7 +58,7 @@ def _embedding_bag(
     # PyTorch leaves the bags of a plain sum for its backward to work out.
     is_dense = weight.stride(1) == 1 and (weights is None or weights.stride(0) == 1)
     is_plain = mode == 0 and is_dense and weight.dtype != torch.float64
-    owners = offsets.new_empty(0) if is_plain else sizes.repeat_interleave(output_size=len(indices))
+    owners = offsets.new_empty(0) if is_plain else torch.repeat_interleave(sizes, output_size=len(indices))
     return bags, owners, sizes, torch.zeros_like(sizes)
 
 
