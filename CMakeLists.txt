@@ -39,6 +39,16 @@ endif()
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
+# Parsing the system's headers would take half of a small file's time. Arguments name more of them.
+function(eaves_precompile target)
+  set(headers algorithm array atomic cmath cstring functional memory optional span stdexcept string
+    variant vector ${ARGN})
+  list(TRANSFORM headers REPLACE "(.+)" "<\\1>")
+  target_precompile_headers(${target} PRIVATE ${headers})
+  # ccache needs this to see them.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess>)
+endfunction()
+
 # Files that hold functors. They go into libeaves and into every platform's module.
 file(GLOB EAVES_OPERATOR_SOURCES CONFIGURE_DEPENDS src/ops/*/*.cpp)
 list(APPEND EAVES_OPERATOR_SOURCES
@@ -63,12 +73,14 @@ target_include_directories(eaves PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(eaves PUBLIC cxx_std_20)
+eaves_precompile(eaves)
 target_compile_options(eaves PRIVATE -fno-semantic-interposition ${moderate_optimization})
 set_source_files_properties(src/platform/loader.cpp PROPERTIES
   COMPILE_DEFINITIONS EAVES_VERSION="${PROJECT_VERSION}")
 target_link_libraries(eaves PRIVATE $<BUILD_INTERFACE:eaves_internal> ${CMAKE_DL_LIBS})
 target_link_options(eaves PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/eaves.map)
 
+include(cmake/Libraries.cmake)
 include(cmake/Platforms.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/Aclnn.cmake)

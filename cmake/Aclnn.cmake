@@ -18,6 +18,7 @@ add_library(ascendcl SHARED ${runtime} ${definitions} aclnn_functions.cpp
   src/core/check.cpp src/core/layout.cpp src/core/overlap.cpp src/core/promotion.cpp)
 target_include_directories(ascendcl PRIVATE src/aclnn/include PUBLIC ${EAVES_ACLNN_HOME}/include)
 target_compile_options(ascendcl PRIVATE ${moderate_optimization})
+eaves_precompile(ascendcl)
 target_link_libraries(ascendcl PRIVATE eaves eaves_internal)
 target_link_options(ascendcl PRIVATE LINKER:--no-undefined
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/aclnn/exports.map)

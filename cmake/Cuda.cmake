@@ -29,17 +29,20 @@ if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.1)
   message(FATAL_ERROR "eaves needs CUDA 12.1 or later, for kernel arguments of over 4 KiB")
 endif()
 
-# Toolkits from pip have no libcublasLt.so, only the file with a version.
+# Toolkits from pip have no libcublasLt.so or libcufft.so, only the files with a version.
 get_filename_component(toolkit ${CMAKE_CUDA_COMPILER}/../.. ABSOLUTE)
 string(REGEX MATCH "^[0-9]+" major ${CMAKE_CUDA_COMPILER_VERSION})
 find_library(EAVES_CUBLASLT_LIBRARY NAMES cublasLt libcublasLt.so.${major} REQUIRED
+  HINTS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES} ${toolkit}/lib64 ${toolkit}/lib NO_CMAKE_PATH)
+math(EXPR cufft_major "${major} - 1")
+find_library(EAVES_CUFFT_LIBRARY NAMES cufft libcufft.so.${cufft_major} REQUIRED
   HINTS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES} ${toolkit}/lib64 ${toolkit}/lib NO_CMAKE_PATH)
 
 file(GLOB cuda_sources CONFIGURE_DEPENDS src/platform/cuda/*.cu)
 eaves_wrap_operator_sources(operator_sources cuda cu)
 eaves_add_module(cuda platform/cuda/kernels.h ${cuda_sources} ${operator_sources})
 target_include_directories(eaves_cuda PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(eaves_cuda PRIVATE ${EAVES_CUBLASLT_LIBRARY})
+target_link_libraries(eaves_cuda PRIVATE ${EAVES_CUBLASLT_LIBRARY} ${EAVES_CUFFT_LIBRARY})
 target_compile_options(eaves_cuda PRIVATE --expt-relaxed-constexpr
   -Xcompiler=-ffunction-sections,-fdata-sections,-fvisibility=hidden)
 set_target_properties(eaves_cuda PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)

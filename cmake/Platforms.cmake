@@ -29,14 +29,36 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
 else()
   message(FATAL_ERROR "eaves has no CPU platform for ${CMAKE_SYSTEM_PROCESSOR}")
 endif()
-set(EAVES_CPU_PLATFORMS ${all_platforms} CACHE STRING "The CPU platforms to build, or none")
-if(EAVES_CPU_PLATFORMS STREQUAL none)
-  set(EAVES_CPU_PLATFORMS "")
+set(EAVES_CPU_PLATFORMS ${all_platforms} CACHE STRING
+  "The CPU platforms to build; or all, none, or native for the best that this machine runs")
+
+set(native_platform ${all_platforms})
+if("native" IN_LIST EAVES_CPU_PLATFORMS AND "baseline" IN_LIST all_platforms)
+  file(STRINGS /proc/cpuinfo features REGEX "^flags" LIMIT_COUNT 1)
+  string(REPLACE " " ";" features "${features}")
+  set(avx2_features avx2 fma bmi2 aes)
+  set(avx512_features ${avx2_features} avx512f avx512vl avx512dq avx512bw)
+  set(native_platform baseline)
+  foreach(name avx2 avx512)
+    list(REMOVE_ITEM ${name}_features ${features})
+    if(NOT ${name}_features)
+      set(native_platform ${name})
+    endif()
+  endforeach()
 endif()
+string(REPLACE native "${native_platform}" EAVES_CPU_PLATFORMS "${EAVES_CPU_PLATFORMS}")
+string(REPLACE all "${all_platforms}" EAVES_CPU_PLATFORMS "${EAVES_CPU_PLATFORMS}")
+list(REMOVE_ITEM EAVES_CPU_PLATFORMS none "")
+list(REMOVE_DUPLICATES EAVES_CPU_PLATFORMS)
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT EAVES_SANITIZE)
   set(early_scheduling -fschedule-insns -fsched-pressure)
 endif()
+
+# A module needs only an operator file's kernels. Told that nothing calls the file's functions, GCC
+# drops them before it optimises them.
+set(in_module "$<STREQUAL:$<TARGET_PROPERTY:TYPE>,MODULE_LIBRARY>")
+set(kernels_only "$<$<AND:$<CXX_COMPILER_ID:GNU>,${in_module}>:-fwhole-program>")
 
 foreach(source IN LISTS EAVES_OPERATOR_SOURCES)
   file(RELATIVE_PATH unit ${PROJECT_SOURCE_DIR} ${source})
@@ -44,7 +66,7 @@ foreach(source IN LISTS EAVES_OPERATOR_SOURCES)
   # scheduling interleaves the two vectors of a step, whose long chains would otherwise stall.
   set_source_files_properties(${source} PROPERTIES
     COMPILE_DEFINITIONS EAVES_UNIT="${unit}"
-    COMPILE_OPTIONS "${moderate_optimization};${early_scheduling}")
+    COMPILE_OPTIONS "${moderate_optimization};${early_scheduling};${kernels_only}")
 endforeach()
 
 if(NOT EAVES_CPU_PLATFORMS)
@@ -96,6 +118,7 @@ foreach(name IN LISTS EAVES_CPU_PLATFORMS)
     $<$<CXX_COMPILER_ID:GNU>:--param=sra-max-scalarization-size-Ospeed=4096>)
 
   eaves_add_module(${name} platform/cpu/kernels.h ${cpu_sources} ${EAVES_OPERATOR_SOURCES})
+  eaves_precompile(eaves_${name} hwy/highway.h)
   target_compile_options(eaves_${name} PRIVATE -ffunction-sections -fdata-sections)
   target_link_libraries(eaves_${name} PRIVATE eaves_${name}_flags eaves_dnnl OpenMP::OpenMP_CXX)
   set_target_properties(eaves_${name} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)

@@ -3,9 +3,11 @@
 EAVES_HOME=${EAVES_HOME:-${XDG_CACHE_HOME:-$HOME/.cache}/eaves}
 venv=$EAVES_HOME/venv
 build_dir=$EAVES_HOME/build-$(printf %s "$root" | cksum | cut -d' ' -f1)
-build_packages=(g++ cmake ninja-build ccache libhwy-dev libdnnl-dev libgtest-dev python3-dev python3-venv)
+build_packages=(g++ cmake ninja-build ccache libhwy-dev libdnnl-dev libeigen3-dev libgtest-dev
+  python3-dev python3-venv)
 
 export CCACHE_DIR=${CCACHE_DIR:-$EAVES_HOME/ccache} CCACHE_BASEDIR=$root
+export CCACHE_SLOPPINESS=pch_defines,time_macros # For precompiled headers.
 export CMAKE_GENERATOR=Ninja CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
 export PATH=$venv/bin:$PATH
 
@@ -15,8 +17,8 @@ install_system_packages() {
       command -v $tool >/dev/null && continue
       cat >&2 <<EOF
 $tool is missing. Install a C++20 compiler with OpenMP, CMake 3.25, Ninja, GoogleTest and
-Python 3.11 or later with its headers, then run this again. oneDNN, Highway and ccache are used
-if present.
+Python 3.11 or later with its headers, then run this again. oneDNN, Highway, Eigen and ccache are
+used if present.
 EOF
       exit 2
     done
@@ -60,6 +62,7 @@ EOF
 }
 
 # EAVES_CUDA=ON or OFF overrides the choice, which is ON where there is a GPU and nvcc.
+# EAVES_CPU_PLATFORMS is as in CMake; by default this machine's best, and any that EAVES_PLATFORM names.
 build() {
   local cuda=OFF architectures=90
   if nvidia-smi -L >/dev/null 2>&1 && command -v nvcc >/dev/null; then cuda=ON architectures=native; fi
@@ -70,6 +73,7 @@ build() {
   echo "Building in $build_dir; the first time takes a few minutes" >&2
   pip install -v -e "$root" --no-build-isolation --no-deps -Cbuild-dir="$build_dir" \
     -Ccmake.define.EAVES_TESTS=ON -Ccmake.define.EAVES_CUDA="${EAVES_CUDA:-$cuda}" \
+    -Ccmake.define.EAVES_CPU_PLATFORMS="${EAVES_CPU_PLATFORMS:-native;${EAVES_PLATFORM:-}}" \
     -Ccmake.define.CMAKE_CUDA_ARCHITECTURES="$architectures" \
     -Ccmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON >"$build_dir/build.log" 2>&1 ||
     { tail -n 60 "$build_dir/build.log" >&2; echo "The build failed: $build_dir/build.log" >&2; exit 2; }
@@ -78,7 +82,7 @@ build() {
 # Builds the CUDA module for one architecture. A warning or a register spill is an error.
 compile_cuda() {
   if ! command -v nvcc >/dev/null; then
-    pip install -q 'cuda-toolkit[nvcc,cudart,cccl,crt,nvvm,cublas]==13.0.*' --target "$EAVES_HOME/toolkit"
+    pip install -q 'cuda-toolkit[nvcc,cudart,cccl,crt,nvvm,cublas,cufft]==13.0.*' --target "$EAVES_HOME/toolkit"
     PATH=$EAVES_HOME/toolkit/nvidia/cu13/bin:$PATH
     export LIBRARY_PATH=$EAVES_HOME/toolkit/nvidia/cu13/lib
   fi

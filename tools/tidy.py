@@ -34,6 +34,7 @@ def jobs(build: Path) -> list[Job]:
         ):
             words = shlex.split(entry["command"])[1:]
             flags = [word for word in words if word.startswith(KEPT) and word != entry["file"]]
+            flags = [word for word in flags if "cmake_pch" not in word]
             found[str(path.relative_to(ROOT)), "EAVES_PLATFORM_HEADER" in entry["command"]] = flags
     chosen = [
         (name, flags)

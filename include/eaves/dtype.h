@@ -22,16 +22,30 @@ enum class DType : std::uint8_t {
   bfloat16,
   float32,
   float64,
+  // Storage dtypes. Operators move, make or convert them, and refuse to do arithmetic in them.
+  complex64,      ///< Two float32, the real part first.
+  complex128,     ///< Two float64.
+  float8_e4m3fn,  ///< It has no infinity: larger values round to 448.
+  float8_e5m2,
 };
 
 /// Bytes per element.
 constexpr int size_of(DType dtype) {
-  constexpr int kSizes[] = {1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8};
+  constexpr int kSizes[] = {1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8, 8, 16, 1, 1};
   return kSizes[static_cast<int>(dtype)];
 }
 
+/// The four real dtypes that arithmetic takes, which excludes float8.
 constexpr bool is_floating(DType dtype) {
   return dtype >= DType::float16 && dtype <= DType::float64;
+}
+
+constexpr bool is_complex(DType dtype) {
+  return dtype == DType::complex64 || dtype == DType::complex128;
+}
+
+constexpr bool is_float8(DType dtype) {
+  return dtype == DType::float8_e4m3fn || dtype == DType::float8_e5m2;
 }
 
 /// PyTorch's name for the dtype: "bool", "bfloat16" and so on.

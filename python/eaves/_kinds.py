@@ -11,11 +11,12 @@ from eaves._core import Operator, add_plain_type
 
 Sizes = tuple[int, ...]
 
-#: In the order of the C++ enum.
-DTYPE_NAMES = (
+ARITHMETIC_NAMES = (
     *("bool", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64"),
     *("float16", "bfloat16", "float32", "float64"),
 )
+#: In the order of the C++ enum. The last four only store values.
+DTYPE_NAMES = (*ARITHMETIC_NAMES, "complex64", "complex128", "float8_e4m3fn", "float8_e5m2")
 
 
 class DLPackArray(Protocol):
@@ -102,7 +103,9 @@ class NumpyKind(Kind):
         as_strided = self._numpy.lib.stride_tricks.as_strided
         size = base.itemsize
         # as_strided knows only NumPy's own dtypes.
-        first = as_strided(base.view(f"u{size}"), (2,), (offset * size,))[1:]
+        first = as_strided(base if size == 16 else base.view(f"u{size}"), (2,), (offset * size,))[
+            1:
+        ]
         repeats = any(s == 0 and n > 1 for s, n in zip(strides, shape, strict=True))
         bits = as_strided(first, shape, [s * size for s in strides], writeable=not repeats)
         return bits.view(base.dtype)

@@ -43,18 +43,20 @@ def _call_with_lists(op: _core.Operator, arguments: tuple[Any, ...], out: Any) -
     return _call(op, arguments, out)
 
 
-def _draw(op: _core.Operator, arguments: tuple[Any, ...], out: Any) -> Any:
-    """For an operator that takes only the form of its first argument, and a seed as its last."""
-    like, *options, seed = arguments
-    kind = kind_of(op, arguments)
-    return _call_with_lists(
-        op, (kind.constant(like), *options, kind.seed() if seed is None else seed), out
-    )
-
-
 @functools.cache
 def _places(op: _core.Operator) -> dict[str, int]:
     return {p.name: i for i, p in enumerate(op.parameters)}
+
+
+def _draw(op: _core.Operator, arguments: tuple[Any, ...], out: Any) -> Any:
+    """For an operator with a seed. One that also takes a dtype makes new values, which no
+    derivative reaches."""
+    kind, places, values = kind_of(op, arguments), _places(op), list(arguments)
+    if op.family == "random" and "dtype" in places:
+        values = [kind.constant(x) if hasattr(type(x), "__dlpack__") else x for x in values]
+    if values[places["seed"]] is None:
+        values[places["seed"]] = kind.seed()
+    return _call_with_lists(op, tuple(values), out)
 
 
 def _create(op: _core.Operator, arguments: tuple[Any, ...], out: Any) -> Any:
@@ -97,7 +99,7 @@ def _batch_norm(op: _core.Operator, arguments: tuple[Any, ...], out: Any) -> Any
 def _caller(op: _core.Operator) -> Callable[..., Any]:
     if op.name == "batch_norm":
         return _batch_norm
-    if op.family == "random":
+    if "seed" in _places(op) and not _changed(op):
         return _draw
     if "like" in _places(op):
         return _create

@@ -98,7 +98,7 @@ Tensor number_at(const void* address, DType dtype) {
 }  // namespace
 
 DType to_dtype(aclDataType dtype, std::string_view argument) {
-  if (dtype >= 0 && dtype < kDTypeCount) return static_cast<DType>(dtype);
+  if (dtype >= 0 && dtype <= ACL_DOUBLE) return static_cast<DType>(dtype);
   fail(Error::Kind::type, kCaller, argument, "an aclDataType of whole bytes",
        dtype == ACL_DT_UNDEFINED ? "ACL_DT_UNDEFINED" : text(static_cast<int>(dtype)));
 }

@@ -46,7 +46,15 @@ void require_dtype(const Tensor& x, bool ok, std::string_view argument, std::str
 }
 
 void require_floating(const Tensor& x, std::string_view argument, Site site) {
-  require_dtype(x, is_floating(x.dtype()), argument, "a floating dtype", site);
+  require_dtype(x, is_floating(x.dtype()), argument,
+                is_float8(x.dtype()) ? "a floating dtype of 16 bits or more" : "a floating dtype",
+                site);
+}
+
+void fail_storage(DType dtype, std::string_view argument, Site site) {
+  fail(Error::Kind::type, site, argument,
+       is_complex(dtype) ? "a real dtype" : "a dtype other than float8, which only stores values",
+       name(dtype));
 }
 
 void require_array(const Tensor& x, std::string_view argument, Site site) {

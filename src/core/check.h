@@ -37,6 +37,9 @@ void require_dtype(const Tensor& x, bool ok, std::string_view argument, std::str
                    Site site = EAVES_CALLER);
 void require_floating(const Tensor& x, std::string_view argument, Site site = EAVES_CALLER);
 
+/// For a storage dtype where it has no meaning.
+[[noreturn]] void fail_storage(DType dtype, std::string_view argument, Site site = EAVES_CALLER);
+
 /// Refuses a number, where an operator takes views or needs axes.
 void require_array(const Tensor& x, std::string_view argument, Site site = EAVES_CALLER);
 

@@ -7,13 +7,18 @@ namespace eaves {
 
 std::string_view name(DType dtype) {
   constexpr std::string_view kNames[kDTypeCount] = {
-      "bool",  "uint8", "uint16",  "uint32",   "uint64",  "int8",   "int16",
-      "int32", "int64", "float16", "bfloat16", "float32", "float64"};
+      "bool",    "uint8",     "uint16",     "uint32",        "uint64",     "int8",
+      "int16",   "int32",     "int64",      "float16",       "bfloat16",   "float32",
+      "float64", "complex64", "complex128", "float8_e4m3fn", "float8_e5m2"};
   return static_cast<int>(dtype) < kDTypeCount ? kNames[static_cast<int>(dtype)] : "unknown";
 }
 
 DType promote(DType a, DType b) {
   if (a > b) std::swap(a, b);
+  if (is_storage(b) && a != b && a != DType::boolean) {
+    const DType real = compute_type(a) == DType::float64 ? DType::float64 : compute_type(b);
+    return is_complex(a) || is_complex(b) ? complex_type(real) : real;
+  }
   if (a == DType::float16 && b == DType::bfloat16) return DType::float32;
   const bool mixed_signs = a >= DType::uint8 && a <= DType::uint64 && b >= DType::int8;
   if (!mixed_signs || is_floating(b) || size_of(b) > size_of(a)) return b;

@@ -5,18 +5,29 @@
 
 namespace eaves {
 
-inline constexpr int kDTypeCount = static_cast<int>(DType::float64) + 1;
+inline constexpr int kDTypeCount = static_cast<int>(DType::float8_e5m2) + 1;
 
-/// 0 for bool, 1 for integers, 2 for floating dtypes.
+/// Complex and float8, which a launch refuses unless it asks for them: see skeleton/storage.h.
+constexpr bool is_storage(DType dtype) { return dtype > DType::float64; }
+
+/// 0 for bool, 1 for integers, 2 for floating dtypes and float8, 3 for complex.
 constexpr int kind_of(DType dtype) {
-  if (is_floating(dtype)) return 2;
+  if (dtype >= DType::float16) return is_complex(dtype) ? 3 : 2;
   return dtype == DType::boolean ? 0 : 1;
 }
 
+/// Whether derivatives follow it. A complex value counts as a pair of reals, as in PyTorch.
+constexpr bool has_derivative(DType dtype) { return kind_of(dtype) >= 2; }
+
 /// What arithmetic on `dtype` is done in: float32, float64 or int64.
 constexpr DType compute_type(DType dtype) {
-  if (!is_floating(dtype)) return DType::int64;
-  return dtype == DType::float64 ? DType::float64 : DType::float32;
+  if (kind_of(dtype) < 2) return DType::int64;
+  return dtype == DType::float64 || dtype == DType::complex128 ? DType::float64 : DType::float32;
+}
+
+/// The complex dtype whose parts are `dtype`'s compute type.
+constexpr DType complex_type(DType dtype) {
+  return compute_type(dtype) == DType::float64 ? DType::complex128 : DType::complex64;
 }
 
 /// The smallest dtype that holds both.

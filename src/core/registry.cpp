@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "core/declarations.h"
+#include "core/promotion.h"
 
 namespace eaves {
 namespace {
@@ -45,6 +46,32 @@ void name_after(const Declaration::Field& field, Parameter& parameter) {
   parameter.takes_one = field.type == "Operands";
 }
 
+// A launch deep inside an operator may be what refuses a storage dtype. The caller should hear of
+// the operator and the argument that it knows.
+void blame_storage(const char* name, std::span<const Value> arguments) {
+  const Operator& op = *std::ranges::find(detail::operators(), name, &Operator::name);
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    const auto check = [&](DType dtype) {
+      if (is_storage(dtype)) fail_storage(dtype, op.parameters[i].name, name);
+    };
+    if (const auto* dtype = std::get_if<DType>(&arguments[i])) check(*dtype);
+    if (const auto* x = std::get_if<Tensor>(&arguments[i])) check(x->dtype());
+    if (const auto* list = std::get_if<Tensors>(&arguments[i])) {
+      for (const Tensor& x : *list) check(x.dtype());
+    }
+  }
+}
+
+Tensors call(const Definition& definition, std::span<const Value> arguments) {
+  try {
+    return definition.call(definition.function, arguments);
+  } catch (const Error& error) {
+    const bool is_own = std::string_view(error.what()).starts_with(text(definition.name) + ":");
+    if (error.kind() == Error::Kind::type && !is_own) blame_storage(definition.name, arguments);
+    throw;
+  }
+}
+
 Operator describe(const Definition& definition, const Declarations& declared) {
   const auto found = declared.find(definition.name);
   if (found == declared.end()) {
@@ -57,7 +84,7 @@ Operator describe(const Definition& definition, const Declarations& declared) {
   op.doc = function.doc;
   op.parameters = definition.parameters();
   op.result_type = function.result;
-  op.call = std::bind_front(definition.call, definition.function);
+  op.call = [definition](std::span<const Value> arguments) { return call(definition, arguments); };
 
   std::size_t next = 0;
   for (const Declaration::Field& field : function.fields) {

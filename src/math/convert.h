@@ -1,4 +1,4 @@
-// The 16-bit floating formats, and conversion of one element between any two dtypes.
+// The short floating formats, and conversion of one element between any two real dtypes.
 #pragma once
 
 #include <cmath>
@@ -16,6 +16,14 @@ struct BFloat16 {
 
 struct Float16 {
   std::uint16_t bits;
+};
+
+struct Float8E4M3 {
+  std::uint8_t bits;
+};
+
+struct Float8E5M2 {
+  std::uint8_t bits;
 };
 
 /// A bool in memory: any byte but zero is true.
@@ -40,6 +48,36 @@ EAVES_FN float widen(Float16 x) {
   return bits_as<float>(sign | (size < 0x400 ? subnormal : (size << 13) + rebias));
 }
 
+EAVES_FN float widen(Float8E4M3 x) {
+  const std::uint32_t sign = (x.bits & 0x80U) << 24;
+  const std::int32_t size = x.bits & 0x7F;
+  const std::int32_t subnormal = bits_as<std::int32_t>(static_cast<float>(size) * 0x1p-9F);
+  const std::int32_t normal = size == 0x7F ? 0x7FC00000 : (size << 20) + (120 << 23);
+  return bits_as<float>(sign | (size < 8 ? subnormal : normal));
+}
+
+EAVES_FN float widen(Float8E5M2 x) {
+  return widen(Float16{static_cast<std::uint16_t>(x.bits << 8)});
+}
+
+/// Sizes above the float32 whose bits are `Most` round as that does.
+template <int Fraction, int Bias, std::int32_t Most>
+EAVES_FN std::uint8_t to_float8(float x) {
+  constexpr int kDropped = 23 - Fraction;
+  constexpr std::int32_t kRebias = (127 - Bias) << 23;
+  // Beside this, float32's spacing is that of the subnormals, so an addition rounds to them.
+  constexpr std::int32_t kBeside = kRebias + ((kDropped + 1) << 23);
+  const std::int32_t given = bits_as<std::int32_t>(x) & 0x7FFFFFFF;
+  const std::int32_t size = given < Most ? given : Most;
+  const std::int32_t normal =
+      (size - kRebias + (1 << (kDropped - 1)) - 1 + ((size >> kDropped) & 1)) >> kDropped;
+  const std::int32_t subnormal =
+      bits_as<std::int32_t>(bits_as<float>(size) + bits_as<float>(kBeside));
+  const std::int32_t finite = size < kRebias + (1 << 23) ? subnormal : normal;
+  const std::uint32_t sign = (bits_as<std::uint32_t>(x) >> 24) & 0x80;
+  return static_cast<std::uint8_t>(sign | (given > 0x7F800000 ? 0x7F : finite));
+}
+
 EAVES_FN BFloat16 to_bfloat16(float x) {
   const auto bits = bits_as<std::uint32_t>(x);
   const std::uint32_t rounded = bits + 0x7FFF + ((bits >> 16) & 1);
@@ -57,8 +95,8 @@ EAVES_FN Float16 to_float16(float x) {
   return {static_cast<std::uint16_t>(sign | bits)};
 }
 
-/// x as a float whose last bit is set if anything was dropped. Rounding that to 16 bits gives what
-/// rounding x directly would.
+/// x as a float whose last bit is set if anything was dropped. Rounding that to 16 bits or fewer
+/// gives what rounding x directly would.
 template <class T>
 EAVES_FN float round_to_odd(T x) {
   if constexpr (std::is_same_v<T, float>) {
@@ -94,6 +132,10 @@ EAVES_FN To convert(From x) {
     return to_bfloat16(round_to_odd(x));
   } else if constexpr (std::is_same_v<To, Float16>) {
     return to_float16(round_to_odd(x));
+  } else if constexpr (std::is_same_v<To, Float8E4M3>) {
+    return {to_float8<3, 7, 0x43E00000>(round_to_odd(x))};  // 448, the largest.
+  } else if constexpr (std::is_same_v<To, Float8E5M2>) {
+    return {to_float8<2, 15, 0x47800000>(round_to_odd(x))};  // 65536, which becomes infinity.
   } else if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
     if (std::is_same_v<To, std::uint64_t> && x >= From(0x1p63) && x < From(0x1p64)) return To(x);
     return static_cast<To>(std::fabs(x) < From(0x1p63) ? static_cast<std::int64_t>(x) : INT64_MIN);
@@ -102,7 +144,7 @@ EAVES_FN To convert(From x) {
   }
 }
 
-/// Calls `f` with a value of the type that stores `dtype`.
+/// Calls `f` with a value of the type that stores `dtype`, which is neither complex nor float8.
 #ifdef __CUDACC__
 #pragma nv_exec_check_disable
 #endif
@@ -125,6 +167,17 @@ EAVES_FN auto visit_storage(DType dtype, F f) {
     default: return f(double{});
   }
   // clang-format on
+}
+
+/// The same with float8, for the loads and stores of map and row.
+#ifdef __CUDACC__
+#pragma nv_exec_check_disable
+#endif
+template <class F>
+EAVES_FN auto visit_convertible(DType dtype, F f) {
+  if (dtype == DType::float8_e4m3fn) return f(Float8E4M3{});
+  if (dtype == DType::float8_e5m2) return f(Float8E5M2{});
+  return visit_storage(dtype, f);
 }
 
 /// Calls `f` with an unsigned integer of `size` bytes.

@@ -2,8 +2,9 @@
 //
 // The stream is fixed for all platforms and releases. The key is the seed. Elements come in blocks
 // of 64: element i takes word (i / 16) % 4 of counter (i / 64) * 16 + i % 16, so a vector of any
-// width up to 16 fills its lanes without shuffles. A float64 takes its low bits from the same word
-// of the counter whose third part is 1.
+// width up to 16 fills its lanes without shuffles. That number is the counter's first two parts.
+// The fourth is the low half of the offset, and the third is 256 times its high half. A float64 or
+// an integer takes its low bits from the same word of the counter whose third part is one more.
 //
 // A uniform of p significant bits is the word's top p bits over 2^p. Normals come from Box-Muller
 // on words 0 and 1, and on 2 and 3: the first gives the radius and the second the angle, and their
@@ -17,6 +18,8 @@
 namespace eaves::math {
 
 inline constexpr int kRandomBlock = 64;
+inline constexpr int kRandomCounters = kRandomBlock / 4;
+inline constexpr std::int64_t kRandomOffsets = std::int64_t{1} << 56;
 
 /// W is a uint32, or lanes of them, with `^` and `multiply(word, factor, high, low)`.
 template <class W>
@@ -38,6 +41,17 @@ EAVES_FN void philox(W (&x)[4], std::uint64_t seed) {
     x[2] = high0 ^ x[3] ^ W(key1);
     x[3] = low0;
   }
+}
+
+/// The four words of counter `low`, whose upper half is `high`. `part` is 1 for low bits.
+template <class W>
+EAVES_FN void draw_words(W (&words)[4], W low, std::uint32_t high, std::uint64_t seed,
+                         std::uint64_t offset, std::uint32_t part) {
+  words[0] = low;
+  words[1] = W(high);
+  words[2] = W(static_cast<std::uint32_t>(offset >> 32) << 8 | part);
+  words[3] = W(static_cast<std::uint32_t>(offset));
+  philox(words, seed);
 }
 
 }  // namespace eaves::math

@@ -26,6 +26,8 @@ inline std::optional<Levels> levels_of(DType dtype) {
   if (dtype == DType::int8) return Levels{-128, 127, true};
   if (dtype == DType::uint8) return Levels{0, 255, true};
   if (dtype == DType::int16) return Levels{-32768, 32767, true};
+  if (dtype == DType::float8_e4m3fn) return Levels{-448, 448, false};
+  if (dtype == DType::float8_e5m2) return Levels{-57344, 57344, false};
   return {};
 }
 

@@ -123,10 +123,4 @@ struct LinearAttentionKernel {
   std::int64_t value_channels;  ///< The channels of v and y.
 };
 
-/// Fills output 0, which is contiguous: see math/philox.h.
-struct RandomKernel {
-  std::uint64_t seed;
-  bool normal;
-};
-
 }  // namespace eaves

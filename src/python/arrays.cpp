@@ -8,6 +8,7 @@
 #include <string>
 #include <utility>
 
+#include "core/promotion.h"
 #include "eaves/error.h"
 #include "eaves/ops/math.h"
 
@@ -16,19 +17,29 @@ namespace {
 
 using Code = nb::dlpack::dtype_code;
 
-constexpr int kDTypes = static_cast<int>(DType::float64) + 1;
+constexpr std::string_view kKnownDTypes =
+    "a bool, integer, floating or complex dtype that eaves has";
+
+// DLPack 1.1's codes, which not every nanobind names.
+constexpr auto kFloat8E4M3 = static_cast<Code>(10);
+constexpr auto kFloat8E5M2 = static_cast<Code>(12);
 
 constexpr nb::dlpack::dtype to_dlpack(DType dtype) {
   Code code = dtype >= DType::int8 ? Code::Int : Code::UInt;
   if (is_floating(dtype)) code = dtype == DType::bfloat16 ? Code::Bfloat : Code::Float;
   if (dtype == DType::boolean) code = Code::Bool;
+  if (is_complex(dtype)) code = Code::Complex;
+  if (is_float8(dtype)) code = dtype == DType::float8_e5m2 ? kFloat8E5M2 : kFloat8E4M3;
   return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
 }
 
 template <class F>
 std::optional<DType> find_dtype(F matches) {
-  for (int i = kDTypes - 1; i >= 0; --i) {  // The common ones come last.
-    if (matches(static_cast<DType>(i))) return static_cast<DType>(i);
+  // From float64 down and then round, since the common ones lie just under it.
+  for (int i = kDTypeCount + static_cast<int>(DType::float64); i > static_cast<int>(DType::float64);
+       --i) {
+    const auto dtype = static_cast<DType>(i < kDTypeCount ? i : i - kDTypeCount);
+    if (matches(dtype)) return dtype;
   }
   return std::nullopt;
 }
@@ -54,7 +65,11 @@ std::shared_ptr<void> label(nb::handle array) { return {std::shared_ptr<void>(),
 
 Tensor from_dlpack(const nb::dlpack::dltensor& x, nb::handle array, const Place& place) {
   const auto dtype = find_dtype([&](DType d) { return to_dlpack(d) == x.dtype; });
-  if (!dtype) place.fail("a bool, integer or floating dtype", nb::getattr(array, "dtype", array));
+  if (!dtype) place.fail(kKnownDTypes, nb::getattr(array, "dtype", array));
+  // PyTorch conjugates with a flag, which DLPack does not carry.
+  if (is_complex(*dtype) && nb::hasattr(array, "is_conj") && array.attr("is_conj")().is(Py_True)) {
+    place.fail("an array that holds its own values", "a lazy conjugate");
+  }
   constexpr int kPinnedHost = 3;
   const int where = x.device.device_type;
   if (where != nb::device::cpu::value && where != nb::device::cuda::value && where != kPinnedHost) {
@@ -93,7 +108,7 @@ const ExchangeApi* exchange_api(nb::handle array) {
   return last_api = api;
 }
 
-// NumPy's __array_struct__. Unlike its DLPack export, it also describes ml_dtypes' bfloat16.
+// NumPy's __array_struct__. Unlike its DLPack export, it also describes ml_dtypes' formats.
 struct NumpyInterface {
   int two;
   int rank;
@@ -110,8 +125,8 @@ Tensor from_numpy(nb::handle capsule, nb::handle array, const Place& place, bool
   constexpr int kWritable = 0x400;
   const auto& x = *static_cast<NumpyInterface*>(PyCapsule_GetPointer(capsule.ptr(), nullptr));
   const auto plain = find_dtype([&](DType d) {
-    return d != DType::bfloat16 && size_of(d) == x.item_size &&
-           x.kind == "iuf   b"[to_dlpack(d).code];
+    return d != DType::bfloat16 && !is_float8(d) && size_of(d) == x.item_size &&
+           x.kind == "iuf  cb"[to_dlpack(d).code];
   });
   const DType dtype = plain ? *plain : to_dtype(array.attr("dtype"), place);
   if ((x.flags & kAlignedAndNative) != kAlignedAndNative) {
@@ -120,7 +135,13 @@ Tensor from_numpy(nb::handle capsule, nb::handle array, const Place& place, bool
   if (writable && (x.flags & kWritable) == 0) place.fail("a writable array", "a read-only one");
   const Dims shape = to_dims(x.shape, x.rank, place);
   Dims strides = Tensor(nullptr, dtype, shape).strides();
-  for (int i = 0; i < x.rank && x.strides != nullptr; ++i) strides[i] = x.strides[i] / x.item_size;
+  for (int i = 0; i < x.rank && x.strides != nullptr; ++i) {
+    strides[i] = x.strides[i] / x.item_size;
+    // NumPy aligns a complex number only to its parts.
+    if (shape[i] > 1 && strides[i] * x.item_size != x.strides[i]) {
+      place.fail("strides of whole elements", "others");
+    }
+  }
   return {x.data, dtype, shape, strides, {}, label(array)};
 }
 
@@ -161,9 +182,10 @@ DType to_dtype(nb::handle dtype, const Place& place) {
   std::string given = nb::str(nb::getattr(dtype, "__name__", dtype)).c_str();
   given.erase(0, given.rfind('.') + 1);
   if (dtype.is_type() && (given == "float" || given == "int")) given += "64";
+  if (dtype.is_type() && given == "complex") given += "128";
   if (given == "bool_") given = "bool";
   const auto found = find_dtype([&](DType d) { return name(d) == given; });
-  if (!found) place.fail("a bool, integer or floating dtype", dtype);
+  if (!found) place.fail(kKnownDTypes, dtype);
   return *found;
 }
 

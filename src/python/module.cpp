@@ -6,6 +6,7 @@
 
 #include <optional>
 
+#include "core/promotion.h"
 #include "core/registry.h"
 #include "eaves/error.h"
 #include "eaves/platform.h"
@@ -150,7 +151,7 @@ class Call {
     Tensors inputs;
     for (const int i : chosen) {
       const auto* x = std::get_if<Tensor>(&values_.at(i));
-      if (x == nullptr || !x->defined() || x->is_number() || !is_floating(x->dtype())) {
+      if (x == nullptr || !x->defined() || x->is_number() || !has_derivative(x->dtype())) {
         Place{op_.name, op_.parameters[i].name}.fail("a floating array to differentiate", "none");
       }
       inputs.push_back(*x);

@@ -6,6 +6,7 @@
 #include "math/convert.h"
 #include "skeleton/copy.h"
 #include "skeleton/map.h"
+#include "skeleton/storage.h"
 
 namespace eaves {
 namespace {
@@ -21,7 +22,7 @@ struct Plus {
 
 // A compute type that holds `from` exactly, so that the store is the only rounding.
 DType carrier(DType from, DType to) {
-  if (from == DType::uint64 && is_floating(to)) return DType::float64;
+  if (from == DType::uint64 && kind_of(to) == 2) return DType::float64;
   return compute_type(from);
 }
 
@@ -42,10 +43,11 @@ Tensor reshape(const Tensor& x, const Dims& shape) {
 }
 
 void assign(const Tensor& out, const Tensor& value) {
+  if (is_complex(out.dtype()) || is_complex(value.dtype())) return assign_complex(out, value);
   // Numbers are int64 or float64, which have no vectors. Every type holds a zero.
   const bool is_zero = value.is_number() && number(value) == 0 && is_floating(out.dtype());
   const DType compute = is_zero ? compute_type(out.dtype()) : carrier(value.dtype(), out.dtype());
-  map(Identity{}, {value}, {.compute = compute, .out = &out});
+  map(Identity{}, {Input::stored(value)}, {.compute = compute, .out = &out});
 }
 
 Tensor empty_like(const Tensor& x, DType dtype, Device device) {
@@ -103,6 +105,12 @@ std::int64_t read_integer(const Tensor& x, Site site) {
   });
 }
 
-Tensor plus(const Tensor& a, const Tensor& b) { return map(Plus{}, {a, b}); }
+Tensor plus(const Tensor& a, const Tensor& b) {
+  if (!is_complex(a.dtype())) return map(Plus{}, {a, b});
+  Tensor sum = empty_like(a, a.dtype(), a.device());
+  const Tensor pairs = as_pairs(sum);
+  map(Plus{}, {as_pairs(a), as_pairs(b)}, {.out = &pairs});
+  return sum;
+}
 
 }  // namespace eaves

@@ -10,7 +10,7 @@ namespace eaves {
 Tensor assemble(const std::vector<Piece>& pieces, const Dims& shape, const Dims& order, Site site) {
   std::vector<Input> inputs;
   inputs.reserve(pieces.size());
-  for (const Piece& piece : pieces) inputs.emplace_back(piece.x, "tensors");
+  for (const Piece& piece : pieces) inputs.push_back(Input::stored(piece.x, "tensors"));
   Launch launch(site, inputs);
   if (launch.traced()) {
     const auto forward = [=](const Tensors& parts) {
@@ -52,7 +52,7 @@ void copy_into(const Tensor& target, const Tensor& source, Site site) {
   if (crosses && (target.device().kind == Device::cpu || source.rank() > 0)) {
     return transfer(target, source, site);
   }
-  const Input inputs[] = {target, source};
+  const Input inputs[] = {Input::stored(target), Input::stored(source)};
   const Launch launch(site, inputs);
   launch.require_constants();
   if (source.dtype() != target.dtype() || source.rank() == 0) return assign(target, source);

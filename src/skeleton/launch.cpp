@@ -1,10 +1,12 @@
 #include "skeleton/launch.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/layout.h"
 #include "core/memory.h"
 #include "core/overlap.h"
+#include "core/promotion.h"
 #include "core/registry.h"
 #include "core/variable.h"
 #include "skeleton/basic.h"
@@ -44,6 +46,7 @@ Launch::Launch(Site site, Inputs inputs) : site_(site), inputs_(inputs) {
   for (int i = 0; i < std::ssize(inputs); ++i) {
     const Tensor& x = *inputs[i];
     if (!x.defined()) require_defined(x, name_of(i), site);
+    if (is_storage(x.dtype()) && !inputs[i].any_dtype) fail_storage(x.dtype(), name_of(i), site);
     if (x.device() != device_ && !is_portable(x)) {
       fail(Error::Kind::value, site, name_of(i), "a tensor on " + text(device_), text(x.device()));
     }
@@ -101,7 +104,7 @@ Tensor Launch::trace_linear(const std::function<Tensor(const Tensors&)>& forward
     Tensors moved = inputs;
     for (std::size_t i = 0; i < moved.size(); ++i) {
       const Tensor& x = inputs[i];
-      if (!is_floating(x.dtype())) continue;
+      if (!has_derivative(x.dtype())) continue;
       moved[i] = tangents[i].defined() ? tangents[i] : filled_like(0, x);
     }
     return Jvp{{values ? forward(inputs) : Tensor()}, {forward(moved)}};
@@ -138,8 +141,12 @@ Tensor Launch::callers_output(int index, const Dims& shape, unsigned aliases) co
 }
 
 Tensor Launch::output(int index, const Dims& shape, const Dims& order, DType dtype, bool in_place) {
+  const auto rounds_to = [&](DType to) {
+    return is_floating(to) || (stores_float8_ && is_float8(to));
+  };
+  if (is_storage(dtype) && !rounds_to(dtype)) fail_storage(dtype, "dtype", site_);
   Tensor out = callers_output(index, shape, in_place ? ~0U : 0);
-  if (out.defined() && (out.dtype() == dtype || (is_floating(dtype) && is_floating(out.dtype())))) {
+  if (out.defined() && (out.dtype() == dtype || (is_floating(dtype) && rounds_to(out.dtype())))) {
     return out;
   }
   return allocate(shape, dense_strides(shape, order), dtype, device_);
@@ -147,6 +154,9 @@ Tensor Launch::output(int index, const Dims& shape, const Dims& order, DType dty
 
 Tensor Launch::exact_output(int index, const Dims& shape, const Dims& order, DType dtype,
                             int alias) {
+  if (is_storage(dtype) && std::ranges::none_of(inputs_, &Input::any_dtype)) {
+    fail_storage(dtype, "dtype", site_);
+  }
   Tensor out = callers_output(index, shape, alias < 0 ? 0 : 1U << alias);
   if (out.defined() && out.dtype() == dtype) return out;
   return allocate(shape, dense_strides(shape, order), dtype, device_);

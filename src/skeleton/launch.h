@@ -17,9 +17,16 @@ namespace eaves {
 struct Input {
   const Tensor* tensor = nullptr;
   const char* name = nullptr;
+  bool any_dtype = false;
 
   Input() = default;
   Input(const Tensor& x, const char* argument = nullptr) : tensor(&x), name(argument) {}
+  /// One that may have a storage dtype, which is otherwise an error. Of those, map reads float8.
+  static Input stored(const Tensor& x, const char* argument = nullptr) {
+    Input input(x, argument);
+    input.any_dtype = true;
+    return input;
+  }
   const Tensor* operator->() const { return tensor; }
   const Tensor& operator*() const { return *tensor; }
 };
@@ -96,12 +103,15 @@ class Launch {
   /// Whether output() may give memory that the caller owns.
   bool delivers() const;
 
+  /// Lets output() be float8, for a kernel that rounds to it.
+  void store_float8() { stores_float8_ = true; }
+
   /// Memory for result `index`, with axes in `order`: new, or what the caller gave to into().
   /// `in_place` says that the kernel is right when that is also one of its inputs.
   Tensor output(int index, const Dims& shape, const Dims& order, DType dtype, bool in_place = true);
 
   /// The same for a kernel that converts nothing, and is right only with its inputs elsewhere.
-  /// `alias` is the one input that the result may replace.
+  /// `alias` is the one input that the result may replace. A storage dtype needs a stored input.
   Tensor exact_output(int index, const Dims& shape, const Dims& order, DType dtype, int alias = -1);
 
   /// False in shape-only mode.
@@ -124,6 +134,7 @@ class Launch {
   Device device_;
   bool traced_ = false;
   bool last_ = false;
+  bool stores_float8_ = false;
 };
 
 }  // namespace eaves

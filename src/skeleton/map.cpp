@@ -163,6 +163,7 @@ Rules rules_for(const MapCall& call, const Resolved& resolved) {
 [[gnu::noinline]] void run_any_map(const MapCall& call, Inputs inputs, const MapOptions& options,
                                    std::span<Tensor> results) {
   Launch launch(call.site, inputs);
+  launch.store_float8();
   const Resolved resolved = resolve(launch, call, inputs, options);
   if (launch.traced()) {
     const auto forward = [&](const Tensors& constants) {

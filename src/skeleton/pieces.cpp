@@ -5,6 +5,7 @@
 #include "core/layout.h"
 #include "platform/layout_jobs.h"
 #include "skeleton/planning.h"
+#include "skeleton/storage.h"
 
 namespace eaves {
 namespace {
@@ -56,6 +57,17 @@ void lay_out_copy(Plan& plan, std::span<CopyKernel::Piece> pieces, std::span<con
 
 void write_pieces(const Launch& launch, const std::vector<Piece>& pieces, const Tensor& target) {
   if (!Launch::computes() || target.numel() == 0) return;
+  if (target.dtype() == DType::complex128) {  // Kernels move at most 8 bytes as one.
+    const auto move = [&](Tensor (*view)(const Tensor&)) {
+      std::vector<Piece> reals = pieces;
+      for (Piece& piece : reals) {
+        piece.x = view(piece.x);
+        if (view == as_pairs) piece.start.push_back(0);
+      }
+      write_pieces(launch, reals, view(target));
+    };
+    return target.rank() < kMaxRank ? move(as_pairs) : (move(real_part), move(imaginary_part));
+  }
   const auto is_empty = [](const Piece& piece) { return piece.x.numel() == 0; };
   if (std::ranges::any_of(pieces, is_empty)) {
     std::vector<Piece> rest = pieces;

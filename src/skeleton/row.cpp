@@ -223,6 +223,7 @@ class Derivatives {
 
 void run(const RowCall& call, Inputs inputs, const Request& request, std::span<Tensor> results) {
   Launch launch(call.site, inputs);
+  launch.store_float8();
   const Resolved resolved = resolve(launch, call, inputs, request);
   if (launch.traced()) {
     const auto forward = [&](const Tensors& constants) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "core/promotion.h"
 #include "core/variable.h"
 #include "skeleton/basic.h"
 #include "skeleton/reduce.h"
@@ -49,7 +50,8 @@ Tape::Tape(Mode mode, bool wants_values) : mode_(mode), wants_values_(wants_valu
 }
 
 Tensor Tape::track(const Tensor& x, const Tensor& tangent) {
-  if (!x.defined() || !is_floating(x.dtype()) || (mode_ == forward && !tangent.defined())) return x;
+  if (!x.defined() || !has_derivative(x.dtype()) || (mode_ == forward && !tangent.defined()))
+    return x;
   derivatives_.push_back(tangent);
   return TensorAccess::with_variable(x, first_variable_ + derivatives_.size() - 1);
 }
@@ -70,7 +72,7 @@ Tensors Tape::derivatives(const Tensors& tensors) const {
 }
 
 Tensor Tape::derivative(const Tensor& x) const {
-  if (!x.defined() || !is_floating(x.dtype())) return {};
+  if (!x.defined() || !has_derivative(x.dtype())) return {};
   const Tensor found = derivatives({x})[0];
   return found.defined() ? found : zeros_like(detach(x));
 }
@@ -80,7 +82,7 @@ Tensors Tape::step(Site site, const Tensors& inputs, const Function& compute, co
   const Tensors input_tangents = derivatives(inputs);
   const Tensors plain = constants(inputs);
   const bool needs_values = !last || wants_values_;
-  const auto is_real = [](const Tensor& y) { return y.defined() && is_floating(y.dtype()); };
+  const auto is_real = [](const Tensor& y) { return y.defined() && has_derivative(y.dtype()); };
   Tensors results = shape_only([&] { return compute(plain); });
   Tensors tangents(results.size());
   if (mode_ == forward && std::ranges::any_of(results, is_real)) {

@@ -39,9 +39,9 @@ void check_seeds(const Tensors& seeds, const Tensors& like, std::string_view arg
   check_count(seeds.size(), like.size(), argument, site);
   for (std::size_t i = 0; i < seeds.size(); ++i) {
     if (!seeds[i].defined()) continue;
-    require_dtype(like[i], is_floating(like[i].dtype()), argument, "them for floating tensors",
+    require_dtype(like[i], has_derivative(like[i].dtype()), argument, "them for floating tensors",
                   site);
-    require_floating(seeds[i], argument, site);
+    if (seeds[i].dtype() != like[i].dtype()) require_floating(seeds[i], argument, site);
     require(!seeds[i].is_number(), argument, "tensors", "a number", site);
     check_like(seeds[i], like[i], argument, site);
   }

@@ -10,13 +10,17 @@ set(checks -fsanitize=address,alignment -fno-sanitize-recover=all)
 file(GLOB kernel_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/platform/cuda/*.cu)
 set_source_files_properties(${kernel_sources} PROPERTIES LANGUAGE CXX)
 eaves_wrap_operator_sources(operator_sources emulation cpp)
+set_source_files_properties(${operator_sources} PROPERTIES COMPILE_OPTIONS "${kernels_only}")
 add_library(eaves_emulated MODULE EXCLUDE_FROM_ALL ${kernel_sources} ${operator_sources}
-  arrays.cpp products.cpp streams.cpp threads.cpp)
+  arrays.cpp products.cpp streams.cpp threads.cpp transforms.cpp)
+eaves_use_eigen(transforms.cpp)
+eaves_precompile(eaves_emulated)
 target_include_directories(eaves_emulated PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_definitions(eaves_emulated PRIVATE EAVES_PLATFORM_HEADER="platform/cuda/kernels.h")
 target_compile_options(eaves_emulated PRIVATE -O1 ${checks} -fno-strict-aliasing
   -ffunction-sections -fdata-sections)
-set_source_files_properties(threads.cpp PROPERTIES COMPILE_OPTIONS "-fno-sanitize=all;-fcf-protection=none")
+set_source_files_properties(threads.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+  COMPILE_OPTIONS "-fno-sanitize=all;-fcf-protection=none")
 target_link_libraries(eaves_emulated PRIVATE eaves_emulation_flags)
 target_link_options(eaves_emulated PRIVATE ${checks} LINKER:--gc-sections LINKER:--wrap=__assert_fail
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/module.map)

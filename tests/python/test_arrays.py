@@ -242,7 +242,7 @@ BAD_CALLS = [
     (
         lambda: eaves.relu(X.cfloat()),
         TypeError,
-        "relu: x: expected a bool, integer or floating dtype",
+        "relu: x: expected a real dtype, got complex64",
     ),
     (
         lambda: eaves.relu(X.to(torch.uint64)),
@@ -258,7 +258,7 @@ BAD_CALLS = [
     (
         lambda: eaves.relu(np.array(["a"])),
         TypeError,
-        "relu: x: expected a bool, integer or floating dtype",
+        "relu: x: expected a bool, integer, floating or complex dtype that eaves has",
     ),
     (lambda: eaves.relu(np.ma.ones(3)), TypeError, "masked array"),
     (
@@ -269,7 +269,7 @@ BAD_CALLS = [
     (
         lambda: eaves.cast(X, "int7"),
         TypeError,
-        "cast: dtype: expected a bool, integer or floating dtype, got 'int7'",
+        "cast: dtype: expected a bool, integer, floating or complex dtype that eaves has, got 'int7'",
     ),
     (
         lambda: eaves.relu(np.ones(3), out=READ_ONLY),

@@ -43,6 +43,8 @@ def copied(x):
 
 
 def widened(x, step):
+    if x.is_complex():
+        return torch.view_as_complex(widened(as_real(x), step).contiguous())
     if not x.is_floating_point():
         return x
     signs = (torch.arange(x.numel()) % 3 - 1).view(x.shape).double()
@@ -93,20 +95,23 @@ def largest(x):
     return float(x.abs().nan_to_num(0, 0).max()) if x.numel() and x.is_floating_point() else 0
 
 
+def as_real(x):
+    return torch.view_as_real(x.resolve_conj()) if x.is_complex() else x
+
+
 def agrees(ours, theirs, exact, terms):
     """Close to PyTorch's result. Or else as near to its float64 one as PyTorch's is, or as that
     moves when the inputs move by a rounding."""
     if ours.is_sparse:
         ours, theirs = ours.to_dense(), theirs.to_dense()
-    if ours.is_complex():
-        ours, theirs = (torch.view_as_real(y.resolve_conj()) for y in (ours, theirs))
+    ours, theirs = as_real(ours), as_real(theirs)
     if not ours.is_floating_point():
         return torch.equal(ours, theirs)
     eps, tiny = torch.finfo(ours.dtype).eps, torch.finfo(ours.dtype).tiny
     if torch.isclose(ours, theirs, 4 * eps, tiny, equal_nan=True).all():
         return True
     step = min(eps, torch.finfo(torch.float32).eps)
-    truth, *moved = (exact(step * k).to_dense().double() for k in (0, 1, -1, 2))
+    truth, *moved = (as_real(exact(step * k).to_dense()).double() for k in (0, 1, -1, 2))
     error, *others = ((y.double() - truth).abs().nan_to_num(0, 0) for y in (ours, theirs, *moved))
     floor = SLACK[ours.dtype] * max(largest(truth), terms)
     is_near = error <= eps * truth.abs() + floor + 2 * torch.stack(others).max()

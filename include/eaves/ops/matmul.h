@@ -53,6 +53,15 @@ struct SolveOptions {
 /// Scratch: `a` and the result, in float32 or wider.
 Tensor solve_triangular(const Tensor& a, const Tensor& b, const SolveOptions& options = {});
 
+struct CholeskyOptions {
+  bool upper = false;
+};
+
+/// The lower factor `L` of positive-definite matrices `x = L @ L.T`, or with `upper`, `L.T`.
+/// Only that triangle of `x` counts, so it alone has a gradient; PyTorch splits it between both.
+/// Scratch, unless the result is a float32 or float64 lower factor: one in float32 or wider.
+Tensor cholesky(const Tensor& x, const CholeskyOptions& options = {});
+
 }  // namespace eaves
 
 #pragma GCC visibility pop

@@ -1,8 +1,8 @@
 // Normalisation, and what is fused with it. The result has `x`'s dtype; weights may be of any
 // floating dtype.
 //
-// Operators named `_quant` give int8, or the `dtype` uint8 or int16. They round once, ties to even,
-// saturate, and give 0 for NaN. They have no derivatives.
+// Operators named `_quant` give int8, or the `dtype` uint8, int16 or float8. They round ties to
+// even, and saturate; an integer is 0 for NaN. They have no derivatives.
 #pragma once
 
 #include <optional>

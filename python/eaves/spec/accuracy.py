@@ -19,6 +19,8 @@ SLACK = {
     torch.float32: 2.0**-19,
     torch.float16: 2.0**-19,
     torch.bfloat16: 2.0**-15,
+    torch.float8_e4m3fn: 2.0**-19,
+    torch.float8_e5m2: 2.0**-19,
 }
 
 #: For stacks that round after every step. It is about what torch.testing.assert_close allows.
@@ -27,6 +29,8 @@ LOOSE_SLACK = {
     torch.float32: 2.0**-16,
     torch.float16: 2.0**-9,
     torch.bfloat16: 2.0**-6,
+    torch.float8_e4m3fn: 2.0**-6,
+    torch.float8_e5m2: 2.0**-6,
 }
 
 _PIECE = 1 << 19
@@ -73,6 +77,9 @@ def compare(
         return Miss(math.inf, f"shape {list(got.shape)}, expected {list(reference.shape)}")
     if got.numel() == 0:
         return Miss()
+    if got.is_complex():
+        parts = (torch.view_as_real(x.resolve_conj()) for x in (got, reference.to(torch.cdouble)))
+        return compare(next(parts), next(parts), ulps, torch.as_tensor(terms)[..., None], slack)
     if got.numel() > _PIECE:
         axis = max(range(got.ndim), key=lambda i: got.shape[i] > 1)
         count = -(-got.numel() // _PIECE)
@@ -93,8 +100,10 @@ def compare(
     worst = float(errors.max())
     if not worst <= 1 and got.is_floating_point():
         # Infinities, NaN and results that overflow the dtype must agree exactly.
-        agree = (got == reference.to(got.dtype)) | (got.isnan() & reference.isnan())
-        errors = errors.nan_to_num(math.inf, math.inf).masked_fill(agree & ~got.isfinite(), 0)
+        found, rounded = got.double(), reference.to(got.dtype).double()
+        agree = (found == rounded) | (found.isnan() & reference.isnan())
+        overflows = ~found.isfinite() | (reference.abs() > torch.finfo(got.dtype).max)
+        errors = errors.nan_to_num(math.inf, math.inf).masked_fill(agree & overflows, 0)
         worst = float(errors.max())
     if worst <= 1:
         return Miss(worst)

@@ -69,6 +69,8 @@ class Spec:
 
     domains: Mapping[str, Domain] = dataclasses.field(default_factory=dict)
     """By argument name. The others are standard normal."""
+    shaped: Mapping[str, Domain] = dataclasses.field(default_factory=dict)
+    """The same, for what needs the whole tensor in its shape and dtype."""
 
     indices: Mapping[str, Callable[[Arguments], range]] = dataclasses.field(default_factory=dict)
     """The values of arguments that are indices or counts."""

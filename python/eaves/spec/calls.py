@@ -22,11 +22,13 @@ from typing import Any
 import torch
 
 from eaves import catalogue
-from eaves._kinds import DTYPE_NAMES
+from eaves._kinds import ARITHMETIC_NAMES, DTYPE_NAMES
 from eaves._ops import OPERATORS
 
-DTYPES: dict[str, torch.dtype] = {name: getattr(torch, name) for name in DTYPE_NAMES}
-RESERVED = {"T", "wide", "inf", *DTYPES}
+#: Those that `T` may be. A call may also name a storage dtype.
+DTYPES: dict[str, torch.dtype] = {name: getattr(torch, name) for name in ARITHMETIC_NAMES}
+_NAMED = {name: getattr(torch, name) for name in DTYPE_NAMES}
+RESERVED = {"T", "wide", "inf", *_NAMED}
 
 _ARITHMETIC = {
     ast.Add: operator.add,
@@ -134,7 +136,7 @@ class Call:
 
     def case(self, dtype: torch.dtype, sizes: Mapping[str, int]) -> Case:
         wide = torch.promote_types(dtype, torch.float32)
-        names = {"T": dtype, "wide": wide, "inf": math.inf, **DTYPES, **sizes}
+        names = {"T": dtype, "wide": wide, "inf": math.inf, **_NAMED, **sizes}
         try:
             args = [self._value(node, names) for node in self._tree.args]
             kwargs = {k.arg or "**": self._value(k.value, names) for k in self._tree.keywords}
@@ -180,7 +182,7 @@ class Call:
             case ast.Subscript(value=ast.Name(id=name), slice=sizes) if name in (
                 "T",
                 "wide",
-                *DTYPES,
+                *_NAMED,
             ):
                 shape = self._integers(
                     sizes.elts if isinstance(sizes, ast.Tuple) else [sizes], names

@@ -65,6 +65,8 @@ class Sampler:
         pool = domain(pool) if domain else pool
         if dtype == torch.bool:
             pool = pool > 0.5
+        elif dtype.is_complex:
+            pool = torch.complex(pool, pool.roll(1))
         elif pool.is_floating_point() and not dtype.is_floating_point:
             pool = (pool * 8 if dtype.is_signed else pool.abs() * 8).round()
         return _tiled(_tiled(pool.to(dtype), distinct), count).view(shape)
@@ -87,7 +89,7 @@ class Sampler:
             values = self.tensor(x.base_shape, x.dtype, domain)
             if name in spec.unit_rows:
                 values.div_(math.sqrt(max(x.shape[-1], 1)))
-            arguments[name] = x.view(values)
+            arguments[name] = x.view(spec.shaped[name](values) if name in spec.shaped else values)
         return {**arguments, **spec.consistent(arguments)}
 
 

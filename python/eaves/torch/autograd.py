@@ -14,7 +14,7 @@ from eaves._ops import FUNCTIONS
 from eaves.torch.batching import batch
 from eaves.torch.formulas import STATISTICS
 from eaves.torch.hessian import hessian, pull_by_formula
-from eaves.torch.kind import TORCH, is_alias, tracks_derivatives
+from eaves.torch.kind import TORCH, is_alias, is_inexact, tracks_derivatives
 from eaves.torch.shapes import forms_of
 from eaves.torch.step import Step
 
@@ -104,7 +104,13 @@ def alive(x: Any) -> Any:
 
 
 def _primal(x: Any) -> Any:
-    return x if x is None or not x.is_floating_point() else forward_ad.unpack_dual(x).primal
+    return x if x is None or not is_inexact(x) else forward_ad.unpack_dual(x).primal
+
+
+def _sum(a: Tensor, b: Tensor) -> Any:
+    if a.is_complex():
+        return FUNCTIONS["complex"](_sum(a.real, b.real), _sum(a.imag, b.imag))
+    return FUNCTIONS["add"](a, b)
 
 
 def own_tangents(tangents: Iterable[Any], given: Iterable[Any]) -> list[Any]:
@@ -143,14 +149,12 @@ class Apply(torch.autograd.Function):
         ctx.step = Step(step.op, step.direction, step.chosen, count)
         ctx.positions = [i for i, x in enumerate(values) if isinstance(x, Tensor)]
         ctx.constants = [None if isinstance(x, Tensor) else x for x in values]
-        ctx.forms = [
-            (y.shape, y.dtype, y.device) if y.is_floating_point() else None for y in output
-        ]
+        ctx.forms = [(y.shape, y.dtype, y.device) if is_inexact(y) else None for y in output]
         tensors = [values[i] for i in ctx.positions]
         ctx.save_for_backward(*tensors)
         ctx.save_for_forward(*tensors)
         ctx.set_materialize_grads(False)
-        ctx.mark_non_differentiable(*(y for y in output if not y.is_floating_point()))
+        ctx.mark_non_differentiable(*(y for y in output if not is_inexact(y)))
 
     @staticmethod
     def backward(ctx: Any, *given: Any) -> tuple[Any, ...]:
@@ -200,7 +204,7 @@ class Apply(torch.autograd.Function):
             linear = point.push(_present(step.chosen, given[count:]))
             curved = point.push_twice(_present(step.chosen, seeds), moves, zeros)
         pairs = zip(places, zeros, strict=True)
-        return tuple(FUNCTIONS["add"](linear.get(i, y), curved.get(i, y)) for i, y in pairs)
+        return tuple(_sum(linear.get(i, y), curved.get(i, y)) for i, y in pairs)
 
     @staticmethod
     def vmap(info: Any, axes: tuple[Any, ...], *inputs: Any) -> tuple[Any, ...]:

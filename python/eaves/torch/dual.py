@@ -13,7 +13,7 @@ from torch._functorch.pyfunctorch import coerce_cinterpreter
 from torch.autograd import forward_ad
 
 from eaves.torch.autograd import Apply, Eager, alive, own_tangents
-from eaves.torch.kind import TORCH, has_derivatives, has_meta, is_first_order, is_traced
+from eaves.torch.kind import TORCH, has_derivatives, has_meta, is_first_order, is_inexact, is_traced
 from eaves.torch.step import Step
 
 
@@ -42,7 +42,7 @@ def _both(step: Step, values: tuple[Any, ...], moves: dict[int, Tensor]) -> list
     results = _Done(step.op, found=ys).record(values)
     pushed = _Done(step.op, "jvp", tuple(moves), len(results), dys)
     tangents = iter(pushed.record((*values, *moves.values())))
-    return [(y, next(tangents) if y.is_floating_point() else None) for y in results]
+    return [(y, next(tangents) if is_inexact(y) else None) for y in results]
 
 
 def run_tracked(step: Step, arguments: tuple[Any, ...]) -> Sequence[Tensor]:

@@ -29,7 +29,7 @@ def _in_memory(op: Operator, x: torch.Tensor) -> torch.Tensor:
     """A tensor whose memory holds its values."""
     if type(x) not in _PLAIN and torch._C._dispatch_keys(x).has(torch._C.DispatchKey.Python):
         raise TypeError(f"{op.name}: expected a tensor in memory, got a {type(x).__name__}")
-    return x.clone() if x.is_neg() or x._is_zerotensor() else x
+    return x.clone() if x.is_neg() or x.is_conj() or x._is_zerotensor() else x
 
 
 def _check_targets(op: Operator, name: str, targets: Sequence[Any]) -> None:
@@ -51,6 +51,11 @@ def _tracker() -> Callable[[Step, tuple[Any, ...]], Sequence[torch.Tensor]]:
     from eaves.torch.dual import run_tracked
 
     return run_tracked
+
+
+def is_inexact(x: torch.Tensor) -> bool:
+    """Whether it can have a derivative."""
+    return x.is_floating_point() or x.is_complex()
 
 
 def has_derivatives(values: Sequence[Any]) -> bool:

@@ -40,10 +40,11 @@ def change(op: Operator, arguments: tuple[Any, ...], targets: Sequence[Tensor]) 
 
 
 def _ready(request: Request) -> tuple[Any, tuple[Any, ...]]:
-    values = request.values
-    if request.step.op.family == "random":
-        values = (*values[:-1], int(values[-1]))
-    return TORCH.prepare(request.step.op, values)
+    op, values = request.step.op, list(request.values)
+    for i, p in enumerate(op.parameters):
+        if p.name == "seed" and isinstance(values[i], Tensor):
+            values[i] = int(values[i])
+    return TORCH.prepare(op, tuple(values))
 
 
 def _memory(x: Tensor) -> int:

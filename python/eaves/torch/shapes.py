@@ -80,7 +80,8 @@ def forms_of(step: Step, values: Sequence[Any]) -> list[Form]:
         (_outermost_first(strides), str(dtype).removeprefix("torch."))
         for _, strides, dtype in found
     ]
-    return [form for form in forms if step.direction != "jvp" or "float" in form[1]]
+    has_tangent = ("float", "bfloat", "complex")
+    return [form for form in forms if step.direction != "jvp" or form[1].startswith(has_tangent)]
 
 
 def shapes_of(step: Step, values: Sequence[Any]) -> list[Sequence[Any]]:
@@ -116,8 +117,6 @@ def _shapes(op: Operator, arguments: Sequence[Any]) -> list[Sequence[Any]]:
 
 
 def _by_reference(op: Operator, arguments: Sequence[Any]) -> list[Sequence[Any]]:
-    if op.family == "random":
-        return [arguments[0].shape]
     from eaves.spec import SPECS
     from eaves.spec.directions import Problem
 

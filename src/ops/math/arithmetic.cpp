@@ -1,5 +1,6 @@
 #include "eaves/ops/math.h"
 #include "ops/operator.h"
+#include "skeleton/storage.h"
 
 namespace eaves {
 namespace {
@@ -94,7 +95,9 @@ Tensor neg(const Tensor& x) {
 }
 EAVES_OP(neg);
 
-Tensor cast(const Tensor& x, DType dtype) { return converted(x, dtype); }
+Tensor cast(const Tensor& x, DType dtype) {
+  return is_storage(x.dtype()) || is_storage(dtype) ? cast_storage(x, dtype) : converted(x, dtype);
+}
 EAVES_OP(cast);
 
 Tensor abs(const Tensor& x) { return map(Abs{}, {x}); }

@@ -64,7 +64,7 @@ Tensor pow(const Tensor& x, const Tensor& exponent) {
   if (exponent.is_number()) {
     const double y = number(exponent);
     const MapOptions options = {.dtype = result_type(x, exponent)};
-    require(y >= 0 || is_floating(*options.dtype), "exponent", "zero or more for integers", y);
+    require(y >= 0 || kind_of(*options.dtype) > 1, "exponent", "zero or more for integers", y);
     if (y == 2) return map(Square{}, {x}, options);
     if (y == 3 && is_floating(*options.dtype)) return map(Cube{}, {x}, options);
     if (y == 0.5) return map(Sqrt{}, {x}, options);

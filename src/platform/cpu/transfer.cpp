@@ -165,7 +165,7 @@ Gather gather_for(DType source, DType tile) {
   if (tile == DType::bfloat16) {
     return source == DType::boolean ? gather<BFloat16, Boolean> : gather<BFloat16, BFloat16>;
   }
-  return math::visit_storage(source, [&]<class S>(S) -> Gather {
+  return math::visit_convertible(source, [&]<class S>(S) -> Gather {
     if (tile == DType::float32) return gather<float, S>;
     return tile == DType::float64 ? gather<double, S> : gather<std::int64_t, S>;
   });
@@ -175,7 +175,7 @@ Scatter scatter_for(DType target, DType tile) {
   if (tile == DType::bfloat16) {
     return size_of(target) == 1 ? scatter<std::uint8_t, BFloat16> : scatter<BFloat16, BFloat16>;
   }
-  return math::visit_storage(target, [&]<class T>(T) -> Scatter {
+  return math::visit_convertible(target, [&]<class T>(T) -> Scatter {
     if (tile == DType::float32) return scatter<T, float>;
     return tile == DType::float64 ? scatter<T, double> : scatter<T, std::int64_t>;
   });

@@ -23,13 +23,13 @@ EAVES_DEVICE std::uint32_t to_bfloat16_pair(float low, float high) {
 
 template <class T>
 EAVES_OUTLINED T load_any(Address from, DType dtype) {
-  return math::visit_storage(
+  return math::visit_convertible(
       dtype, [&]<class S>(S) { return math::convert<T>(memory_at<const S>(from)); });
 }
 
 template <class T>
 EAVES_OUTLINED void store_any(Address to, DType dtype, T x) {
-  math::visit_storage(dtype, [&]<class S>(S) { memory_at<S>(to) = math::convert<S>(x); });
+  math::visit_convertible(dtype, [&]<class S>(S) { memory_at<S>(to) = math::convert<S>(x); });
 }
 
 template <class V>
@@ -108,10 +108,26 @@ inline EAVES_OUTLINED void store_coarse_run(Address to, std::int64_t step, int c
   store_items<std::uint16_t>(to, step, count, items);
 }
 
+/// Whether a run of float32 is one aligned word of float8.
+EAVES_DEVICE bool is_float8_word(Address at, std::int64_t step, DType dtype, int count) {
+  return is_float8(dtype) && count == kRun<Fine> && step == 1 && (at & 3) == 0;
+}
+
 /// Any dtype, as float32.
 inline EAVES_OUTLINED Items load_fine_run(Address from, std::int64_t step, DType dtype, int count) {
   if (dtype == DType::float32) return load_items<std::uint32_t>(from, step, count);
   Items items = {};
+  if (is_float8_word(from, step, dtype, count)) {
+    const std::uint32_t word = memory_at<const std::uint32_t>(from);
+    EAVES_UNROLL
+    for (int i = 0; i < kRun<Fine>; ++i) {
+      const auto byte = static_cast<std::uint8_t>(word >> (8 * i));
+      items.word[i] =
+          bits_as<std::uint32_t>(dtype == DType::float8_e5m2 ? widen(math::Float8E5M2{byte})
+                                                             : widen(math::Float8E4M3{byte}));
+    }
+    return items;
+  }
   if (dtype == DType::bfloat16 || dtype == DType::float16) {
     EAVES_UNROLL
     for (int i = 0; i < kRun<Fine>; ++i, from += step) {
@@ -141,6 +157,19 @@ inline EAVES_OUTLINED void store_fine_run(Address to, std::int64_t step, DType d
     for (int i = 0; i < kRun<Fine>; ++i)
       bytes |= std::uint32_t{math::convert<std::uint8_t>(bits_as<float>(items.word[i]))} << (8 * i);
     memory_at<std::uint32_t>(to) = bytes;
+    return;
+  }
+  if (is_float8_word(to, step, dtype, count)) {
+    std::uint32_t word = 0;
+    EAVES_UNROLL
+    for (int i = 0; i < kRun<Fine>; ++i) {
+      const auto x = bits_as<float>(items.word[i]);
+      const std::uint32_t byte = dtype == DType::float8_e5m2
+                                     ? math::convert<math::Float8E5M2>(x).bits
+                                     : math::convert<math::Float8E4M3>(x).bits;
+      word |= byte << (8 * i);
+    }
+    memory_at<std::uint32_t>(to) = word;
     return;
   }
   EAVES_ROLLED

@@ -11,7 +11,7 @@ const Operand& operand(const Plan& plan, int i) {
 }
 
 Address constant_bits(const Operand& x, DType compute) {
-  return math::visit_storage(x.dtype, [&](auto value) -> Address {
+  return math::visit_convertible(x.dtype, [&](auto value) -> Address {
     std::memcpy(&value, x.data, sizeof value);
     if (compute == DType::float32) return std::bit_cast<std::uint32_t>(math::convert<float>(value));
     if (compute == DType::float64) return std::bit_cast<Address>(math::convert<double>(value));

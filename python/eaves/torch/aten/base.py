@@ -27,7 +27,10 @@ TANGENTS: dict[str, Handler] = {}
 #: For calls with one of PyTorch's tensors that hold only zeros, and no memory.
 ZEROS: dict[str, Handler] = {}
 #: Those that would change what a seed gives. They are served only on request.
-RANDOM = ("normal_", "uniform_")
+RANDOM = (
+    *("normal_", "uniform_", "exponential_", "random_.from", "random_.to"),
+    *("bernoulli_.float", "bernoulli_.Tensor", "native_dropout"),
+)
 
 FLOATING = (torch.bfloat16, torch.float32, torch.float16, torch.float64)
 _DEFAULTS = {name: tuple(p.default for p in op.parameters) for name, op in OPERATORS.items()}
