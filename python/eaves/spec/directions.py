@@ -100,8 +100,8 @@ class Problem:
         if self.direction == "backward":
             leaves = {k: self.arguments[k].detach().requires_grad_() for k in self.varied}
             results = [y for y in self.call(function, leaves) if y.is_floating_point()]
-            # A later result may not depend on what is varied.
-            moved = [k for k in range(len(self.seeds)) if k == 0 or results[k].requires_grad]
+            # Some results may not depend on what is varied.
+            moved = [k for k in range(len(self.seeds)) if results[k].requires_grad] or [0]
             graded, seeds = [results[k] for k in moved], [self.seeds[k] for k in moved]
             inputs = list(leaves.values())
             options: Any = {"retain_graph": True, "materialize_grads": True}

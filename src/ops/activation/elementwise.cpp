@@ -86,13 +86,13 @@ Tensor sigmoid_backward(const Tensor& grad, const Tensor& y) {
 EAVES_OP(sigmoid_backward);
 
 Tensor silu(const Tensor& x, const SiluOptions& options) {
-  return options.beta == 1 ? map(Silu{}, {x}) : map(Swish::of(options.beta, "beta"), {x});
+  return options.beta == 1 ? map(Silu{}, {x}) : map(SlopedSilu::of(options.beta, "beta"), {x});
 }
 EAVES_OP(silu);
 
 Tensor gelu(const Tensor& x, const GeluOptions& options) {
   if (options.approximate == "tanh") return map(TanhGelu{}, {x});
-  if (options.approximate == "sigmoid") return map(Swish::of(1.702, "approximate"), {x});
+  if (options.approximate == "sigmoid") return map(SlopedSilu::of(1.702, "approximate"), {x});
   require(options.approximate == "none", "approximate", "none, tanh or sigmoid",
           options.approximate);
   return map(Gelu{}, {x});

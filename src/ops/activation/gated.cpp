@@ -17,7 +17,7 @@ struct SwiGlu {
 };
 
 struct ClippedSwiGlu {
-  Swish swish;
+  SlopedSilu swish;
   double limit;
   double bias;
 
@@ -28,10 +28,8 @@ struct ClippedSwiGlu {
 };
 
 struct GeGlu {
-  bool by_tanh;
-  EAVES_FN auto operator()(auto gate, auto up) const {
-    return (by_tanh ? gelu_by_tanh(gate) : gelu_by_erf(gate)) * up;
-  }
+  EitherGelu activation;
+  EAVES_FN auto operator()(auto gate, auto up) const { return activation(gate) * up; }
 };
 
 struct FatReluMul {
@@ -80,8 +78,6 @@ Tensor live_rows(const Tensor& x, const Tensor& counts, Site site = EAVES_CALLER
 // The gate first.
 Halves geglu_halves(const Tensor& x, std::int64_t dim, const GegluOptions& options,
                     Site site = EAVES_CALLER) {
-  require(options.approximate == "none" || options.approximate == "tanh", "approximate",
-          "none or tanh", options.approximate, site);
   const auto [first, second] = halves(x, dim, false, "x", site);
   return options.activate_left ? Halves{first, second} : Halves{second, first};
 }
@@ -105,21 +101,22 @@ Tensor swiglu(const Tensor& gate, const Tensor& up, const SwigluOptions& options
   require(limit >= 0, "limit", "zero or more", limit);
   const Tensor live =
       options.group_counts.defined() ? live_rows(both.first, options.group_counts) : Tensor(true);
-  return map(ClippedSwiGlu{Swish::of(options.alpha, "alpha"), limit, options.bias},
+  return map(ClippedSwiGlu{SlopedSilu::of(options.alpha, "alpha"), limit, options.bias},
              {both.first, both.second, live});
 }
 EAVES_OP(swiglu);
 
 Tensor geglu(const Tensor& x, std::int64_t dim, const GegluOptions& options) {
   const auto [gate, up] = geglu_halves(x, dim, options);
-  return map(GeGlu{options.approximate == "tanh"}, {gate, up});
+  return map(GeGlu{EitherGelu::of(options.approximate)}, {gate, up});
 }
 EAVES_OP(geglu);
 
 GegluGate geglu_with_gate(const Tensor& x, std::int64_t dim, const GegluOptions& options) {
   const auto [gate, up] = geglu_halves(x, dim, options);
+  const GeGlu f = {EitherGelu::of(options.approximate)};
   const Tensor activated = gelu(gate, {options.approximate});
-  return {map(GeGlu{options.approximate == "tanh"}, {gate, up}), activated};
+  return {map(f, {gate, up}), activated};
 }
 EAVES_OP(geglu_with_gate);
 

@@ -19,13 +19,24 @@ EAVES_FN auto gelu_by_tanh(auto x) {
   });
 }
 
+/// For kernels that serve both forms.
+struct EitherGelu {
+  bool by_tanh;
+  EAVES_FN auto operator()(auto x) const { return by_tanh ? gelu_by_tanh(x) : gelu_by_erf(x); }
+
+  static EitherGelu of(const std::string& form, Site site = EAVES_CALLER) {
+    require(form == "none" || form == "tanh", "approximate", "none or tanh", form, site);
+    return {form == "tanh"};
+  }
+};
+
 /// x * sigmoid(slope * x). A falling gate is a rising one, mirrored.
-struct Swish {
+struct SlopedSilu {
   double sign;
   double steepness;
   double limit;
 
-  static Swish of(double slope, const char* argument, Site site = EAVES_CALLER) {
+  static SlopedSilu of(double slope, const char* argument, Site site = EAVES_CALLER) {
     require(std::isfinite(slope), argument, "a finite number", slope, site);
     return {slope < 0 ? -1.0 : 1.0, std::abs(slope), 1000 / std::abs(slope)};
   }

@@ -1,4 +1,5 @@
 #include "eaves/ops/norm.h"
+#include "ops/activation/gates.h"
 #include "ops/norm/scales.h"
 #include "ops/norm/weights.h"
 #include "skeleton/fused_row.h"
@@ -6,21 +7,9 @@
 namespace eaves {
 namespace {
 
-struct Gelu {
-  bool by_tanh;
-
-  // (1 + tanh(u)) / 2 is sigmoid(2u).
-  EAVES_FN auto operator()(auto x) const {
-    constexpr double kSlope = 1.5957691216057308;
-    return self_gated(x, 40, [&](auto v) EAVES_INLINE {
-      return by_tanh ? sigmoid(v * (kSlope + kSlope * 0.044715 * square(v))) : normal_cdf(v);
-    });
-  }
-};
-
 struct GeluQuant {
   static constexpr bool kDifferentiable = false;
-  Gelu gelu;
+  EitherGelu gelu;
   math::Levels levels;
 
   EAVES_FN auto operator()(auto x, auto scale, auto offset) const {
@@ -31,20 +20,13 @@ struct GeluQuant {
 struct GeluDynamicQuant {
   static constexpr bool kDifferentiable = false;
   static constexpr bool kMayOverflow = false;
-  Gelu gelu;
+  EitherGelu gelu;
   math::RowQuantizer quantize;
 
   EAVES_FN auto operator()(Row auto x, Row auto smooth) const {
     return quantize(keep(applied(gelu, x) * smooth).first, kNoBias);
   }
 };
-
-Gelu gelu_of(const GeluQuantOptions& options, Site site = EAVES_CALLER) {
-  const bool by_tanh = options.approximate == "tanh";
-  require(by_tanh || options.approximate == "none", "approximate", "none or tanh",
-          options.approximate, site);
-  return {by_tanh};
-}
 
 }  // namespace
 
@@ -53,7 +35,7 @@ Tensor gelu_quant(const Tensor& x, const Tensor& scale, const Tensor& offset,
   require_rows(x);
   require_defined(scale, "scale");
   return map(
-      GeluQuant{gelu_of(options), require_levels(options.dtype)},
+      GeluQuant{EitherGelu::of(options.approximate), require_levels(options.dtype)},
       {x, one_or_each(1, scale, x.size(-1), "scale"), one_or_each(0, offset, x.size(-1), "offset")},
       {.dtype = options.dtype, .compute = compute_type(x.dtype())});
 }
@@ -62,9 +44,9 @@ EAVES_OP(gelu_quant);
 QuantizedRows gelu_dynamic_quant(const Tensor& x, const Tensor& smooth,
                                  const GeluQuantOptions& options) {
   require_rows(x);
-  const Tensors found =
-      fused_row(GeluDynamicQuant{gelu_of(options), dynamic_quantizer(x, options.dtype)},
-                {x, one_or_each(1, smooth, x.size(-1), "smooth")}, {.dtypes = {options.dtype}});
+  const Tensors found = fused_row(
+      GeluDynamicQuant{EitherGelu::of(options.approximate), dynamic_quantizer(x, options.dtype)},
+      {x, one_or_each(1, smooth, x.size(-1), "smooth")}, {.dtypes = {options.dtype}});
   return {found[0], found[1]};
 }
 EAVES_OP(gelu_dynamic_quant);
