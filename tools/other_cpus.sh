@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Runs the C++ tests on CPUs that this one is not, under qemu. It needs `./run build` first.
+# Runs the C++ tests on CPUs that this one is not, under qemu. It needs a build of all
+# platforms first: `EAVES_CPU_PLATFORMS=all ./run build`.
 #
 #   tools/other_cpus.sh x86    without AVX, and with AVX2 but not AVX-512
 #   tools/other_cpus.sh neon   cross-compiled for aarch64

@@ -20,7 +20,7 @@ def pytest_addoption(parser):
         help="run the portable tests on the CUDA module: cuda, or emulated (see tools/emulate.sh)",
     )
     parser.addoption("--workload", action="store_true", help="emulate the whole workload too")
-    parser.addoption("--long", action="store_true", help="pretrained models, and all of OpInfo")
+    parser.addoption("--long", action="store_true", help="models, builds, and all of OpInfo")
     parser.addoption("--share", default="1/1", metavar="I/N", help="run every Nth case of a spec")
 
 

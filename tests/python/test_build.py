@@ -41,7 +41,7 @@ def tree(tmp_path_factory):
     declaration, definition = blocks("docs/adding-an-operator.md", "cpp")
     (spec,) = blocks("docs/adding-an-operator.md", "python")
     insert(tree / "include/eaves/ops/activation.h", "}  // namespace eaves", declaration)
-    (tree / "src/ops/activation/mish.cpp").write_text(definition)
+    (tree / "src/ops/activation/softsign.cpp").write_text(definition)
     with (tree / "python/eaves/spec/activation.py").open("a") as file:
         file.write(spec)
 
@@ -54,26 +54,28 @@ def tree(tmp_path_factory):
     return tree
 
 
+@pytest.mark.long
 def test_the_documented_operator_builds_and_qualifies(tree):
     shutil.copytree(tree / "build/python", tree / "python", dirs_exist_ok=True)
-    (tree / "mish.toml").write_text("""
+    (tree / "softsign.toml").write_text("""
         format = 1
         [[row]]
-        id = "mish"
+        id = "softsign"
         dtypes = ["bfloat16", "float32"]
         directions = ["forward", "backward", "jvp"]
-        calls = ["mish(T[1000])", "mish(T[1000], beta=2.0)"]
+        calls = ["softsign(T[1000])", "softsign(T[1000], beta=2.0)"]
     """)
     # -S keeps an editable install's import hook from choosing the checkout.
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tree / "python"), *sys.path])}
-    command = [sys.executable, "-S", "-m", "eaves", "qualify", "mish.toml", "--effort=0"]
+    command = [sys.executable, "-S", "-m", "eaves", "qualify", "softsign.toml", "--effort=0"]
     assert "1 pass" in run(*command, cwd=tree, env=environment)
     assert (
-        "def mish(x: Array | float, beta: float = 1.0"
+        "def softsign(x: Array | float, beta: float = 1.0"
         in (tree / "python/eaves/_ops.pyi").read_text()
     )
 
 
+@pytest.mark.long
 def test_the_example_builds_against_an_installed_copy(tree, tmp_path):
     run("cmake", "--install", tree / "build", "--prefix", tmp_path / "first")
     prefix = (tmp_path / "first").rename(tmp_path / "moved")
@@ -95,11 +97,11 @@ def test_the_example_builds_against_an_installed_copy(tree, tmp_path):
     )
 
 
-def test_the_stubs_type_a_users_program(tree, tmp_path):
+def test_the_stubs_type_a_users_program(tmp_path):
     shutil.copytree(
-        tree / "python/eaves", tmp_path / "eaves", ignore=shutil.ignore_patterns("*.so")
+        ROOT / "python/eaves", tmp_path / "eaves", ignore=shutil.ignore_patterns("*.so")
     )
-    shutil.copy(tree / "build/python/eaves/_ops.pyi", tmp_path / "eaves")
+    shutil.copy(Path(eaves._core.__file__).with_name("_ops.pyi"), tmp_path / "eaves")
     (tmp_path / "user.py").write_text(
         "import eaves\n"
         "class Mine:\n"
