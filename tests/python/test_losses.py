@@ -93,7 +93,10 @@ def test_binary_losses_at_their_limits():
     torch.testing.assert_close(
         *(gradient(f, p, target) for f in (eaves.binary_cross_entropy, F.binary_cross_entropy))
     )
-    logits, loss = torch.tensor([-1e30, 0, -40, 40]).repeat(9), eaves.binary_cross_entropy_with_logits
+    logits, loss = (
+        torch.tensor([-1e30, 0, -40, 40]).repeat(9),
+        eaves.binary_cross_entropy_with_logits,
+    )
     tiny = math.exp(-40)
     for found, expected in (
         (loss(logits, target, reduction="none"), [1e30, math.log(2), tiny, tiny]),
@@ -104,8 +107,18 @@ def test_binary_losses_at_their_limits():
 
 def test_kinks_and_zeros():
     x, zeros = torch.tensor([-2.0, -0.25, 0, 0.5]), torch.zeros(4)
-    assert gradient(eaves.smooth_l1_loss, x, zeros, reduction="sum", beta=0).tolist() == [-1, -1, 0, 1]
-    assert eaves.smooth_l1_loss(x, zeros, reduction="none", beta=0.5).tolist() == [1.75, 2**-4, 0, 0.25]
+    assert gradient(eaves.smooth_l1_loss, x, zeros, reduction="sum", beta=0).tolist() == [
+        -1,
+        -1,
+        0,
+        1,
+    ]
+    assert eaves.smooth_l1_loss(x, zeros, reduction="none", beta=0.5).tolist() == [
+        1.75,
+        2**-4,
+        0,
+        0.25,
+    ]
     assert eaves.kl_div(x, zeros) == 0
 
 
@@ -179,9 +192,9 @@ BAD = {
     "nll_loss: target: expected values from 0 to 3, or ignore_index, got -1": lambda out: (
         eaves.nll_loss(X, LABELS - 1, ignore_index=1, out=out)
     ),
-    "got 4294967296": lambda out: eaves.cross_entropy(X, LABELS << 32, out=out),
+    "got 4294967296": lambda out: eaves.cross_entropy(X, LABELS % 2 << 32, out=out),
     "target: expected values from 0 to 3, got -100": lambda _: eaves.cross_entropy_with_grad(
-        X, LABELS - 100
+        X, LABELS % 2 * -100
     ),
     "weight: expected shape [4]": lambda out: eaves.cross_entropy(X, LABELS, X[:, 0], out=out),
     "target: expected shape [3]": lambda out: eaves.nll_loss(X, ONE, out=out),
@@ -190,7 +203,9 @@ BAD = {
     "reduction: expected batchmean": lambda out: eaves.kl_div(X, X, reduction="max", out=out),
     "beta: expected zero or more": lambda out: eaves.smooth_l1_loss(X, X, beta=-1.0, out=out),
     "x: expected values from 0 to 1": lambda out: eaves.binary_cross_entropy(X / 0, X, out=out),
-    "target: expected values from 0 to 1": lambda out: eaves.binary_cross_entropy(X, X + 2, out=out),
+    "target: expected values from 0 to 1": lambda out: eaves.binary_cross_entropy(
+        X, X + 2, out=out
+    ),
     "pos_weight": lambda out: eaves.binary_cross_entropy_with_logits(
         X, X, pos_weight=X[:, 0], out=out
     ),

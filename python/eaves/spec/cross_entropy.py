@@ -20,7 +20,7 @@ def _weighted(x: Tensor, weight: Tensor | None) -> Tensor:
 
 def _total(target: Tensor, weight: Tensor | None, ignore_index: int, like: Tensor) -> Tensor:
     kept = target != ignore_index
-    if weight is None:
+    if weight is None or not target.numel():
         return kept.sum().to(like.dtype)
     ones = kept.flatten().to(weight.dtype)
     counts = ones.new_zeros(len(weight)).index_add(0, (target * kept).flatten(), ones)
@@ -125,7 +125,7 @@ SPECS = [
     Spec(
         "cross_entropy_with_log_probs",
         lambda x, *a, **k: (_cross_entropy(x, *a, **k), x.log_softmax(_axis(x))),
-        ("T[A,B], int64[A], ignore_index=0, reduction='sum', label_smoothing=0.1",),
+        ("T[A,B], int64[A], ignore_index=1, reduction='sum', label_smoothing=0.1",),
         peer=lambda x, *a, **k: (F.cross_entropy(x, *a, **k), x.log_softmax(_axis(x))),
         graded=None,
         **_SOFTMAX,
@@ -152,7 +152,7 @@ SPECS = [
     Spec(
         "nll_loss",
         _nll,
-        ("T[A,B], int64[A]", "T[A,B,C], int64[A,C], T[B], ignore_index=0, reduction='none'"),
+        ("T[A,B], int64[A]", "T[A,B,C], int64[A,C], T[B], ignore_index=1, reduction='none'"),
         peer=F.nll_loss,
         **_NLL,
     ),

@@ -103,7 +103,7 @@ _COMMON: dict[str, Any] = {
     "flops": lambda a: 20.0 * len(a["x"]) * a["targets"].numel(),
     "transcendental": True,
 }
-_SAMPLE = "T[E,D,F+2], int64[D,min(E,G)], int64[D], int64[D]"
+_SAMPLE = "T[E,D,F+2], int64[D,min(E,F)], int64[D], int64[D]"
 
 SPECS = [
     Spec(

@@ -52,7 +52,9 @@ def _adam_by_formula(tensors: Sequence[Tensor], step: int, rates: Any, options: 
     w.sub_(move + decay * w if options["decouples"] else move, alpha=lr)
 
 
-def _adam(params: Any, grads: Any, first: Any, second: Any, step: int, *given: float, **k: Any) -> None:
+def _adam(
+    params: Any, grads: Any, first: Any, second: Any, step: int, *given: float, **k: Any
+) -> None:
     rates: dict[str, Any] = dict(
         zip(("lr", "beta1", "beta2", "eps", "weight_decay"), given, strict=True)
     )
@@ -104,7 +106,9 @@ def _adagrad(params: Any, grads: Any, sums: Any, step: int, *given: float, **opt
             w.addcdiv_(g + rates["weight_decay"] * w, total.sqrt() + rates["eps"], value=-rate)
 
 
-def _ftrl(params: Any, grads: Any, accums: Any, linears: Any, *given: float, **options: Any) -> None:
+def _ftrl(
+    params: Any, grads: Any, accums: Any, linears: Any, *given: float, **options: Any
+) -> None:
     """As TensorFlow documents it."""
     lr, l1, l2, lr_power = given
     with _widened(params, grads, accums, options) as (weights, grads):

@@ -86,7 +86,9 @@ def _serve_nll(prefix: str, rank: int) -> None:
     def forward(x: Tensor, target: Tensor, weight: Any, how: int, ignored: int) -> Any:
         _need_classes(x, target, weight)
         need(x.ndim == rank)
-        loss, total = run("nll_loss_with_total_weight", x, target, weight, ignored, _REDUCTIONS[how])
+        loss, total = run(
+            "nll_loss_with_total_weight", x, target, weight, ignored, _REDUCTIONS[how]
+        )
         return loss, total if how else total.zero_()
 
     @handles(f"{prefix}_backward")
