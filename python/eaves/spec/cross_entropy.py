@@ -65,10 +65,19 @@ def _with_total_peer(x: Tensor, target: Tensor, weight: Any, **options: Any) -> 
 
 def _with_grad(x: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     loss, softmax = F.cross_entropy(x, target, reduction="none"), x.softmax(_axis(x))
+    if not target.is_floating_point():
+        target = torch.zeros_like(x).scatter(_axis(x), target.unsqueeze(_axis(x)), 1)
+    return loss, softmax - target
+
+
+def _with_grad_peer(x: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    axis = _axis(x)
+    logs = x.log_softmax(axis)
     if target.is_floating_point():
-        return loss, softmax - target
-    index = target.unsqueeze(_axis(x))
-    return loss, softmax.scatter_add_(_axis(x), index, x.new_full(index.shape, -1))
+        return -(logs * target).sum(axis), logs.exp_().sub_(target)
+    index = target.unsqueeze(axis)
+    loss = -logs.gather(axis, index).squeeze(axis)
+    return loss, logs.exp_().scatter_add_(axis, index, x.new_full(index.shape, -1))
 
 
 def _from_max_sum(x: Tensor, top: Tensor, total: Tensor, logit: Tensor) -> tuple[Tensor, Tensor]:
@@ -134,6 +143,7 @@ SPECS = [
         "cross_entropy_with_grad",
         _with_grad,
         ("T[A,B], int64[A]", "T[A,B], T[A,B]"),
+        peer=_with_grad_peer,
         has_derivatives=False,
         **_SOFTMAX | {"gain": lambda _: 1.0},
     ),
