@@ -20,7 +20,7 @@ def _weighted(x: Tensor, weight: Tensor | None) -> Tensor:
 
 def _total(target: Tensor, weight: Tensor | None, ignore_index: int, like: Tensor) -> Tensor:
     kept = target != ignore_index
-    if weight is None:
+    if weight is None or not target.numel():
         return kept.sum().to(like.dtype)
     ones = kept.flatten().to(weight.dtype)
     counts = ones.new_zeros(len(weight)).index_add(0, (target * kept).flatten(), ones)
@@ -65,10 +65,19 @@ def _with_total_peer(x: Tensor, target: Tensor, weight: Any, **options: Any) -> 
 
 def _with_grad(x: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     loss, softmax = F.cross_entropy(x, target, reduction="none"), x.softmax(_axis(x))
+    if not target.is_floating_point():
+        target = torch.zeros_like(x).scatter(_axis(x), target.unsqueeze(_axis(x)), 1)
+    return loss, softmax - target
+
+
+def _with_grad_peer(x: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    axis = _axis(x)
+    logs = x.log_softmax(axis)
     if target.is_floating_point():
-        return loss, softmax - target
-    index = target.unsqueeze(_axis(x))
-    return loss, softmax.scatter_add_(_axis(x), index, x.new_full(index.shape, -1))
+        return -(logs * target).sum(axis), logs.exp_().sub_(target)
+    index = target.unsqueeze(axis)
+    loss = -logs.gather(axis, index).squeeze(axis)
+    return loss, logs.exp_().scatter_add_(axis, index, x.new_full(index.shape, -1))
 
 
 def _from_max_sum(x: Tensor, top: Tensor, total: Tensor, logit: Tensor) -> tuple[Tensor, Tensor]:
@@ -125,7 +134,7 @@ SPECS = [
     Spec(
         "cross_entropy_with_log_probs",
         lambda x, *a, **k: (_cross_entropy(x, *a, **k), x.log_softmax(_axis(x))),
-        ("T[A,B], int64[A], ignore_index=0, reduction='sum', label_smoothing=0.1",),
+        ("T[A,B], int64[A], ignore_index=1, reduction='sum', label_smoothing=0.1",),
         peer=lambda x, *a, **k: (F.cross_entropy(x, *a, **k), x.log_softmax(_axis(x))),
         graded=None,
         **_SOFTMAX,
@@ -134,6 +143,7 @@ SPECS = [
         "cross_entropy_with_grad",
         _with_grad,
         ("T[A,B], int64[A]", "T[A,B], T[A,B]"),
+        peer=_with_grad_peer,
         has_derivatives=False,
         **_SOFTMAX | {"gain": lambda _: 1.0},
     ),
@@ -152,7 +162,7 @@ SPECS = [
     Spec(
         "nll_loss",
         _nll,
-        ("T[A,B], int64[A]", "T[A,B,C], int64[A,C], T[B], ignore_index=0, reduction='none'"),
+        ("T[A,B], int64[A]", "T[A,B,C], int64[A,C], T[B], ignore_index=1, reduction='none'"),
         peer=F.nll_loss,
         **_NLL,
     ),
