@@ -74,6 +74,13 @@ def _reverse_sequence(x: Tensor, lengths: Tensor, batch_dim: int, seq_dim: int) 
     return dense((torch.stack(turned) if turned else rows).movedim((0, 1), (batch_dim, seq_dim)))
 
 
+def _reverse_by_index(x: Tensor, lengths: Tensor, batch_dim: int, seq_dim: int) -> Tensor:
+    rows = x.movedim((batch_dim, seq_dim), (0, 1))
+    batch, steps = (torch.arange(n, device=x.device) for n in rows.shape[:2])
+    index = torch.where(steps < lengths[:, None], lengths[:, None] - 1 - steps, steps)
+    return rows[batch[:, None], index].movedim((0, 1), (batch_dim, seq_dim)).contiguous()
+
+
 # PyTorch's unshuffle, which is also its shuffle's backward, gives an empty tensor the wrong shape.
 def _pixel_shuffle(x: Tensor, r: int) -> Tensor:
     return F.pixel_shuffle(x, r) if x.numel() else x.reshape(F.pixel_shuffle(x, r).shape)
@@ -244,6 +251,7 @@ SPECS += [
         "reverse_sequence",
         _reverse_sequence,
         ("T[8,A,B], int64[8]", "T[A,B,3], int32[3], -1, 0"),
+        peer=_reverse_by_index,
         indices={"lengths": lambda a: range(a["x"].shape[a["seq_dim"]] + 1)},
     ),
     layout("tril", torch.tril, ("T[A,B]", "T[A,B,C], -2", "T[A,B], 40"), batch_of("x", 3)),

@@ -17,6 +17,10 @@ def _arange(start: Any, end: Any, step: Any, dtype: Any, like: Tensor) -> Tensor
 
 
 def _linspace(start: float, end: float, steps: int, dtype: Any, like: Tensor) -> Tensor:
+    if isinstance(
+        steps, torch.SymInt
+    ):  # Only the shape is wanted, and PyTorch would fix the symbol.
+        return like.new_empty(steps)
     return torch.linspace(start, end, steps, dtype=dtype, device=like.device)
 
 
@@ -58,7 +62,9 @@ def _one_hot(
     x: Tensor, classes: int, on_value: Any, off_value: Any, dim: int, **rest: Any
 ) -> Tensor:
     x = torch.where(x < 0, x + classes, x) if rest["wrap_negative"] else x
-    if rest["ignore_invalid"]:
+    if isinstance(classes, torch.SymInt) and classes > 0:  # PyTorch's would fix the symbol.
+        y = x[..., None] == torch.arange(classes, device=x.device)
+    elif rest["ignore_invalid"]:
         y = F.one_hot(x.long().clamp(-1, classes) + 1, classes + 2)[..., 1:-1]
     else:
         y = F.one_hot(x.long(), classes)

@@ -76,9 +76,11 @@ def _diag_part(x: Tensor) -> Tensor:
 
 
 def _fill_diagonal(x: Tensor, value: Any, wrap: bool) -> Tensor:
-    if wrap and not x.is_contiguous():  # PyTorch wraps by memory position.
+    if wrap or x.ndim != 2:  # PyTorch wraps by memory position.
         return torch.empty_like(x).copy_(dense(x).fill_diagonal_(value, wrap))
-    return x.clone().fill_diagonal_(value, wrap)
+    y = x.clone()
+    y.diagonal().fill_(value)
+    return y
 
 
 SPECS = [
