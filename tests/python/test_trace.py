@@ -117,10 +117,8 @@ def test_a_training_program_is_recorded_and_passes(command, qualify):
         "jvp",
         "backward",
     }
-    assert {name for name, row in rows.items() if "lacking" in row} == {
-        "aten::arange",
-        "aten::linspace",
-    }
+    assert {"arange", "linspace"} <= rows.keys()
+    assert not any("lacking" in row for row in rows.values())
     report = qualify(Path("w.toml").read_text(), "--memory=64")[1]
     cases = [case for row in report["rows"] for case in row["cases"] if case["call"]]
     assert len(cases) > 100 and {case["verdict"] for case in cases} == {"pass"}
