@@ -12,8 +12,8 @@ from eaves.spec.conversion import layout, whole
 
 
 def _arange(start: Any, end: Any, step: Any, dtype: Any, like: Tensor) -> Tensor:
-    bounds = (0, start) if end is None else (start, end)
-    return torch.arange(*bounds, step, dtype=dtype, device=like.device)
+    start, end = (0, start) if end is None else (start, end)
+    return torch.arange(start, end, step, dtype=dtype, device=like.device)
 
 
 def _linspace(start: float, end: float, steps: int, dtype: Any, like: Tensor) -> Tensor:

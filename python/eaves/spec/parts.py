@@ -39,7 +39,8 @@ def _subscript(
             item = starts[k]
         elif steps and steps[k] < 0:
             flips.append(axis)
-            item = slice(*(i if i is None else -1 - i for i in (first, last)), -steps[k])
+            first, last = (i if i is None else -1 - i for i in (first, last))
+            item = slice(first, last, -steps[k])
         else:
             item = slice(first, last, steps[k] if steps else None)
         if dims:
