@@ -39,7 +39,8 @@ def _subscript(
             item = starts[k]
         elif steps and steps[k] < 0:
             flips.append(axis)
-            item = slice(*(i if i is None else -1 - i for i in (first, last)), -steps[k])
+            first, last = (i if i is None else -1 - i for i in (first, last))
+            item = slice(first, last, -steps[k])
         else:
             item = slice(first, last, steps[k] if steps else None)
         if dims:
@@ -76,9 +77,11 @@ def _diag_part(x: Tensor) -> Tensor:
 
 
 def _fill_diagonal(x: Tensor, value: Any, wrap: bool) -> Tensor:
-    if wrap and not x.is_contiguous():  # PyTorch wraps by memory position.
+    if wrap or x.ndim != 2:  # PyTorch wraps by memory position.
         return torch.empty_like(x).copy_(dense(x).fill_diagonal_(value, wrap))
-    return x.clone().fill_diagonal_(value, wrap)
+    y = x.clone()
+    y.diagonal().fill_(value)
+    return y
 
 
 SPECS = [
