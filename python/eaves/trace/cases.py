@@ -14,6 +14,7 @@ from eaves._core import Operator
 from eaves._derivatives import bind
 from eaves._lists import flatten, gathered
 from eaves._ops import OPERATORS
+from eaves.spec import SPECS
 from eaves.spec.calls import DTYPES, Call, Case, TensorArgument
 from eaves.torch import aten
 from eaves.torch.aten.base import first_call
@@ -157,7 +158,11 @@ def _case(op: Operator, values: Sequence[Any]) -> Case:
 def _known(name: str, described: tuple[Any, ...], _: str) -> Known:
     """The last argument tells 1 from 1.0 and True."""
     op, values = OPERATORS[name], _listed(described)
-    flat, arguments = flatten(op, tuple(_shape_of(values)))
+    checked, names = list(values), [p.name for p in op.parameters]
+    if any(isinstance(values[names.index(k)], TensorArgument) for k in SPECS[name].sized_by):
+        # A replay has other data, and so other sizes.
+        checked[names.index("output_size")], values[names.index("output_size")] = 0, None
+    flat, arguments = flatten(op, tuple(_shape_of(checked)))
     results = flat.call(Shapes(), arguments)
     text = str(_case(op, values))
     Call(text).case(torch.float32, {})  # Only what can be read back is written.
