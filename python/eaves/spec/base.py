@@ -97,7 +97,7 @@ class Spec:
     assumed_size: Callable[[Arguments], int] = lambda _: 0
     """The `output_size` to plan for without data: about the most that samples give."""
     shapes: Callable[[Arguments], Sequence[Sequence[Any]]] | None = None
-    """The results' shapes from sizes that may be symbols, where the peer needs data to give them."""
+    """The results' shapes from sizes that may be symbols, where the peer needs data."""
     waits: bool = False
     """Whether it waits for a GPU even when it knows the results' sizes."""
 
