@@ -1,10 +1,13 @@
 """Selection by value: known results, hazards, and sizes that depend on data."""
 
 import math
+import tomllib
+from pathlib import Path
 
 import eaves
 import pytest
 import torch
+from eaves._derivatives import bind
 from eaves.spec import SPECS
 from eaves.spec.calls import Call
 from eaves.spec.directions import Problem
@@ -47,6 +50,7 @@ def test_coalesce_is_that_of_a_sparse_tensor():
     sparse = torch.sparse_coo_tensor(indices, values, size, check_invariants=True).coalesce()
     ours = eaves.coalesce(indices, values, size)
     assert torch.equal(ours.indices, sparse.indices()) and torch.equal(ours.values, sparse.values())
+    assert eaves.coalesce(indices[:0], values, []).values.tolist() == [values.sum(0).tolist()]
     ones = torch.ones(1000, dtype=torch.bfloat16)
     assert eaves.coalesce(ones.long()[None], ones, [2]).values.tolist() == [1000]
 
@@ -92,6 +96,20 @@ def test_filters_of_logits():
     assert int(eaves.top_k_top_p_sample(T([0, NAN, 1, NAN]), noise, 3, 0.5)) == 1
 
 
+@pytest.mark.cpu_only
+def test_another_stack_may_break_ties_its_own_way():
+    def passes(name, got, *arguments):
+        return SPECS[name].judge(bind(name, arguments, {}), [T(got)]).error <= 1
+
+    x, noise = T([1.0, 2, 1, 0]), T([0.01, 1, 0.01, 1e-6])
+    verdicts = [passes("top_k_top_p_sample", i, x, noise, 2) for i in range(4)]
+    assert verdicts[0] and verdicts[2] and not verdicts[3]
+    assert not passes("top_k_top_p_sample", 0, x, T([1, 0.1, 1, 1]), 2)
+    assert passes("top_k_top_p", [1, 2, 1, -INF], x, 2)
+    assert not passes("top_k_top_p", [1, 2, -INF, -INF], x, 2)
+    assert not passes("top_k_top_p", x.tolist(), x, 2)
+
+
 def test_draws_follow_the_filtered_probabilities():
     x = T([0.1, 0.5, 0.15, 0.25]).log().expand(4000, 4)
     noise = torch.empty(x.shape).exponential_(generator=seeded())
@@ -108,9 +126,12 @@ def test_long_lines_whose_keys_differ_only_far_down(descending):
         assert torch.equal(eaves.topk(x, 900, 0, descending).indices, expected.indices[:900])
 
 
-def test_the_top_of_a_rising_line():
+def test_the_top_of_lines_that_rise_or_are_level():
     x = torch.arange(5000.0).div(2).floor()
     assert eaves.topk(x, 3).indices.tolist() == [4998, 4999, 4996]
+    for end in (-(2**31), 2**31 - 1):
+        same = torch.full((500,), end, dtype=torch.int32)
+        assert eaves.topk(same, 3).indices.tolist() == [0, 1, 2]
 
 
 SIZED = [Call(f"{k}({text})") for k, spec in SPECS.items() if spec.sized_by for text in spec.calls]
@@ -189,6 +210,18 @@ def test_qualify_plans_and_runs_sizes_that_depend_on_data(qualify):
         symbols = {{ E = "1..1000000000" }}"""
     status, report, printed = qualify(workload)
     assert status == 0 and report["rows"][0]["verdict"] == "pass", printed
+
+
+@pytest.mark.cpu_only
+def test_a_trace_records_calls_without_their_sizes(command):
+    program = """import torch, eaves
+x = torch.arange(6.0)
+x.nonzero(), eaves.masked_select(x, x > 1, output_size=4)"""
+    Path("train.py").write_text(program)
+    assert command("trace", "train.py", "-o", "w.toml")[0] == 0
+    rows = {row["id"]: row for row in tomllib.loads(Path("w.toml").read_text())["row"]}
+    assert rows["nonzero"]["counted"] == {"nonzero(float32[6])": {"forward": 1}}
+    assert list(rows["masked_select"]["counted"]) == ["masked_select(float32[6], bool[6])"]
 
 
 X, WHOLE, POINTS = torch.ones(2, 3), T([0, 1, 5]), torch.zeros(3, 3)

@@ -65,9 +65,7 @@ def _stable_quantile(x: Tensor, q: float, dim: int | None, keepdim: bool, **opti
 
 SPECS = [
     Spec("sort", _sort, _LINES, ulps=0, integers=True, **_ORDER),
-    Spec(
-        "argsort", lambda *a, **k: _sort(*a, **k)[1], _LINES, ulps=0, integers=True, **_ORDER
-    ),
+    Spec("argsort", lambda *a, **k: _sort(*a, **k)[1], _LINES, ulps=0, integers=True, **_ORDER),
     Spec(
         "topk",
         _topk,

@@ -7,7 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from eaves.spec.accuracy import Miss, compare
 from eaves.spec.base import Arguments, Spec
+
+_DOUBT = 1e-5
 
 
 def _column(value: Any, otherwise: float, x: Tensor) -> Tensor:
@@ -57,6 +60,30 @@ def _sample(wide: torch.dtype, x: Tensor, noise: Tensor, k: Any, p: Any, **optio
     return indices, rejected.scatter(-1, order, values.masked_fill(~kept, -math.inf))
 
 
+def _moved(a: Arguments, sign: int) -> dict[str, Any]:
+    """With filters that keep a little more or less: a stack may add probabilities in float32."""
+    steps = {"p": sign * _DOUBT, "min_p": -sign * _DOUBT}
+    return {k: x + steps[k] if k in steps and x is not None else x for k, x in a.items()}
+
+
+def _judge_filter(a: Arguments, got: Sequence[Tensor]) -> Miss:
+    fewest, most = (_filter(torch.float64, **_moved(a, sign)) for sign in (-1, 1))
+    return compare(got[0], torch.where(got[0] == -math.inf, fewest, most), 0)
+
+
+def _judge_sample(a: Arguments, got: Sequence[Tensor]) -> Miss:
+    """Of logits that tie at a filter's edge, any may stay."""
+    x = a["x"].double()
+    kept = (_sample(torch.float64, **_moved(a, s) | {"return_logits": True})[1] for s in (-1, 1))
+    high, low = (y.masked_fill(y == -math.inf, math.inf).amin(-1, True) for y in kept)
+    scores = x - (a["noise"].double() + a["eps"]).log()
+    best = scores.masked_fill(x <= high, -math.inf).amax(-1, True)
+    is_right = ((x >= low) & (scores >= best - _DOUBT)).gather(-1, got[0][..., None]).all()
+    if a["return_logits"]:
+        is_right &= torch.where(got[1] == -math.inf, x <= high, (got[1] == x) & (x >= low)).all()
+    return Miss() if is_right else Miss(math.inf, "a draw or a logit that the filters rule out")
+
+
 def _sorted_logits(a: Arguments) -> dict[str, Tensor]:
     if a["order"] is None:
         return {}
@@ -95,6 +122,7 @@ SPECS = [
             "T[A,B,C], None, 0.97, min_p=float32[B]",
         ),
         peer=lambda *a, **k: _filter(torch.float32, *a, **k),
+        judge=_judge_filter,
         consistent=_sorted_logits,
         shapes=lambda a: [a["x"].shape],
         **_SAMPLING,
@@ -108,6 +136,7 @@ SPECS = [
             "T[A], T[A]",
         ),
         peer=lambda *a, **k: _sample(torch.float32, *a, **k),
+        judge=_judge_sample,
         shapes=lambda a: [a["x"].shape[:-1], a["x"].shape][: 1 + a["return_logits"]],
         **_SAMPLING,
     ),

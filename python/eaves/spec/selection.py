@@ -224,7 +224,7 @@ SPECS = [
     Spec(
         "coalesce",
         _coalesce,
-        ("int64[2,E], T[E], [1000,1000]", "int32[3,E], T[E,S], [3,4,5,S]"),
+        ("int64[2,E], T[E], [30000,30000]", "int32[3,E], T[E,S], [3,4,5,S]"),
         peer=_sparse_coalesce,
         indices={"indices": lambda a: range(min(a["size"][: len(a["indices"])]))},
         gain=lambda a: _sum_gain(

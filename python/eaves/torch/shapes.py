@@ -12,7 +12,6 @@ from eaves.torch.kind import Shapes
 from eaves.torch.request import Form
 from eaves.torch.step import Step
 
-
 #: Stands for a size that depends on data, while shapes are worked out.
 _UNKNOWN_SIZE = 11
 

@@ -1,4 +1,6 @@
 // Operators that bring the members of groups together.
+#include <numeric>
+
 #include "eaves/ops/math.h"
 #include "eaves/ops/selection.h"
 #include "ops/operator.h"
@@ -109,6 +111,55 @@ Tensor positions_of(const Tensor& indices, const Dims& size) {
   return positions;
 }
 
+struct Merged {
+  Tensor slots;  // Each entry's place among the distinct coordinates.
+  Tensor distinct;
+};
+
+// Whether a flag for each position costs less than a sort. A GPU sorts in order to scatter.
+bool is_crowded(const Tensor& indices, const Dims& size) {
+  const std::int64_t room =
+      std::accumulate(size.begin(), size.end(), std::int64_t{1}, std::multiplies());
+  return indices.device().kind == Device::cpu && room / 4 < indices.size(1);
+}
+
+Merged merge_by_flags(const Tensor& indices, const Dims& size, std::optional<std::int64_t> given) {
+  Marks marks;
+  Tensor slots;
+  Tensor positions;
+  {
+    const Sizing sizing({{indices, "indices"}}, given, kCoalesce);
+    positions = positions_of(indices, size);
+    const Tensor flags = Tensor::empty(size, DType::boolean);
+    assign(flags, false);
+    scatter_into(flags.view(flags.numel()), positions,
+                 filled(true, positions.shape(), DType::boolean, {}), {0}, kCoalesce);
+    marks = mark_elements(sizing, flags, Mark::nonzero, 1, kCoalesce);
+  }
+  {
+    const Aside aside;
+    slots = gather_along(mark_numbers(marks, marks.length, kCoalesce), positions, {0});
+  }
+  return {slots, marked_indices(marks, size, kCoalesce)};
+}
+
+Merged merge_by_sort(const Tensor& indices, const Dims& size, std::optional<std::int64_t> given) {
+  const std::int64_t entries = indices.size(1);
+  Sorted sorted;
+  Marks marks;
+  {
+    const Sizing sizing({{indices, "indices"}}, given, kCoalesce);
+    sorted = sort_lines(positions_of(indices, size), 0, {0, entries, false, false}, kCoalesce);
+    marks = mark_elements(sizing, sorted.values, Mark::run_start, 1, kCoalesce);
+  }
+  const Tensor distinct = Tensor::empty({size.size(), marks.count}, DType::int64, indices.device());
+  const Aside aside;
+  translate<tasks::Unravel>(distinct, marked_values(marks, sorted.values, kCoalesce), size);
+  const Tensor slots = Tensor::empty(entries, DType::int64, indices.device());
+  scatter_into(slots, sorted.indices, mark_numbers(marks, entries, kCoalesce), {0}, kCoalesce);
+  return {slots, distinct};
+}
+
 void check_sparse(const Tensor& indices, const Tensor& values, const Dims& size) {
   require_integers(indices, "indices", kCoalesce);
   require_array(values, "values", kCoalesce);
@@ -148,24 +199,13 @@ EAVES_OP(dynamic_partition);
 Coalesced coalesce(const Tensor& indices, const Tensor& values, const Dims& size,
                    const SizeOptions& options) {
   check_sparse(indices, values, size);
-  const std::int64_t entries = indices.size(1);
-  Sorted sorted;
-  Marks marks;
-  {
-    const Sizing sizing({{indices, "indices"}}, options.output_size);
-    sorted = sort_lines(positions_of(indices, size), 0, {0, entries, false, false});
-    marks = mark_elements(sizing, sorted.values, Mark::run_start);
-  }
-  Tensor distinct = Tensor::empty({indices.size(0), marks.count}, DType::int64, indices.device());
-  Tensor slots;
-  {
-    const Aside aside;
-    translate<tasks::Unravel>(distinct, marked_values(marks, sorted.values), size);
-    slots = on_rows(mark_numbers(marks, entries), values.rank());
-  }
-  const Tensor zeros = filled(0, as_rows(values, 1, marks.count), values.dtype(), values.device());
-  const Tensor terms = gather_along(values, on_rows(sorted.indices, values.rank()), {0});
-  return {scatter_sum(zeros, slots, terms, {0}, true), distinct};
+  const Dims sparse(std::span(size.begin(), indices.size(0)));
+  const auto [slots, distinct] = is_crowded(indices, sparse)
+                                     ? merge_by_flags(indices, sparse, options.output_size)
+                                     : merge_by_sort(indices, sparse, options.output_size);
+  const Tensor zeros =
+      filled(0, as_rows(values, 1, distinct.size(1)), values.dtype(), values.device());
+  return {scatter_sum(zeros, on_rows(slots, values.rank()), values, {0}, true), distinct};
 }
 EAVES_OP(coalesce);
 

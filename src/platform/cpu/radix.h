@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <tuple>
 #include <utility>
@@ -9,6 +10,7 @@
 
 #include "platform/cpu/parallel.h"
 #include "platform/cpu/transfer.h"
+#include "platform/cpu/vector.h"
 
 namespace eaves::cpu {
 
@@ -40,19 +42,14 @@ class RadixSorter {
       for (std::int64_t i = first; i < last; ++i)
         items[i] = std::uint64_t{Bits(Bits(keys[i]) - base) >> down} << up | i;
     });
-    const auto passes = static_cast<int>(ceil_div(bits, length_ < 2048 ? 8 : 11));
-    for (int pass = 0; pass < passes; ++pass)
-      distribute(position_bits_ + pass * bits / passes,
-                 (pass + 1) * bits / passes - pass * bits / passes);
+    const int passes = std::max<int>(ceil_div(bits, length_ < 2048 ? 8 : 11), 1);
     const std::uint64_t mask = (std::uint64_t{1} << position_bits_) - 1;
-    if (bits < needed) {
-      settle_ties([&](std::uint64_t a, std::uint64_t b) {
-        return std::pair(keys[a & mask], a) < std::pair(keys[b & mask], b);
-      });
+    for (int pass = 0; pass < passes; ++pass) {
+      const int done = pass * bits / passes;
+      const bool is_final = pass + 1 == passes && bits == needed;
+      distribute(position_bits_ + done, (pass + 1) * bits / passes - done, is_final ? mask : ~0ULL);
     }
-    for_parts([&](std::int64_t /*part*/, std::int64_t first, std::int64_t last) {
-      std::for_each(items_ + first, items_ + last, [mask](std::uint64_t& item) { item &= mask; });
-    });
+    if (bits < needed) settle_ties(keys, mask);
     return reinterpret_cast<const std::int64_t*>(items_);
   }
 
@@ -70,18 +67,26 @@ class RadixSorter {
   // The least key, how far above it the greatest is, and the bits that differ between any.
   template <class Key, class Bits = std::make_unsigned_t<Key>>
   std::tuple<Bits, Bits, Bits> extent(const Key* keys) const {
-    Key least = keys[0];
-    Key most = keys[0];
-    Key varying = 0;
-    for (std::int64_t i = 0; i < length_; ++i) {
-      least = std::min(least, keys[i]);
-      most = std::max(most, keys[i]);
-      varying |= keys[i] ^ keys[0];
-    }
-    return {least, Bits(most) - Bits(least), varying};
+    std::vector<std::array<Key, 3>> found(parts_);
+    for_parts([&](std::int64_t part, std::int64_t first, std::int64_t last) {
+      Key least = keys[0];
+      Key most = keys[0];
+      Key varying = 0;
+      for (std::int64_t i = first; i < last; ++i) {
+        least = std::min(least, keys[i]);
+        most = std::max(most, keys[i]);
+        varying |= keys[i] ^ keys[0];
+      }
+      found[part] = {least, most, varying};
+    });
+    std::array<Key, 3> all = found[0];
+    for (const auto& [least, most, varying] : found)
+      all = {std::min(all[0], least), std::max(all[1], most), all[2] | varying};
+    return {all[0], Bits(all[1]) - Bits(all[0]), all[2]};
   }
 
-  void distribute(int shift, int bits) {
+  // By one digit. Only the `kept` bits of an item move.
+  void distribute(int shift, int bits, std::uint64_t kept) {
     const std::int64_t digits = std::int64_t{1} << bits;
     places_.assign(parts_ * digits, 0);
     const auto sweep = [&](auto visit) {
@@ -98,19 +103,23 @@ class RadixSorter {
       for (std::int64_t part = 0; part < parts_; ++part)
         start += std::exchange(places_[part * digits + digit], start);
     }
-    sweep([to = spare_](std::uint64_t item, std::int64_t place) {
-      __builtin_prefetch(to + place + 8, 1);
-      to[place] = item;
+    sweep([to = spare_, kept](std::uint64_t item, std::int64_t place) {
+      prefetch<1>(to + place, 64);
+      to[place] = item & kept;
     });
     std::swap(items_, spare_);
   }
 
-  // Orders the items that the sorted bits do not tell apart.
-  template <class Less>
-  void settle_ties(Less less) {
+  // Orders the items that the sorted bits do not tell apart, and leaves their positions.
+  template <class Key>
+  void settle_ties(const Key* keys, std::uint64_t mask) {
+    const auto less = [&](std::uint64_t a, std::uint64_t b) {
+      return std::pair(keys[a], a) < std::pair(keys[b], b);
+    };
     for (std::int64_t first = 0, last = 0; first < length_; first = last) {
       while (++last < length_ && (items_[last] ^ items_[first]) >> position_bits_ == 0) {
       }
+      for (std::int64_t i = first; i < last; ++i) items_[i] &= mask;
       if (last - first > 1 && !std::is_sorted(items_ + first, items_ + last, less))
         std::sort(items_ + first, items_ + last, less);
     }

@@ -37,12 +37,12 @@ class Ranker {
       for (std::int64_t i = 0; i < length_; ++i) least = std::min(least, keys_[i]);
       return same(least);
     }
+    if (length_ >= kLongLine && end_ * 16 <= length_) return sift(), &order_[first_];
     if constexpr (sizeof(Key) == 4) {
       if (length_ <= kLanes * std::min<std::int64_t>(32, 4 * end_))
         return count_ranks(), &order_[first_];
     }
-    if (end_ * 32 < length_) return sift(), &order_[first_];
-    if (length_ >= kShortestRadix && (end_ - first_) * 32 >= length_) {
+    if (length_ >= kLongLine && (end_ - first_) * 32 >= length_) {
       const bool is_alone = plan_.count(1, plan_.rank) == 1 && length_ >= kGrain;
       if (!radix_) radix_.emplace(plan_, length_, is_alone ? team_size(plan_) : 1);
       return radix_->sort(keys_) + first_;
@@ -77,31 +77,43 @@ class Ranker {
     std::sort(p + first_, p + end_, less);
   }
 
-  // For the first few ranks. Keys that are less than the last of them so far are collected, and
-  // cut back now and then. Most batches have none.
+  // A key that at least `end_` keys do not exceed, and seldom many more. It is found among the
+  // minima of the line's columns, when that is folded.
+  Key likely_bound() {
+    const std::int64_t columns = round_up(2 * end_, 16);
+    minima_.assign(keys_, keys_ + columns);
+    Key* const least = minima_.data();
+    for (std::int64_t i = columns; i < length_; i += columns) {
+      const Key* row = keys_ + i;
+      const std::int64_t count = std::min(columns, length_ - i);
+      for (std::int64_t k = 0; k < count; ++k) least[k] = std::min(least[k], row[k]);
+    }
+    std::nth_element(least, least + end_ - 1, least + columns);
+    return least[end_ - 1];
+  }
+
+  // For the first few ranks. Keys within a bound are collected, and most batches have none. Where
+  // they are many, as with ties, they are cut back and the bound falls.
   void sift() {
     constexpr std::int64_t kBatch = 32;
+    Key bound = likely_bound();
     best_.clear();
-    for (std::int64_t i = 0; i < end_; ++i) best_.emplace_back(keys_[i], i);
-    Key bound = *std::max_element(keys_, keys_ + end_);
-    const auto cut = [&] {
-      std::nth_element(best_.begin(), best_.begin() + end_ - 1, best_.end());
-      best_.resize(end_);
-      bound = best_.back().first;
-    };
-    for (std::int64_t i = end_; i < length_; i += kBatch) {
+    for (std::int64_t i = 0; i < length_; i += kBatch) {
       const Key* batch = keys_ + i;
       const auto count = static_cast<std::uint32_t>(std::min(kBatch, length_ - i));
-      std::uint32_t less = 0;
-      for (std::uint32_t k = 0; k < count; ++k) less |= std::uint32_t{batch[k] < bound} << k;
-      for (; less != 0; less &= less - 1)
-        best_.emplace_back(batch[std::countr_zero(less)], i + std::countr_zero(less));
-      if (std::ssize(best_) >= 2 * end_) cut();
+      std::uint32_t within = 0;
+      for (std::uint32_t k = 0; k < count; ++k) within |= std::uint32_t{batch[k] <= bound} << k;
+      for (; within != 0; within &= within - 1)
+        best_.emplace_back(batch[std::countr_zero(within)], i + std::countr_zero(within));
+      if (std::ssize(best_) < 3 * end_) continue;
+      std::nth_element(best_.begin(), best_.begin() + end_ - 1, best_.end());
+      best_.resize(end_);
+      if (best_.back().first == std::numeric_limits<Key>::min()) break;
+      bound = best_.back().first - 1;
     }
-    cut();
     std::ranges::sort(best_);
     order_.resize(end_);
-    std::ranges::transform(best_, order_.begin(), [](const auto& item) { return item.second; });
+    for (std::int64_t i = 0; i < end_; ++i) order_[i] = best_[i].second;
   }
 
   // Each key's rank is the number that come before it. For a short line, comparing all pairs in
@@ -128,7 +140,7 @@ class Ranker {
     }
   }
 
-  static constexpr std::int64_t kShortestRadix = 128;
+  static constexpr std::int64_t kLongLine = 128;
 
   const Plan& plan_;
   std::int64_t length_;
@@ -137,6 +149,7 @@ class Ranker {
   Scratch memory_;
   Key* keys_;
   std::vector<std::int64_t> order_;
+  std::vector<Key> minima_;
   std::vector<std::pair<Key, std::int64_t>> best_;
   std::optional<RadixSorter> radix_;
 };
