@@ -74,7 +74,8 @@ def _judge_filter(a: Arguments, got: Sequence[Tensor]) -> Miss:
 def _judge_sample(a: Arguments, got: Sequence[Tensor]) -> Miss:
     """Of logits that tie at a filter's edge, any may stay."""
     x = a["x"].double()
-    kept = (_sample(torch.float64, **_moved(a, s) | {"return_logits": True})[1] for s in (-1, 1))
+    with_logits = {**a, "return_logits": True}
+    kept = (_sample(torch.float64, **_moved(with_logits, sign))[1] for sign in (-1, 1))
     high, low = (y.masked_fill(y == -math.inf, math.inf).amin(-1, True) for y in kept)
     scores = x - (a["noise"].double() + a["eps"]).log()
     best = scores.masked_fill(x <= high, -math.inf).amax(-1, True)

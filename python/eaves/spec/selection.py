@@ -137,7 +137,7 @@ def _ball_query(points: Tensor, centres: Tensor, radius: float, k: int, **counts
         clouds = points.split(sizes[0]), centres.split(sizes[1])
     else:
         clouds = points[None].flatten(0, -3), centres[None].flatten(0, -3)
-    found = [_in_one_cloud(*cloud, radius, k) for cloud in zip(*clouds, strict=True)]
+    found = [_in_one_cloud(p, c, radius, k) for p, c in zip(*clouds, strict=True)]
     shape = *centres.shape[:-1], k
     return torch.cat(found).view(shape) if found else centres.new_empty(shape, dtype=torch.int64)
 
