@@ -83,16 +83,14 @@ Tensor scatter_picked(std::int64_t length, const Tensor& index, const Tensor& so
   return result;
 }
 
-
 Tensor combine_bags(const Tensor& table, const Bags& bags, Combine combine, const Tensor& weights,
-                DType dtype, Site site) {
+                    DType dtype, Site site) {
   const Input inputs[] = {{table, "weight"},
                           {bags.rows, "indices"},
                           {bags.bounds, "offsets"},
                           {weights, "per_sample_weights"}};
   Launch launch(site, {inputs, weights.defined() ? 4U : 3U});
-  Tensor result = launch.exact_output(0, {bags.size(), table.size(1)}, contiguous_order(2),
-                                      dtype);
+  Tensor result = launch.exact_output(0, {bags.size(), table.size(1)}, contiguous_order(2), dtype);
   if (!Launch::computes() || result.numel() == 0) return result;
   Plan plan;
   plan.rank = 2;

@@ -32,15 +32,15 @@ Tensor scatter_picked(std::int64_t length, const Tensor& index, const Tensor& so
 /// Groups of a table's rows. Both lists are contiguous int64, and in range.
 struct Bags {
   Tensor rows;
-  Tensor bounds;             ///< Bag b has the rows from bounds[b] to bounds[b + 1] - 1.
+  Tensor bounds;              ///< Bag b has the rows from bounds[b] to bounds[b + 1] - 1.
   std::int64_t skipped = -1;  ///< A row that does not count.
 
   std::int64_t size() const { return bounds.numel() - 1; }
 };
 
 /// Each bag's sum, mean or maximum; zeros for an empty one. `weights` are as for scatter_picked.
-Tensor combine_bags(const Tensor& table, const Bags& bags, Combine combine,
-                    const Tensor& weights, DType dtype, Site site = EAVES_CALLER);
+Tensor combine_bags(const Tensor& table, const Bags& bags, Combine combine, const Tensor& weights,
+                    DType dtype, Site site = EAVES_CALLER);
 
 /// The first row that holds each maximum; -1 for an empty bag.
 Tensor bag_winners(const Tensor& table, const Bags& bags, Site site = EAVES_CALLER);

@@ -212,7 +212,9 @@ UPDATES = {
     "index_fill": lambda x, i, out: eaves.index_fill(x, 0, i, 1, out=out),
     "index_put": lambda x, i, out: eaves.index_put(x, [i, 0 * i], 1, True, out=out),
     "scatter_nd": lambda x, i, out: eaves.scatter_nd(x, i[:, None], rows(i), out=out),
-    "sparse_to_dense": lambda x, i, out: eaves.sparse_to_dense(i[:, None], rows(i), x.shape, out=out),
+    "sparse_to_dense": lambda x, i, out: eaves.sparse_to_dense(
+        i[:, None], rows(i), x.shape, out=out
+    ),
     "segment_reduce": lambda x, i, out: eaves.segment_reduce(
         rows(i), "sum", indices=i, num_segments=3, out=out
     ),

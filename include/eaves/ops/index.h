@@ -180,10 +180,10 @@ Tensor masked_scatter(const Tensor& x, const Tensor& mask, const Tensor& source)
 
 /// The attention of Deformable DETR: each query's sum of bilinear samples, times their `weights`.
 /// `value` is `[batch, pixels, heads, channels]`, with one flattened image after another for each
-/// level's `heights` and `widths`. `locations` is `[batch, queries, heads, levels, points, 2]`, with
-/// x and y from 0 to 1 across an image, and zeros beyond. `weights` is the same without the last
-/// axis. It gives `[batch, queries, heads * channels]`. Scratch: one head's values on each thread;
-/// for a GPU's backward, about 200 bytes for each point of one level of one batch entry.
+/// level's `heights` and `widths`. `locations` is `[batch, queries, heads, levels, points, 2]`,
+/// with x and y from 0 to 1 across an image, and zeros beyond. `weights` is the same without the
+/// last axis. It gives `[batch, queries, heads * channels]`. Scratch: one head's values on each
+/// thread; for a GPU's backward, about 200 bytes for each point of one level of one batch entry.
 Tensor multi_scale_deformable_attention(const Tensor& value, const Dims& heights,
                                         const Dims& widths, const Tensor& locations,
                                         const Tensor& weights);

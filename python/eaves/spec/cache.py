@@ -52,7 +52,9 @@ def _quantized(scatter: Any) -> Any:
 def _starts(a: Arguments) -> range:
     cache = a["cache"] if "cache" in a else a["caches[0]"][None]
     length = cache.shape[a["dim"]]
-    return range(3 * length if a.get("mode") == "circular" else length - a["updates"].shape[a["dim"]] + 1)
+    return range(
+        3 * length if a.get("mode") == "circular" else length - a["updates"].shape[a["dim"]] + 1
+    )
 
 
 SPECS = [

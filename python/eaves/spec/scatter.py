@@ -34,7 +34,9 @@ def _updated(
         winners = _numbered(flat).scatter_reduce(0, places, len(flat) + _numbered(places), "amax")
         return torch.cat([flat, values])[winners].view(x.shape)
     if not x.is_floating_point():  # PyTorch's sum for a mean would wrap around.
-        wide = flat.long().scatter_reduce(0, places, values.long(), reduce, include_self=include_self)
+        wide = flat.long().scatter_reduce(
+            0, places, values.long(), reduce, include_self=include_self
+        )
         return wide.to(x.dtype).view(x.shape)
     if not include_self and reduce != "mean":  # PyTorch's gradient would count what is left out.
         flat, include_self = flat.index_fill(0, places, _IDENTITIES[reduce]), True
@@ -62,7 +64,9 @@ def _scatter(
 
 def _torch_scatter(x: Tensor, dim: int, index: Tensor, *args: Any, wrap: bool, **more: Any) -> Any:
     function: Any = torch.scatter_reduce if more else torch.scatter
-    return function(x, dim, from_front(x, dim, index, wrap), _cut(args[0], index), *args[1:], **more)
+    return function(
+        x, dim, from_front(x, dim, index, wrap), _cut(args[0], index), *args[1:], **more
+    )
 
 
 def _key(indices: Sequence[Tensor], dim: int = 0) -> tuple[Any, ...]:

@@ -115,8 +115,9 @@ class Derivatives {
     const DType dtype = count <= INT32_MAX ? DType::int32 : DType::int64;
     const Tensor order = counting(count, dtype, base_.device())
                              .view(with_item(Dims::filled(index_.rank(), 1), how_.axis, count));
-    const Tensor winners = scatter_along(constant(-1, positions(), dtype), index_,
-                                         order.expand(index_.shape()), how_, {Combine::last}, site_);
+    const Tensor winners =
+        scatter_along(constant(-1, positions(), dtype), index_, order.expand(index_.shape()), how_,
+                      {Combine::last}, site_);
     return scatter_along(filled_like(0, source_), winners, grad, {how_.axis},
                          {.combine = Combine::last, .skips = true}, site_);
   }
@@ -129,10 +130,13 @@ class Derivatives {
             eq(source_, at(result))};
   }
 
-  Tensor tie_counts(const Slopes& ties) const { return sums(as_dtype(ties.base, wide_), ties.source); }
+  Tensor tie_counts(const Slopes& ties) const {
+    return sums(as_dtype(ties.base, wide_), ties.source);
+  }
 
   Slopes product_slopes() const {
-    const Tensor base = with_.with_base ? as_dtype(base_, wide_) : cleared(as_dtype(base_, wide_), 1);
+    const Tensor base =
+        with_.with_base ? as_dtype(base_, wide_) : cleared(as_dtype(base_, wide_), 1);
     const auto nonzero = [](const Tensor& x) { return where(eq(x, 0), 1, x); };
     const Tensor product =
         scatter_along(nonzero(base), index_, nonzero(source_), how_, {Combine::prod}, site_);
@@ -175,7 +179,9 @@ Tensor combined(const Tensor& base, const Tensor& index, const Tensor& source, c
     return Tensors{scatter_along(in[0], in[1], in[2], how, with, site)};
   };
   const auto jvp = [=](const Tensors& in, const Tensors& tangents, bool values) {
-    const auto of = [&](int i) { return tangents[i].defined() ? tangents[i] : filled_like(0, in[i]); };
+    const auto of = [&](int i) {
+      return tangents[i].defined() ? tangents[i] : filled_like(0, in[i]);
+    };
     return Jvp{values ? forward(in) : Tensors(1),
                {Derivatives(in, how, with, site).tangent(of(0), of(2))}};
   };

@@ -49,9 +49,9 @@ struct Places {
   }
 
   Indexed how;
-  Dims merged;  // The shape with the indexed axes as one,
+  Dims merged;   // The shape with the indexed axes as one,
   Tensor index;  // and an index along that.
-  Dims picked;  // The shape of what is at the places.
+  Dims picked;   // The shape of what is at the places.
 };
 
 Tensor read(const Tensor& x, const Tensors& coordinates, int first, int batch, const char* argument,
@@ -90,7 +90,8 @@ Tensors unbound(const Tensor& index, Site site = EAVES_CALLER) {
           "a last axis of coordinates, at most one for each axis", index.shape(), site);
   Tensors coordinates;
   for (std::int64_t k = 0; k < index.size(-1); ++k)
-    coordinates.push_back(index.narrow(-1, k, 1).view(slice_of(index.shape(), 0, index.rank() - 1)));
+    coordinates.push_back(
+        index.narrow(-1, k, 1).view(slice_of(index.shape(), 0, index.rank() - 1)));
   return coordinates;
 }
 

@@ -37,7 +37,8 @@ Bags bags_of(const Tensor& indices, const Tensor& offsets, const Tensor& weight,
   Bags bags = {{}, {}, padding_row(options.padding_idx, weight.size(0), site).value_or(-1)};
   if (offsets.defined()) {
     require_integers(offsets, "offsets", site);
-    require(indices.rank() == 1, "indices", "one axis, as there are offsets", indices.shape(), site);
+    require(indices.rank() == 1, "indices", "one axis, as there are offsets", indices.shape(),
+            site);
     const bool has_end = options.include_last_offset;
     require(offsets.rank() == 1 && (offsets.numel() > 0 || !has_end), "offsets",
             has_end ? "one axis, with the end on it" : "one axis", offsets.shape(), site);
@@ -61,12 +62,12 @@ Bags bags_of(const Tensor& indices, const Tensor& offsets, const Tensor& weight,
 // What becomes of the bags, and its derivatives for the table and the members' weights.
 class Pooling {
  public:
-  Pooling(Bags bags, Combine mode, Site site)
-      : bags_(std::move(bags)), mode_(mode), site_(site) {}
+  Pooling(Bags bags, Combine mode, Site site) : bags_(std::move(bags)), mode_(mode), site_(site) {}
 
   Tensor values(const Tensor& table, const Tensor& weights, bool wide = false) const {
     const DType compute = compute_type(table.dtype());
-    return combine_bags(table, bags_, mode_, listed(weights, compute), wide ? compute : table.dtype(), site_);
+    return combine_bags(table, bags_, mode_, listed(weights, compute),
+                        wide ? compute : table.dtype(), site_);
   }
 
   Tensor tangent(const Tensor& table, const Tensor& weights, const Tensors& tangents) const {
@@ -76,7 +77,8 @@ class Pooling {
     }
     if (!weights.defined() || !tangents[1].defined()) return values(tangents[0], weights);
     if (!tangents[0].defined()) return values(table, tangents[1]);
-    return as_dtype(plus(values(tangents[0], weights, true), values(table, tangents[1], true)), table.dtype());
+    return as_dtype(plus(values(tangents[0], weights, true), values(table, tangents[1], true)),
+                    table.dtype());
   }
 
   Tensors gradients(const Tensor& table, const Tensor& weights, const Tensor& grad,
@@ -113,12 +115,15 @@ class Pooling {
     const std::int64_t step = working_set(table.device()) / 4 / (table.size(1) + 1) + 1;
     for (std::int64_t first = 0; first < members; first += step) {
       const std::int64_t count = std::min(step, members - first);
-      const auto part = [&](const Tensor& list) { return list.narrow(0, first, count).view({count, 1}); };
+      const auto part = [&](const Tensor& list) {
+        return list.narrow(0, first, count).view({count, 1});
+      };
       const Tensor sums =
           map(Product{},
               {gather_along(table, part(bags_.rows), {0}), gather_along(grad, part(bag), {0})},
               {.sum_to = Dims{count, 1}});
-      assign(part(all), bags_.skipped < 0 ? sums : where(eq(part(bags_.rows), bags_.skipped), 0, sums));
+      assign(part(all),
+             bags_.skipped < 0 ? sums : where(eq(part(bags_.rows), bags_.skipped), 0, sums));
     }
     return all;
   }
@@ -142,13 +147,16 @@ Tensor embedding(const Tensor& indices, const Tensor& weight,
   if (!options.scale_grad_by_freq || !is_variable(weight))
     return gather_along(weight, column, how).view(shape);
   const Input inputs[] = {column, weight};
-  const Tensor rows = Launch(site, inputs).trace_linear(
-      [=](const Tensors& in) { return gather_along(in[1], in[0], how, {}, site); },
-      [=](const Tensors& in, const Tensor& grad, unsigned /*wanted*/) {
-        const Tensor means = scatter_along(filled_like(0, in[1]), in[0], grad, how,
-                                           {.combine = Combine::mean, .with_base = false}, site);
-        return Tensors{{}, without_row(means, how.frozen.value_or(-1))};
-      });
+  const Tensor rows =
+      Launch(site, inputs)
+          .trace_linear(
+              [=](const Tensors& in) { return gather_along(in[1], in[0], how, {}, site); },
+              [=](const Tensors& in, const Tensor& grad, unsigned /*wanted*/) {
+                const Tensor means =
+                    scatter_along(filled_like(0, in[1]), in[0], grad, how,
+                                  {.combine = Combine::mean, .with_base = false}, site);
+                return Tensors{{}, without_row(means, how.frozen.value_or(-1))};
+              });
   return rows.view(shape);
 }
 EAVES_OP(embedding);
@@ -166,11 +174,13 @@ Tensor embedding_bag(const Tensor& indices, const Tensor& weight, const Tensor& 
     require_like(weights, weight, "per_sample_weights");
     require_shape(weights, indices.shape(), "per_sample_weights", "that of indices");
   }
-  const Pooling pooling(bags_of(indices, offsets, weight, options),
-                             combine_named(mode, weight), "embedding_bag");
+  const Pooling pooling(bags_of(indices, offsets, weight, options), combine_named(mode, weight),
+                        "embedding_bag");
   if (!is_variable(weight) && !is_variable(weights)) return pooling.values(weight, weights);
   const auto second = [](const Tensors& in) { return in.size() > 1 ? in[1] : Tensor(); };
-  const auto forward = [=](const Tensors& in) { return Tensors{pooling.values(in[0], second(in))}; };
+  const auto forward = [=](const Tensors& in) {
+    return Tensors{pooling.values(in[0], second(in))};
+  };
   const auto jvp = [=](const Tensors& in, const Tensors& tangents, bool values) {
     return Jvp{values ? forward(in) : Tensors(1), {pooling.tangent(in[0], second(in), tangents)}};
   };

@@ -36,11 +36,13 @@ struct Segments {
 
 Segments segments_of(const SegmentReduceOptions& options, std::int64_t slices,
                      Site site = EAVES_CALLER) {
-  const auto& [lengths, indices, offsets] = std::tie(options.lengths, options.indices, options.offsets);
+  const auto& [lengths, indices, offsets] =
+      std::tie(options.lengths, options.indices, options.offsets);
   const int given = int{lengths.defined()} + int{indices.defined()} + int{offsets.defined()};
   require(given == 1, "lengths, indices or offsets", "one of them", given, site);
   const Tensor& list = value_or(lengths, value_or(indices, offsets));
-  const char* argument = lengths.defined() ? "lengths" : (indices.defined() ? "indices" : "offsets");
+  const char* argument =
+      lengths.defined() ? "lengths" : (indices.defined() ? "indices" : "offsets");
   require_integers(list, argument, site);
   require(list.rank() == 1, argument, "one axis", list.shape(), site);
   const std::optional<std::int64_t>& wanted = options.num_segments;
@@ -75,7 +77,8 @@ Tensor segment_reduce(const Tensor& x, const std::string& reduce,
   const Segments segments = segments_of(options, x.size(along));
   const Tensor start = fill_value(
       value_or(options.initial, value_for_none(combine, x.dtype(), options.finite)), x, "initial");
-  const bool joins = combine == Combine::sum || (options.initial.defined() && combine != Combine::mean);
+  const bool joins =
+      combine == Combine::sum || (options.initial.defined() && combine != Combine::mean);
   return combined(start.expand(with_item(x.shape(), along, segments.count)),
                   along_axis(segments.of_slice, x, along), x,
                   {.axis = along, .argument = "indices"}, {combine, joins});

@@ -29,8 +29,8 @@ Tensor gather(const Tensor& x, std::int64_t dim, const Tensor& index, const Wrap
   require_integers(index, "index");
   const int along = axis(dim, x.rank());
   const Tensor places = with_an_axis(index);
-  const Tensor picked =
-      gather_along(under_index(with_an_axis(x), places, along, "x"), places, {.axis = along, .wraps = options.wrap});
+  const Tensor picked = gather_along(under_index(with_an_axis(x), places, along, "x"), places,
+                                     {.axis = along, .wraps = options.wrap});
   return reshape(picked, index.shape());
 }
 EAVES_OP(gather);

@@ -24,7 +24,8 @@ inline Tensor on_device_of(const Tensor& x, const Tensor& value) {
 inline std::optional<std::int64_t> padding_row(std::optional<std::int64_t> row, std::int64_t rows,
                                                Site site = EAVES_CALLER) {
   if (!row) return row;
-  require(*row >= -rows && *row < rows, "padding_idx", "one of " + text(rows) + " rows", *row, site);
+  require(*row >= -rows && *row < rows, "padding_idx", "one of " + text(rows) + " rows", *row,
+          site);
   return *row < 0 ? *row + rows : *row;
 }
 

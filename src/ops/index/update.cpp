@@ -88,8 +88,8 @@ Tensor index_fill(const Tensor& x, std::int64_t dim, const Tensor& index, const 
   const int along = axis(dim, x.rank());
   const Tensor whole = with_an_axis(x);
   const Tensor places = along_axis(index, whole, along);
-  const Tensor one =
-      value.is_number() ? fill_value(value, x, "value") : on_device_of(x, as_dtype(value, x.dtype()));
+  const Tensor one = value.is_number() ? fill_value(value, x, "value")
+                                       : on_device_of(x, as_dtype(value, x.dtype()));
   const Tensor source = one.expand(with_item(whole.shape(), along, index.numel()));
   return combined(whole, places, source, {.axis = along, .wraps = true},
                   {.combine = Combine::last, .keeps_order = true})

@@ -163,7 +163,8 @@ class Sampler {
       for (int k = 0; k < tables && (task == first || queries.first == 0); ++k) {
         T* table = values.get<T>() + k * table_size;
         std::fill_n(table, pitch_, T(0));
-        pack(table + pitch_, plan_.in[k * kTangents], {queries.batch, queries.head, 0, job_.pixels});
+        pack(table + pitch_, plan_.in[k * kTangents],
+             {queries.batch, queries.head, 0, job_.pixels});
       }
       std::fill_n(sums.get<T>(), queries.count * pitch_, T(0));
       for (int l = 0; l < job_.levels; ++l) {
@@ -247,7 +248,8 @@ class Sampler {
       const std::int64_t head = task / job_.levels;
       const auto l = static_cast<int>(task % job_.levels);
       const Level level = job_.level[l];
-      const Queries pixels = {head / heads_, head % heads_, level.start, level.height * level.width};
+      const Queries pixels = {head / heads_, head % heads_, level.start,
+                              level.height * level.width};
       if (wants_points) pack(table, plan_.in[kValue], pixels);
       if (wants_values) std::fill_n(totals.get<double>(), (pixels.count + 1) * pitch_, 0.0);
       for (std::int64_t done = 0; done < queries_; done += kQueries) {

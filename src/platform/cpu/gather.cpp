@@ -177,8 +177,10 @@ class Gatherer {
       bool bad = false;
       for_elements(count, later, [=, &bad](std::int64_t i) EAVES_INLINE {
         std::uint64_t position = indices[i] + (indices[i] < 0 ? turn : 0);
-        if (position >= bound) [[unlikely]] bad = true, position = 0;
-        std::memcpy(to + i * apart, sources + static_cast<std::int64_t>(position) * step + i * along, sizeof(T));
+        if (position >= bound) [[unlikely]]
+          bad = true, position = 0;
+        std::memcpy(to + i * apart,
+                    sources + static_cast<std::int64_t>(position) * step + i * along, sizeof(T));
       });
       if (bad) failed_.store(true);
     });

@@ -49,7 +49,8 @@ void ravel(const Plan& plan, const RavelKernel& job) {
         const std::int64_t size = job.shape[k];
         std::int64_t near[IndexReader::kBatch];
         if (job.outside == Outside::wrap) shorten(near, values, count, size), values = near;
-        auto* take = job.outside == Outside::error ? append<Outside::error> : append<Outside::from_end>;
+        auto* take =
+            job.outside == Outside::error ? append<Outside::error> : append<Outside::from_end>;
         if (job.outside == Outside::clip) take = append<Outside::clip>;
         if (!take(flat, values, count, size, k == 0))
           std::atomic_ref(*job.failed).store(true, std::memory_order_relaxed);

@@ -282,10 +282,11 @@ class Totals {
     const std::int64_t* cells = batch.cells;
     T* const totals = totals_.get<T>();
     if (!is_counted_) {
-      return for_cells(batch.size(), batch, room_ > kCached, [=](std::int64_t i, bool far) EAVES_INLINE {
-        if (far) prefetch<1>(totals + cells[i + kAhead], 0);
-        totals[cells[i]] = unbranched<Kind>(totals[cells[i]], values[i]);
-      });
+      return for_cells(batch.size(), batch, room_ > kCached,
+                       [=](std::int64_t i, bool far) EAVES_INLINE {
+                         if (far) prefetch<1>(totals + cells[i + kAhead], 0);
+                         totals[cells[i]] = unbranched<Kind>(totals[cells[i]], values[i]);
+                       });
     }
     std::int64_t* const counts = counts_.data();
     const std::int64_t replaced = s_.job.with_base ? -1 : 0;
@@ -335,13 +336,14 @@ void scatter_elements(const Scattering& s) {
   const std::int64_t strip = strip_width(s);
   const std::int64_t strips = ceil_div(s.columns, strip);
   // Long lines are cut too, if there are not enough of them.
-  const std::int64_t parts =
-      std::min({ceil_div(team_size(s.plan), strips * s.slabs), ceil_div(length, kGrain),
-                ceil_div(s.work(), kGrain)});
+  const std::int64_t parts = std::min({ceil_div(team_size(s.plan), strips * s.slabs),
+                                       ceil_div(length, kGrain), ceil_div(s.work(), kGrain)});
   const auto patch_of = [&](std::int64_t task) {
     const std::int64_t part = task % parts;
     const std::int64_t column = task / parts % strips * strip;
-    const auto cut = [&](std::int64_t i) { return length / parts * i + std::min(i, length % parts); };
+    const auto cut = [&](std::int64_t i) {
+      return length / parts * i + std::min(i, length % parts);
+    };
     return Patch{task / parts / strips, column, std::min(strip, s.columns - column), cut(part),
                  cut(part + 1)};
   };
@@ -357,8 +359,8 @@ void scatter_elements(const Scattering& s) {
     };
     if (s.plan.compute == DType::int64) return combine(Totals<std::int64_t>(s));
     const bool only_compares = kind == Combine::max || kind == Combine::min;
-    only_compares && s.plan.compute == DType::float32 ? combine(Totals<float>(s))
-                                                      : combine(Totals<double>(s));
+    only_compares&& s.plan.compute == DType::float32 ? combine(Totals<float>(s))
+                                                     : combine(Totals<double>(s));
   });
 }
 

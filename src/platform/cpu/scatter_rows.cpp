@@ -159,7 +159,8 @@ void combine_rows(const Scattering& s, std::int64_t first, std::int64_t last, st
   const Operand& out = s.out;
   const std::int64_t longest = longest_part(strip);
   const std::int64_t size = size_of(out.dtype);
-  const bool from_zero = is_constant(s, s.base) && std::count(s.base.data, s.base.data + size, 0) == size;
+  const bool from_zero =
+      is_constant(s, s.base) && std::count(s.base.data, s.base.data + size, 0) == size;
   const bool needs_base = job.with_base && !(from_zero && job.combine == Combine::sum);
   const bool large = is_large(s);
   // A row with one source and nothing to combine it with is a copy. Short rows all take one way
@@ -181,13 +182,12 @@ void combine_rows(const Scattering& s, std::int64_t first, std::int64_t last, st
     const char* base = s.start(s.base, slab, column) + low * s.base.stride[0];
     char* target = s.start(out, slab, column) + low * out.stride[0];
     const std::int64_t ahead = ceil_div(kPrefetchBytes, width * size_of(s.source.dtype));
-    const auto source_row = [source = s.start(s.source, slab, column), rows = job.rows,
-                             members = groups.members.data(),
-                             final = std::ssize(groups.members) - 1,
-                             step = s.source.stride[0]](std::int64_t k) {
-      const std::int64_t i = members[std::min(k, final)];
-      return source + (rows == nullptr ? i : rows[i]) * step;
-    };
+    const auto source_row =
+        [source = s.start(s.source, slab, column), rows = job.rows, members = groups.members.data(),
+         final = std::ssize(groups.members) - 1, step = s.source.stride[0]](std::int64_t k) {
+          const std::int64_t i = members[std::min(k, final)];
+          return source + (rows == nullptr ? i : rows[i]) * step;
+        };
     for (std::int64_t group = 0; group < groups.size; ++group) {
       const std::int64_t begin = groups.begin[group];
       const std::int64_t count = groups.begin[group + 1] - begin;

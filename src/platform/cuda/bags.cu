@@ -10,18 +10,19 @@ enum Slot { kTable, kBag, kOut, kSlots };
 
 template <class V>
 EAVES_KERNEL(kBlock)
-bag_kernel(const __grid_constant__ Operands<kSlots> operands, const __grid_constant__ BagKernel job) {
+bag_kernel(const __grid_constant__ Operands<kSlots> operands,
+           const __grid_constant__ BagKernel job) {
   if (thread_number() >= operands.space.positions) return;
   const Place<kSlots> place = operands.locate(thread_number());
   const auto* weights = static_cast<const typename V::Element*>(job.weights);
   Totals<V> totals(job.combine);
-  const std::int64_t members = totals.take_rows(
-      operands.format(kTable), place.count, job.bounds[place.at[kBag]],
-      job.bounds[place.at[kBag] + 1], [&](std::int64_t k) {
-        const std::int64_t row = job.rows[k];
-        return Member<V>{place.at[kTable] + row * job.step, weights == nullptr ? 1 : weights[k],
-                         row != job.skipped};
-      });
+  const std::int64_t members =
+      totals.take_rows(operands.format(kTable), place.count, job.bounds[place.at[kBag]],
+                       job.bounds[place.at[kBag] + 1], [&](std::int64_t k) {
+                         const std::int64_t row = job.rows[k];
+                         return Member<V>{place.at[kTable] + row * job.step,
+                                          weights == nullptr ? 1 : weights[k], row != job.skipped};
+                       });
   totals.store(operands.format(kOut), place.at[kOut], place.count, members);
 }
 
@@ -51,7 +52,8 @@ void bags(const Plan& plan, const BagKernel& job) {
     const Operands<kSlots> operands = lay_out(work, {});
     return launch(work, winner_kernel, grid_for(operands.space.positions), operands, job);
   }
-  const bool coarse = plan.in[kTable].dtype == DType::bfloat16 && plan.out[0].dtype == DType::bfloat16;
+  const bool coarse =
+      plan.in[kTable].dtype == DType::bfloat16 && plan.out[0].dtype == DType::bfloat16;
   visit_compute<false>(work, coarse, [&]<class V>(V) {
     Layout layout = lay_out_as<V>(work);
     keep_aligned<V>(layout.ports[kTable].format, job.step);

@@ -70,7 +70,8 @@ struct Totals {
   EAVES_DEVICE void store(const Format& format, Address to, int count, std::int64_t members) const {
     const bool divides = combine == Combine::mean && members > 1;
     Run<V>::store(format, to, count, Values<V>::of([&](int i) -> V {
-                    const T total = members == 0 ? 0 : (divides ? mean_of(item[i], members) : item[i]);
+                    const T total =
+                        members == 0 ? 0 : (divides ? mean_of(item[i], members) : item[i]);
                     if constexpr (kIsFloat<V>) {
                       if (format.dtype != DType::float32) return math::round_to_odd(total);
                     }

@@ -27,8 +27,10 @@ template <class V>
 Array array_of(const Operand& x) {
   Array array = {address_of(x.data), {x.stride[3], x.dtype, Access::other}, {}};
   std::copy_n(x.stride, 6, array.stride);
-  if (x.stride[3] == size_of(x.dtype) && x.dtype == DType::float32) array.format.access = Access::native;
-  if (x.stride[3] == size_of(x.dtype) && x.dtype == DType::bfloat16) array.format.access = Access::narrow;
+  if (x.stride[3] == size_of(x.dtype) && x.dtype == DType::float32)
+    array.format.access = Access::native;
+  if (x.stride[3] == size_of(x.dtype) && x.dtype == DType::bfloat16)
+    array.format.access = Access::narrow;
   keep_aligned<V>(array.format, array.data | x.stride[0] | x.stride[1] | x.stride[2]);
   return array;
 }
@@ -48,7 +50,8 @@ struct Point {
   EAVES_DEVICE double read(const Array& x, int coordinate = 0) const {
     const Address from = in(x) + coordinate * x.stride[5];
     const DType dtype = x.format.dtype;
-    return dtype == DType::float64 ? memory_at<const double>(from) : load_one<Fine>(from, dtype).raw;
+    return dtype == DType::float64 ? memory_at<const double>(from)
+                                   : load_one<Fine>(from, dtype).raw;
   }
 };
 
@@ -125,7 +128,8 @@ sample_kernel(const __grid_constant__ Arguments a) {
         const auto dy = static_cast<T>(point.read(a.in[kTangents + kLocations], 1));
         const auto dw = static_cast<T>(point.read(a.in[kTangents + kWeights]));
         add(kValue, corners, [&](int c) {
-          return weight * (corners.along_x[c] * dx + corners.along_y[c] * dy) + dw * corners.share[c];
+          return weight * (corners.along_x[c] * dx + corners.along_y[c] * dy) +
+                 dw * corners.share[c];
         });
       }
     }
@@ -219,8 +223,13 @@ void pull_values(const Plan& plan, Arguments a) {
   const Scratch zero(plan, 8);
   clear(plan, zero.get(), 8);
   const std::int64_t step = std::max<std::int64_t>(std::gcd(grad.stride[1], grad.stride[2]), 1);
-  Taps<T> taps = {0, 0, lists.get<std::int64_t>(), lists.get<std::int64_t>() + count,
-                  grad.stride[1] / step, grad.stride[2] / step, weights.get<T>()};
+  Taps<T> taps = {0,
+                  0,
+                  lists.get<std::int64_t>(),
+                  lists.get<std::int64_t>() + count,
+                  grad.stride[1] / step,
+                  grad.stride[2] / step,
+                  weights.get<T>()};
 
   Plan work = plan_beside(plan);
   work.compute = plan.compute;
@@ -236,9 +245,12 @@ void pull_values(const Plan& plan, Arguments a) {
       launch(plan, tap_kernel<T>, grid_for(a.threads), a, taps);
       const Level& level = a.job.level[taps.level];
       const std::int64_t size = size_of(out.dtype);
-      work.in[0] = {grad.data + taps.batch * grad.stride[0], grad.dtype, false, {step, grad.stride[3]}};
-      work.out[0] = {out.data + taps.batch * out.stride[0] + level.start * out.stride[1], out.dtype,
-                     false, {a.channels * size, size}};
+      work.in[0] = {
+          grad.data + taps.batch * grad.stride[0], grad.dtype, false, {step, grad.stride[3]}};
+      work.out[0] = {out.data + taps.batch * out.stride[0] + level.start * out.stride[1],
+                     out.dtype,
+                     false,
+                     {a.channels * size, size}};
       const std::int64_t length = level.height * level.width * plan.shape[2];
       scatter(work, {{length}, length, Combine::sum, true, 1, taps.rows, taps.weights});
     }

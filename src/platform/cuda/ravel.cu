@@ -11,7 +11,8 @@ ravel_kernel(const __grid_constant__ Operands<2> operands, Outside outside, std:
              bool first) {
   if (thread_number() >= operands.space.positions) return;
   const Place<2> place = operands.locate(thread_number());
-  const std::int64_t at = brought_in(outside, load_index(operands.format(0).dtype, place.at[0]), size);
+  const std::int64_t at =
+      brought_in(outside, load_index(operands.format(0).dtype, place.at[0]), size);
   auto& flat = memory_at<std::int64_t>(place.at[1]);
   flat = first ? at : flat * size + at;
 }

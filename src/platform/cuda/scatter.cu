@@ -1,6 +1,7 @@
 // The scatter kernel. The indices are sorted by their target, so that each target has one thread,
 // which takes its sources in order. An index that repeats along an axis is sorted only once.
-// Where one target has a whole stretch of the sorted indices, other threads combine that beforehand.
+// Where one target has a whole stretch of the sorted indices, other threads combine that
+// beforehand.
 #include "platform/cuda/scatter.h"
 
 #include <bit>
@@ -186,8 +187,13 @@ class Scatterer {
     const Scratch sums(plan_, work.shape[0] * step);
     stretches.data = sums.get();
     work.in[kStretches] = stretches;
-    const CombineArguments arguments = {Operands<kSlots>(), keys(), starts.get<std::int64_t>(),
-                                    plan_.in[kSource].stride[0], step, job_, is_in_place()};
+    const CombineArguments arguments = {Operands<kSlots>(),
+                                        keys(),
+                                        starts.get<std::int64_t>(),
+                                        plan_.in[kSource].stride[0],
+                                        step,
+                                        job_,
+                                        is_in_place()};
     if (work.shape[0] > 0) {
       Plan first = work;
       first.in[kKey] = numbering(kStretch, plan_.shape[0]);
@@ -242,8 +248,8 @@ class Scatterer {
       Layout layout = lay_out_as<V>(work, {.width = has_runs ? kRun<V> : 1});
       keep_aligned<V>(layout.ports[kSource].format, a.source_step);
       a.operands = layout;
-      launch(work, Stretches ? stretch_kernel<V> : combine_kernel<V>, grid_for(layout.space.positions),
-             a);
+      launch(work, Stretches ? stretch_kernel<V> : combine_kernel<V>,
+             grid_for(layout.space.positions), a);
     });
   }
 

@@ -8,7 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from eaves.torch.aten.base import gradients, handles, is_floating, need, need_fits, run, run_into, serve
+from eaves.torch.aten.base import (
+    gradients,
+    handles,
+    is_floating,
+    need,
+    need_fits,
+    run,
+    run_into,
+    serve,
+)
 from eaves.torch.kind import is_alias
 
 _serve_any = functools.partial(serve, floating=False)
@@ -58,7 +67,11 @@ def _embedding_bag(
     # PyTorch leaves the bags of a plain sum for its backward to work out.
     is_dense = weight.stride(1) == 1 and (weights is None or weights.stride(0) == 1)
     is_plain = mode == 0 and is_dense and weight.dtype != torch.float64
-    owners = offsets.new_empty(0) if is_plain else torch.repeat_interleave(sizes, output_size=len(indices))
+    owners = (
+        offsets.new_empty(0)
+        if is_plain
+        else torch.repeat_interleave(sizes, output_size=len(indices))
+    )
     return bags, owners, sizes, torch.zeros_like(sizes)
 
 
@@ -85,7 +98,9 @@ def _elements(x: Tensor, dim: int, index: Tensor, src: Any) -> Any:
     return x, dim, as_index(index), src
 
 
-def _reduced(x: Tensor, dim: int, index: Tensor, src: Any, how: str, include_self: bool = True) -> Any:
+def _reduced(
+    x: Tensor, dim: int, index: Tensor, src: Any, how: str, include_self: bool = True
+) -> Any:
     need(how != "mean" or is_floating(x), "PyTorch's sums of integers wrap around")
     return *_elements(x, dim, index, src), how, include_self
 
