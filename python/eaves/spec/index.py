@@ -9,7 +9,7 @@ from eaves.spec.base import Arguments, Spec, all_but_along_dim
 
 
 def along(name: str) -> dict[str, Any]:
-    """Indices along `dim`, and with a boundary some beyond both ends; negative ones if they wrap."""
+    """Indices along `dim`: negative too if they wrap, and with a boundary beyond both ends."""
 
     def choices(a: Arguments) -> range:
         size = a[name].shape[a["dim"]] if a[name].ndim else 1
