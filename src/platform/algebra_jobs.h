@@ -1,4 +1,4 @@
-// Kernels without a functor, for norms, products, segment sums and distances.
+// Kernels without a functor, for norms, products, segment sums, distances and heads.
 #pragma once
 
 #include <cstdint>
@@ -55,6 +55,14 @@ struct DistanceKernel {
 /// differences' `signs`, in float32. The plan is a DistanceKernel's with input 2 as its output.
 struct DistanceGradientKernel {
   bool signs;
+};
+
+/// Output 0 is `(input 0 + input 1) * scale`. The plan's axes are the channels, tokens, heads and
+/// batch. Input 0 is float32 or bfloat16, with contiguous channels in a multiple of kUnit, and the
+/// heads inside the tokens. Input 1 differs only by channel and head.
+struct SplitHeadsKernel {
+  static constexpr std::int64_t kUnit = 16;
+  double scale;
 };
 
 }  // namespace eaves

@@ -93,4 +93,19 @@ bool try_distance_gradient(const Launch& launch, const Tensor& y, const Tensor& 
   return true;
 }
 
+bool try_split_heads(const Launch& launch, const Tensor& y, const Tensor& x, const Tensor& bias,
+                     double scale) {
+  const bool suits = (x.dtype() == DType::float32 || x.dtype() == DType::bfloat16) &&
+                     x.numel() > 0 && x.strides()[3] == 1 &&
+                     x.size(3) % SplitHeadsKernel::kUnit == 0 && y.is_contiguous();
+  if (!suits || !Launch::computes() || !has_kernel(typeid(SplitHeadsKernel), y.device().kind))
+    return false;
+  const Tensor inputs[] = {x, bias};
+  Plan plan;
+  lay_out_batch(plan, x.size(0), inputs, {&y, 1}, 3, 3);
+  std::ranges::copy(Dims{x.size(3), x.size(2), x.size(1)}, plan.shape);
+  launch.run(plan, SplitHeadsKernel{scale});
+  return true;
+}
+
 }  // namespace eaves

@@ -30,4 +30,9 @@ bool try_distances(const Launch& launch, const Tensor& y, const Tensor& x1, cons
 bool try_distance_gradient(const Launch& launch, const Tensor& y, const Tensor& x1,
                            const Tensor& x2, const Tensor& weights, bool signs);
 
+/// `(x + bias) * scale`, for `[batch, heads, tokens, channels]`. It takes any size, and shape-only
+/// mode.
+bool try_split_heads(const Launch& launch, const Tensor& y, const Tensor& x, const Tensor& bias,
+                     double scale);
+
 }  // namespace eaves

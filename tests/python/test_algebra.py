@@ -39,6 +39,8 @@ def same(got, expected, rtol=0.0):
         "diff(T[3,0], 1, 1, T[3,2], T[3,1])",
         "addr(T[3,40], T[3], T[40], beta=0)",
         "bias_add_backward(T[40])",
+        "bias_add_backward(T[3,5,2,40], 1)",
+        "transform_bias_rescale_qkv(T[2,37,288], T[288], 3)",
     ],
 )
 def test_more_calls(text):

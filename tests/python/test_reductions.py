@@ -42,6 +42,7 @@ def gradient(function, x, *args):
         "prod(T[5,40], 1, dtype=float32)",
         "cumsum(T[70,33], 0, exclusive=True)",
         "cumsum(T[19,1030], 1)",
+        "cumsum(T[9000], 0)",
         "cumsum(T[3,1], 1, exclusive=True)",
         "cumsum(T[3,2500], 1, reverse=True)",
         "var_mean(T[5,3,40], [0,2], True, True)",

@@ -2,6 +2,7 @@
 
 #include "eaves/ops/algebra.h"
 #include "ops/operator.h"
+#include "skeleton/algebra_kernels.h"
 #include "skeleton/each_index.h"
 
 namespace eaves {
@@ -102,13 +103,14 @@ Tensors split_heads(const Tensor& qkv, const Tensor& bias, Heads heads) {
   }
   Tensors results;
   for (int k = 0; k < 3; ++k) {
-    const Tensors part = {heads.part(qkv, k)};
-    const Tensors own = {heads.part_of_bias(bias, k)};
-    const Tensors out = {
-        launch.output(k, part[0].shape(), contiguous_order(4), qkv.dtype(), false)};
-    // Unlike a map, it goes in the order of its input, which spares the reads their long strides.
-    map_lists(heads.step(k), {&part, &own}, {&out}, launch.site());
-    results.push_back(out[0]);
+    const Tensor part = heads.part(qkv, k);
+    const Tensor own = heads.part_of_bias(bias, k);
+    const Tensor out = launch.output(k, part.shape(), contiguous_order(4), qkv.dtype(), false);
+    if (!try_split_heads(launch, out, part, own, heads.step(k).scale)) {
+      map(heads.step(k), {part, own}, {.compute = compute_type(qkv.dtype()), .out = &out},
+          launch.site());
+    }
+    results.push_back(out);
   }
   return results;
 }
@@ -121,7 +123,13 @@ Tensor bias_add_backward(const Tensor& grad, std::int64_t dim, const Tensor& gro
   const int channels = axis(dim, grad.rank());
   if (!group_sizes.defined()) {
     const Axes others = axes({}, grad.rank()) & ~(1U << channels);
-    return reduce(grad, {Fold::sum, others, false, grad.dtype()}).values;
+    // Long runs are summed first, as they lie, which reads the memory in order.
+    const Axes inner = others & ~((1U << channels) - 1);
+    const bool has_runs =
+        inner != others && grad.is_contiguous() && reduced_count(grad, inner) >= 64;
+    const Tensor rest =
+        has_runs ? reduce(grad, {Fold::sum, inner, true, compute_type(grad.dtype())}).values : grad;
+    return reduce(rest, {Fold::sum, others, false, grad.dtype()}).values;
   }
   require(grad.rank() == 2, "grad", "a matrix, as there are groups", grad.shape());
   require(channels == 1, "dim", "the last axis, as there are groups", dim);

@@ -1,6 +1,6 @@
 // The scan kernel. A task is a bundle of neighbouring lines, which it takes a tile at a time.
 #include "platform/cpu/cursor.h"
-#include "platform/cpu/parallel.h"
+#include "platform/cpu/outlet.h"
 #include "platform/cpu/vector.h"
 #include "platform/register.h"
 
@@ -29,6 +29,16 @@ std::int64_t scan_lanes(float* tile, Real* carry, std::int64_t count) {
   return i;
 }
 
+// Gives the last sum.
+template <class V, class S>
+EAVES_FN V scan_line(S* to, const S* from, V sum, std::int64_t count) {
+  for (std::int64_t i = 0; i < count; ++i) {
+    sum = sum + from[i];
+    to[i] = static_cast<S>(sum.raw);
+  }
+  return sum;
+}
+
 // The tile is [lines, count].
 template <class V, class S>
 void scan_along(S* tile, V* carry, std::int64_t lines, std::int64_t count) {
@@ -37,12 +47,7 @@ void scan_along(S* tile, V* carry, std::int64_t lines, std::int64_t count) {
     if constexpr (std::is_same_v<S, float>) {
       if (j % kLanes == 0) done = j + kLanes <= lines ? scan_lanes(tile, carry + j, count) : 0;
     }
-    V sum = carry[j];
-    for (std::int64_t i = done; i < count; ++i) {
-      sum = sum + tile[i];
-      tile[i] = static_cast<S>(sum.raw);
-    }
-    carry[j] = sum;
+    carry[j] = scan_line(tile + done, tile + done, carry[j], count - done);
   }
 }
 
@@ -65,6 +70,16 @@ void fetch_next(const char* start, const Block& block, const Operand& x, bool ac
     prefetch_run(start + r * block.row_step, across ? block.rows * block.row_step : run, run);
 }
 
+// For a block whose rows are contiguous and of the tile's type.
+void write_rows(Outlet& outlet, char* target, const char* tile, Block block) {
+  std::int64_t run = block.columns * block.column_step;
+  if (block.row_step == run) run *= std::exchange(block.rows, 1);
+  for (std::int64_t r = 0; r < block.rows; ++r, target += block.row_step, tile += run) {
+    for (std::int64_t i = 0; i < run; i += Outlet::kLongestRun)
+      outlet.write(target + i, tile + i, std::min(Outlet::kLongestRun, run - i));
+  }
+}
+
 // Adds as V, and stages the elements as S.
 template <class V, class S>
 void scan_in(const Plan& plan) {
@@ -80,9 +95,16 @@ void scan_in(const Plan& plan) {
   const std::int64_t bundles = ceil_div(plan.shape[1], bundle);
   const Gather gather = gather_for(x.dtype, dtype_of<S>());
   const Scatter scatter = scatter_for(y.dtype, dtype_of<S>());
+  const auto lies_as_tile = [&](const Operand& a) {
+    return a.dtype == dtype_of<S>() && a.stride[across ? 1 : 0] == sizeof(S);
+  };
+  // One line is bound by the latency of its additions, behind which its memory is hidden.
+  const bool direct = bundle == 1 && lies_as_tile(x) && lies_as_tile(y);
+  const bool streams = !direct && lies_as_tile(y) && should_stream(plan);
   const auto body = [&](std::int64_t first, std::int64_t last) {
     S tile[kTile + kTileSlack / sizeof(S)];
     V carry[kMostLines];
+    Outlet outlet(streams);
     Cursor cursor(plan.shape + 2, plan.rank - 2);
     for (std::int64_t task = first; task < last; ++task) {
       cursor.seek(task / bundles);
@@ -98,11 +120,17 @@ void scan_in(const Plan& plan) {
           return across ? Block{count, lines, a.stride[0], a.stride[1]}
                         : Block{lines, count, a.stride[1], a.stride[0]};
         };
+        if (direct) {
+          carry[0] = scan_line(reinterpret_cast<S*>(start(y)), reinterpret_cast<const S*>(start(x)),
+                               carry[0], count);
+          continue;
+        }
         gather(reinterpret_cast<char*>(tile), start(x), block(x));
         fetch_next(start(x), block(x), x, across);
-        fetch_next(start(y), block(y), y, across);
+        if (!streams) fetch_next(start(y), block(y), y, across);
         across ? scan_across(tile, carry, lines, count) : scan_along(tile, carry, lines, count);
-        scatter(start(y), reinterpret_cast<const char*>(tile), block(y));
+        const auto* sums = reinterpret_cast<const char*>(tile);
+        streams ? write_rows(outlet, start(y), sums, block(y)) : scatter(start(y), sums, block(y));
       }
     }
   };
