@@ -16,7 +16,10 @@ struct Swish {
 
   /// `change` times the slope at `h`.
   EAVES_FN auto along(auto change, auto h) const {
-    return on ? tangent((*this)(dual(h, change))) : change;
+    if (!on) return change;
+    const auto z = beta * h;
+    const auto s = sigmoid(z);
+    return change * s * mul_add(z, 1 - s, 1);
   }
 };
 
@@ -34,7 +37,8 @@ struct ChannelNorm {
 };
 
 /// Forward: (x, weight, bias, factor, zero point) -> (y, mean, spread), the last two contiguous.
-/// Backward: (x, weight, bias, grad) -> the gradients of the first three.
+/// Backward: (x, weight, bias, grad[, mean, variance]) -> the gradients of the first three. Given
+/// statistics are constants, one for each channel, which is then a group, and there is no gate.
 ///
 /// It computes in float32. Operands of x's shape are dense, and the plan's one axis runs through
 /// them. For the others, stride 0 is that of the channels.
@@ -45,6 +49,7 @@ struct ChannelNormKernel {
   std::int64_t samples;
   std::int64_t channels;
   std::int64_t positions;
+  bool given_statistics;
 };
 
 }  // namespace eaves

@@ -2,6 +2,7 @@
 
 #include "core/layout.h"
 #include "core/promotion.h"
+#include "core/variable.h"
 #include "platform/optional_jobs.h"
 #include "skeleton/basic.h"
 #include "skeleton/channel_steps.h"
@@ -48,11 +49,11 @@ void execute(const Launch& launch, const ChannelNorm& norm, bool backward, const
   for (const Tensor& t : outputs) plan.out[plan.outputs++] = operand(t);
   const bool channels_last = image_order(x) != contiguous_order(x.rank());
   launch.run(plan, ChannelNormKernel{norm, backward, channels_last, x.size(0), x.size(1),
-                                     reduced_count(x, ~3U)});
+                                     reduced_count(x, ~3U), inputs.size() == 6});
 }
 
 Tensors backward(const ChannelNorm& norm, const ChannelOperands& in, const Tensors& grads,
-                 unsigned wanted, Site site) {
+                 unsigned wanted, Site site, const Tensors& statistics = {}) {
   const Tensor& x = in.x;
   Tensors gradients(3);
   if (has(wanted, 0)) gradients[0] = image_like(x, x.dtype());
@@ -74,7 +75,8 @@ Tensors backward(const ChannelNorm& norm, const ChannelOperands& in, const Tenso
     grad = gradients[0].defined() ? gradients[0] : image_like(x, x.dtype());
     copy_into(grad, grads[0], site);
   }
-  const Tensors operands = {x, in.weight, in.bias, grad};
+  Tensors operands = {x, in.weight, in.bias, grad};
+  operands.insert(operands.end(), statistics.begin(), statistics.end());
   execute(Launch(site, as_inputs(operands)), norm, true, operands, gradients);
   return gradients;
 }
@@ -127,6 +129,25 @@ Tensors normalize_channels(const ChannelNorm& norm, const ChannelOperands& in, D
     ChannelSteps(norm, in, site).forward(results);
   }
   return results;
+}
+
+Tensor normalize_by_given(const Function& steps, const Tensors& in, double eps, Site site) {
+  const bool is_traced = is_variable(in[0]) || is_variable(in[1]) || is_variable(in[2]);
+  if (!is_traced || is_variable(in[3]) || is_variable(in[4]) || !suits_kernel(in[0])) {
+    return steps(in)[0];
+  }
+  const auto forward_mode = [=](const Tensors& t, const Tensors& tangents, bool values) {
+    return jvp(steps, t, tangents, {values});
+  };
+  const auto vjp = [=](const Tensors& t, const Tensors& grads, unsigned wanted) {
+    // Nothing ties the samples together, and one of them is likelier to fit in a cache.
+    const bool has_small_samples = reduced_count(t[0], ~3U) < 512;
+    return backward({t[0].size(1), has_small_samples, eps}, {t[0], t[1], t[2]}, grads, wanted, site,
+                    {t[3], t[4]});
+  };
+  const Input inputs[] = {
+      in[0], {in[1], "weight"}, {in[2], "bias"}, {in[3], "running_mean"}, {in[4], "running_var"}};
+  return Launch(site, inputs).trace(steps, {forward_mode, vjp})[0];
 }
 
 }  // namespace eaves

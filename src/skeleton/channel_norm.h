@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/check.h"
+#include "eaves/transform.h"
 #include "platform/channel_norm.h"
 
 namespace eaves {
@@ -19,5 +20,10 @@ struct ChannelOperands {
 /// spread, as `[C]` across the batch and otherwise `[N, groups]`.
 Tensors normalize_channels(const ChannelNorm& norm, const ChannelOperands& in, DType dtype,
                            bool with_stats, Site site = EAVES_CALLER);
+
+/// Calls `steps`, which normalises each channel with given statistics, on x, weight, bias, mean and
+/// variance. Where it can, it replaces their backward with one kernel.
+Tensor normalize_by_given(const Function& steps, const Tensors& in, double eps,
+                          Site site = EAVES_CALLER);
 
 }  // namespace eaves

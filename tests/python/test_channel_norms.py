@@ -40,6 +40,23 @@ def test_seams(text, threads):
             assert_close(problem.prepare(FUNCTIONS[case.name])(), expected, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("layout", FORMATS, ids=str)
+@pytest.mark.parametrize("side", [3, 24])
+def test_the_gradients_in_evaluation_mode(side, layout):
+    torch.manual_seed(0)
+    x, g = (torch.randn(3, 5, side, side).contiguous(memory_format=layout) for _ in range(2))
+    x[1, 2, 0, 0] = torch.inf  # It reaches only its weight's gradient.
+    mean, w, b = torch.randn(3, 5)
+    var = torch.rand(5) + 0.5
+    found = eaves.vjp(eaves.batch_norm, g, ["x", "weight", "bias"], x, mean, var, w, b)
+    x, w, b = (t.double().requires_grad_() for t in (x, w, b))
+    y = (x.movedim(1, -1) - mean) / (var.double() + 1e-5).sqrt() * w + b
+    dx, dw, db = torch.autograd.grad(y, (x, w, b), g.movedim(1, -1))
+    assert not found[1][2].isfinite()
+    found[1][2] = dw[2] = 0
+    assert_close(found, (dx, dw, db), rtol=1e-5, atol=2e-5, check_dtype=False)
+
+
 def both_norms(x, library=eaves):
     return library.group_norm(x, 2), library.batch_norm(x, None, None, training=True)
 

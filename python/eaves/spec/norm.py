@@ -246,6 +246,7 @@ SPECS = [
         gain=lambda a: _batch_gain(a) if a["training"] else 1.0,
         coupled=lambda a: [0, 1] if a["training"] else [1],
         shared=("running_mean", "running_var", "weight", "bias"),
+        constants=("running_mean", "running_var"),
         flops=3,
     ),
     Spec(

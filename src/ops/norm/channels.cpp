@@ -84,6 +84,18 @@ Tensors by_batch(const ChannelOperands& in, double eps, bool with_stats, Site si
   return normalize_channels({x.size(1), true, eps}, in, x.dtype(), with_stats, site);
 }
 
+// Of x, weight, bias, mean and variance.
+Tensor by_running(const Tensors& in, double eps) {
+  const Site site = "batch_norm";
+  const Tensor& x = in[0];
+  const Tensor scale =
+      map(ChannelScale{eps}, {{lined_up(in[4], x), "running_var"}, {lined_up(in[1], x), "weight"}},
+          {.dtype = compute_type(x.dtype())}, site);
+  return map(Rescale{},
+             {x, {lined_up(in[3], x), "running_mean"}, scale, {lined_up(in[2], x), "bias"}},
+             {.dtype = x.dtype(), .contiguous = is_channels_first(x)}, site);
+}
+
 void require_groups(const Tensor& x, std::int64_t groups, Site site = EAVES_CALLER) {
   require(groups > 0 && x.size(1) % groups == 0, "num_groups", "a divisor of the channels", groups,
           site);
@@ -136,13 +148,10 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
   }
   require_defined(running_mean, "running_mean");
   require_defined(running_var, "running_var");
-  const Tensor center = lined_up(per_channel(0, running_mean, x, "running_mean"), x);
-  const Tensor variance = lined_up(per_channel(1, running_var, x, "running_var"), x);
-  const Tensor scale =
-      map(ChannelScale{eps}, {{variance, "running_var"}, {lined_up(in.weight, x), "weight"}},
-          {.dtype = compute_type(x.dtype())});
-  return map(Rescale{}, {x, {center, "running_mean"}, scale, {lined_up(in.bias, x), "bias"}},
-             {.dtype = x.dtype(), .contiguous = is_channels_first(x)});
+  return normalize_by_given([eps](const Tensors& t) { return Tensors{by_running(t, eps)}; },
+                            {x, in.weight, in.bias, per_channel(0, running_mean, x, "running_mean"),
+                             per_channel(1, running_var, x, "running_var")},
+                            eps);
 }
 EAVES_OP(batch_norm);
 

@@ -3,7 +3,8 @@
 namespace eaves::cpu {
 namespace {
 
-using V = FineLanes;
+// Rows that are added up in registers.
+constexpr int kAtOnce = 4;
 
 // Which of ChannelSums a pass takes. A gate's slope needs the statistics, so its grads come later.
 enum Taken { kMoments = 1, kGrads = 2 };
@@ -30,24 +31,17 @@ class BlockSums {
     const float* pivots = t.center;
     if constexpr ((What & kMoments) != 0) pivots = choose_pivots(worker.x, r);
     for (float* sums : {x_, xx_, g_, gx_}) std::fill_n(sums, round_up(r.columns, kLanes), 0.0F);
-    for (std::int64_t row = 0; row < r.rows; ++row) {
-      const S* x = worker.x.run(r.first + row * r.step, r.columns);
-      const S* grad = What == kMoments ? x : worker.grad.run(r.first + row * r.step, r.columns);
-      for (std::int64_t i = 0; i < r.columns; i += kLanes) {
-        const V d = V::load(x + i) - V::load(pivots + i);
-        prefetch<1>(x + i, r.ahead);
-        if constexpr ((What & kMoments) != 0) {
-          (V::load(x_ + i) + d).store(x_ + i);
-          mul_add(d, d, V::load(xx_ + i)).store(xx_ + i);
-        }
-        if constexpr ((What & kGrads) != 0) {
-          prefetch<1>(grad + i, r.ahead);
-          V g = V::load(grad + i);
-          if (What == kGrads)
-            g = gate.along(g, mul_add(d, V::load(t.scale + i), V::load(t.shift + i)));
-          (V::load(g_ + i) + g).store(g_ + i);
-          mul_add(g, d, V::load(gx_ + i)).store(gx_ + i);
-        }
+    for (std::int64_t row = 0; row < r.rows;) {
+      const std::int64_t first = r.first + row * r.step;
+      const S* x = worker.x.run(first, r.columns);
+      const S* grad = What == kMoments ? x : worker.grad.run(first, r.columns);
+      const std::int64_t end = first + (kAtOnce - 1) * r.step + r.columns;
+      if (row + kAtOnce <= r.rows && worker.x.is_in_place(end) && worker.grad.is_in_place(end)) {
+        add_rows<What, kAtOnce>(x, grad, r, gate, t, pivots);
+        row += kAtOnce;
+      } else {
+        add_rows<What, 1>(x, grad, r, gate, t, pivots);
+        ++row;
       }
     }
     const double count = (What & kMoments) != 0 ? static_cast<double>(r.rows) : 0;
@@ -58,6 +52,34 @@ class BlockSums {
   }
 
  private:
+  using V = LanesFor<S>;
+
+  template <int What, int Rows>
+  EAVES_FN void add_rows(const S* x, const S* grad, const Rectangle& r, const Swish& gate,
+                         const ChannelTerms<const float*>& t, const float* pivots) {
+    for (std::int64_t i = 0; i < r.columns; i += kLanes) {
+      const V pivot = V::load(pivots + i);
+      V sums[] = {V::load(x_ + i), V::load(xx_ + i), V::load(g_ + i), V::load(gx_ + i)};
+      math::unrolled<Rows>([&](auto row) EAVES_INLINE {
+        const std::int64_t at = i + row * r.step;
+        const V d = V::load(x + at) - pivot;
+        prefetch<1>(x + at, r.ahead);
+        sums[0] = sums[0] + d;
+        sums[1] = mul_add(d, d, sums[1]);
+        if constexpr ((What & kGrads) != 0) {
+          prefetch<1>(grad + at, r.ahead);
+          V g = V::load(grad + at);
+          if (What == kGrads)
+            g = gate.along(g, mul_add(d, V::load(t.scale + i), V::load(t.shift + i)));
+          sums[2] = sums[2] + g;
+          sums[3] = mul_add(g, d, sums[3]);
+        }
+      });
+      if constexpr ((What & kMoments) != 0) sums[0].store(x_ + i), sums[1].store(xx_ + i);
+      if constexpr ((What & kGrads) != 0) sums[2].store(g_ + i), sums[3].store(gx_ + i);
+    }
+  }
+
   // The mean of the first eighth of the rows. That lies within three deviations of the block's own,
   // so little cancels.
   const float* choose_pivots(RunSource<S>& source, const Rectangle& r) {
@@ -97,6 +119,7 @@ class Columns {
         groups_(groups),
         crew_(crew),
         writes_(plan.out[0].data != nullptr),
+        room_(plan.cache_bytes / (team_size(plan) * (job.backward ? 4 : 2))),
         span_(job.channels_last ? 1 : job.positions),
         width_(job.channels * span_),
         elements_(plan.shape[0] / (job.norm.across_batch ? 1 : job.samples)),
@@ -115,9 +138,11 @@ class Columns {
     const std::int64_t start = unit * elements_;
     const std::int64_t groups = job_.norm.groups;
     const std::int64_t width = groups_.width();
+    const bool given = job_.given_statistics;
     float* origins = table(kOrigin);
     for (std::int64_t g = 0, run = width * span_; g < groups; ++g) {
-      std::fill_n(origins + g * run, run, crew_.own.x.at(start + g * run));
+      std::fill_n(origins + g * run, run,
+                  given ? groups_.given(g).center : crew_.own.x.at(start + g * run));
     }
     repeat(origins);
     const bool at_once = job_.backward && !job_.norm.gate.on;
@@ -125,7 +150,8 @@ class Columns {
     for (std::int64_t g = 0; g < groups; ++g) {
       ChannelSums all;
       for (std::int64_t c = 0; c < width; ++c) all += channels_[g * width + c];
-      moments_[g] = groups_.settle(unit * groups + g, origins[g * width * span_], all);
+      moments_[g] = given ? groups_.given(g)
+                          : groups_.settle(unit * groups + g, origins[g * width * span_], all);
     }
     if (job_.backward) {
       if (!at_once) fill_tables(), sum<kGrads>(start);
@@ -134,11 +160,14 @@ class Columns {
     }
     if (!writes_) return;
     fill_tables();
-    for_blocks(start,
+    // While a sample is written from the cache, the next is fetched, if there is room for both.
+    const std::int64_t bytes = elements_ * sizeof(S);
+    const bool fetches = !job_.norm.across_batch && bytes > kPrefetchBytes && bytes <= room_;
+    for_blocks(start, true,
                [&](RunWorker<S>& worker, const Rectangle& r, std::int64_t column, std::int64_t) {
                  const ChannelTerms<const float*> t = terms(column);
                  for (std::int64_t row = 0; row < r.rows; ++row)
-                   worker.write(r.first + row * r.step, r.columns, t, r.ahead);
+                   worker.write(r.first + row * r.step, r.columns, t, fetches ? bytes : r.ahead);
                });
   }
 
@@ -170,39 +199,44 @@ class Columns {
 
   // Calls f(worker, block, its first column, its chunk).
   template <class F>
-  void for_blocks(std::int64_t start, const F& f) {
+  void for_blocks(std::int64_t start, bool backward, const F& f) {
     constexpr std::int64_t kSize = sizeof(S);
-    const std::int64_t ahead =
-        strips_ == 1 ? kPrefetchBytes : ceil_div(kPrefetchBytes, strip_ * kSize) * line_ * kSize;
-    crew_.share(chunks_ * strips_, [&](RunWorker<S>& worker, std::int64_t task) {
-      const std::int64_t chunk = task / strips_;
-      const std::int64_t column = task % strips_ * strip_;
-      const std::int64_t end = std::min(lines_, (chunk + 1) * chunk_);
-      const auto block = [&](std::int64_t line, std::int64_t rows, std::int64_t length) {
-        f(worker,
-          Rectangle{start + line * line_ + column, rows, std::min(strip_, length - column), line_,
-                    ahead},
-          column, chunk);
-      };
-      for (std::int64_t line = chunk * chunk_; line < end; line += BlockSums<S>::kRows) {
-        block(line, std::min(BlockSums<S>::kRows, end - line), line_);
-      }
-      // The rows that do not fill a line.
-      if (const std::int64_t rest = elements_ - lines_ * line_; end == lines_ && rest > column)
-        block(end, 1, rest);
-    });
+    const std::int64_t lines_ahead =
+        std::max<std::int64_t>(ceil_div(kPrefetchBytes, strip_ * kSize), kAtOnce);
+    const std::int64_t ahead = lines_ahead * line_ * kSize;
+    crew_.share(
+        chunks_ * strips_,
+        [&](RunWorker<S>& worker, std::int64_t task) {
+          const std::int64_t chunk = task / strips_;
+          const std::int64_t column = task % strips_ * strip_;
+          const std::int64_t end = std::min(lines_, (chunk + 1) * chunk_);
+          const auto block = [&](std::int64_t line, std::int64_t rows, std::int64_t length) {
+            f(worker,
+              Rectangle{start + line * line_ + column, rows, std::min(strip_, length - column),
+                        line_, ahead},
+              column, chunk);
+          };
+          for (std::int64_t line = chunk * chunk_; line < end; line += BlockSums<S>::kRows) {
+            block(line, std::min(BlockSums<S>::kRows, end - line), line_);
+          }
+          // The rows that do not fill a line.
+          if (const std::int64_t rest = elements_ - lines_ * line_; end == lines_ && rest > column)
+            block(end, 1, rest);
+        },
+        backward);
   }
 
   // Sets `channels_`.
   template <int What>
   void sum(std::int64_t start) {
     std::ranges::fill(sums_, ChannelSums{});
-    for_blocks(start, [&](RunWorker<S>& worker, const Rectangle& r, std::int64_t column,
-                          std::int64_t chunk) {
-      BlockSums<S> block;
-      block.template add<What>(worker, r, job_.norm.gate, terms(column), table(kOrigin) + column,
-                               &sums_[chunk * line_ + column]);
-    });
+    for_blocks(
+        start, false,
+        [&](RunWorker<S>& worker, const Rectangle& r, std::int64_t column, std::int64_t chunk) {
+          BlockSums<S> block;
+          block.template add<What>(worker, r, job_.norm.gate, terms(column),
+                                   table(kOrigin) + column, &sums_[chunk * line_ + column]);
+        });
     std::ranges::fill(channels_, ChannelSums{});
     for (auto next = sums_.begin(); next != sums_.end();) {
       for (ChannelSums& channel : channels_) {
@@ -215,6 +249,7 @@ class Columns {
   ChannelGroups& groups_;
   Crew<S>& crew_;
   bool writes_;
+  std::int64_t room_;      // In the cache, for a unit.
   std::int64_t span_;      // Neighbouring columns of one channel.
   std::int64_t width_;     // Of a row.
   std::int64_t elements_;  // Of a unit.

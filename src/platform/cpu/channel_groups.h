@@ -7,6 +7,7 @@
 
 #include "platform/channel_norm.h"
 #include "platform/cpu/transfer.h"
+#include "platform/cpu/vector.h"
 
 namespace eaves::cpu {
 
@@ -62,16 +63,23 @@ class ChannelGroups {
         share_(1 / static_cast<double>(width_ * job.positions *
                                        (job.norm.across_batch ? job.samples : 1))),
         parameters_(4 * job.channels * sizeof(float)) {
-    for (int i = 0; i < (job.backward ? 2 : 4); ++i) {
-      const Operand& p = plan.in[i + 1];
+    for (int i = 0; i < (job.backward && !job.given_statistics ? 2 : 4); ++i) {
+      const Operand& p = plan.in[job.backward && i >= 2 ? i + 2 : i + 1];  // Past the grad.
       gather_for(p.dtype, DType::float32)(reinterpret_cast<char*>(parameter(i)), p.data,
                                           {1, job.channels, 0, p.stride[0]});
     }
+    math::clear_nan_payloads(parameter(0), 4 * job.channels);
     if (job.backward) shares_.resize(2 * job.channels * (job.norm.across_batch ? 1 : job.samples));
   }
 
   /// Channels in a group.
   std::int64_t width() const { return width_; }
+
+  /// The given statistics. The mean is also the origin of the sums.
+  GroupMoments given(std::int64_t group) const {
+    const std::int64_t channel = group % job_.channels;
+    return {0, parameter(2)[channel], 0, 1 / std::sqrt(parameter(3)[channel] + job_.norm.eps)};
+  }
 
   /// Also stores them, if they are wanted.
   GroupMoments settle(std::int64_t group, double origin, const ChannelSums& sums) const {

@@ -3,11 +3,10 @@
 namespace eaves::cpu {
 namespace {
 
-using V = FineLanes;
-
 // The sums over a run of the two numbers that `f(i)` gives.
 template <class Ask, class F>
 EAVES_FN std::pair<float, float> sum_pairs(std::int64_t count, Ask ask, F f) {
+  using V = decltype(f(0).first);
   V first = 0;
   V second = 0;
   std::int64_t i = 0;
@@ -32,6 +31,7 @@ EAVES_FN std::pair<float, float> sum_pairs(std::int64_t count, Ask ask, F f) {
 // run's own, so little cancels.
 template <class S>
 ChannelSums moments_of(const S* x, std::int64_t count, double origin, std::int64_t ahead) {
+  using V = FineLanes;
   const auto about = [&](V pivot) EAVES_INLINE {
     return [=](std::int64_t i) EAVES_INLINE {
       const V d = V::load(x + i) - pivot;
@@ -53,8 +53,11 @@ ChannelSums moments_of(const S* x, std::int64_t count, double origin, std::int64
 template <class S>
 ChannelSums grads_of(const S* x, const S* grad, std::int64_t count, const Swish gate,
                      const ChannelTerms<float> t, double origin, std::int64_t ahead) {
-  const auto ask = [&](std::int64_t i)
-                       EAVES_INLINE { prefetch<2 * kLanes * sizeof(S)>(grad + i, ahead); };
+  using V = LanesFor<S>;
+  const auto ask = [&](std::int64_t i) EAVES_INLINE {
+    prefetch<2 * kLanes * sizeof(S)>(x + i, ahead);
+    prefetch<2 * kLanes * sizeof(S)>(grad + i, ahead);
+  };
   const auto [total, moment] = sum_pairs(count, ask, [&](std::int64_t i) EAVES_INLINE {
     const V d = V::load(x + i) - t.center;
     const V g = gate.along(V::load(grad + i), mul_add(d, t.scale, t.shift));
@@ -115,16 +118,10 @@ class Planes {
   void run(std::int64_t group) {
     const std::int64_t start = group * spacing_;
     const std::int64_t first_channel = group % job_.norm.groups * groups_.width();
-    const double origin = crew_.own.x.at(start);
-    crew_.share(whole_.tasks(), [&](RunWorker<S>& worker, std::int64_t task) {
-      ChannelSums sums;
-      whole_.for_runs(start, task, [&](std::int64_t i, std::int64_t count) {
-        sums += moments_of(worker.x.run(i, count), count, origin, ahead_);
-      });
-      sums_[task] = sums;
-    });
-    for (std::int64_t task = 1; task < whole_.tasks(); ++task) sums_[0] += sums_[task];
-    GroupMoments moments = groups_.settle(group, origin, sums_[0]);
+    const bool given = job_.given_statistics;
+    const double origin = given ? groups_.given(group).center : crew_.own.x.at(start);
+    GroupMoments moments =
+        given ? groups_.given(group) : groups_.settle(group, origin, measure(start, origin));
     const auto terms = [&](std::int64_t task) {
       return groups_.terms(first_channel + channel_of(task), moments);
     };
@@ -153,6 +150,18 @@ class Planes {
   }
 
  private:
+  ChannelSums measure(std::int64_t start, double origin) {
+    crew_.share(whole_.tasks(), [&](RunWorker<S>& worker, std::int64_t task) {
+      ChannelSums sums;
+      whole_.for_runs(start, task, [&](std::int64_t i, std::int64_t count) {
+        sums += moments_of(worker.x.run(i, count), count, origin, ahead_);
+      });
+      sums_[task] = sums;
+    });
+    for (std::int64_t task = 1; task < whole_.tasks(); ++task) sums_[0] += sums_[task];
+    return sums_[0];
+  }
+
   // Within the group.
   std::int64_t channel_of(std::int64_t task) const {
     return job_.norm.across_batch ? 0 : planes_.line_of(task);

@@ -11,6 +11,12 @@ namespace eaves::cpu {
 
 inline constexpr std::int64_t kLongestChannelRun = 1024;
 
+template <class S>
+using LanesFor = math::Lanes<std::is_same_v<S, BFloat16>>;
+
+template <class S>
+inline constexpr DType kDTypeOf = std::is_same_v<S, float> ? DType::float32 : DType::bfloat16;
+
 /// Gives runs that may be read in whole steps: in place, or else staged.
 template <class S>
 class RunSource {
@@ -18,11 +24,13 @@ class RunSource {
   RunSource(const Operand& x, std::int64_t total)
       : data_(x.data),
         size_(size_of(x.dtype)),
-        usable_(x.dtype == kStored ? total - kStep<FineLanes> : 0),
-        gather_(gather_for(x.dtype, kStored)) {}
+        usable_(x.dtype == kDTypeOf<S> ? total - kStep<FineLanes> : 0),
+        gather_(gather_for(x.dtype, kDTypeOf<S>)) {}
+
+  EAVES_FN bool is_in_place(std::int64_t end) const { return end <= usable_; }
 
   EAVES_FN const S* run(std::int64_t first, std::int64_t count) {
-    if (first + count <= usable_) return reinterpret_cast<const S*>(data_) + first;
+    if (is_in_place(first + count)) return reinterpret_cast<const S*>(data_) + first;
     gather_(reinterpret_cast<char*>(tile_), data_ + first * size_, {1, count, 0, size_});
     return tile_;
   }
@@ -30,8 +38,6 @@ class RunSource {
   float at(std::int64_t i) { return math::convert<float>(*run(i, 1)); }
 
  private:
-  static constexpr DType kStored = std::is_same_v<S, float> ? DType::float32 : DType::bfloat16;
-
   const char* data_;
   std::int64_t size_;
   std::int64_t usable_;
@@ -58,18 +64,24 @@ class RunWorker {
       : x(plan.in[0], plan.shape[0]),
         grad(plan.in[job.backward ? 3 : 0], plan.shape[0]),
         job_(job),
-        out_(plan.out[0]) {
-    if (out_.data != nullptr) outlet_.emplace(out_, 0, DType::float32, kBatch, should_stream(plan));
+        out_(plan.out[0]),
+        streams_(should_stream(plan)) {
+    if (out_.data != nullptr) outlet_.emplace(out_, 0, DType::float32, kBatch, streams_);
   }
 
   /// Writes the results for a run, and asks for the inputs `ahead` bytes on.
   template <class T>
   void write(std::int64_t first, std::int64_t count, const ChannelTerms<T> t, std::int64_t ahead) {
+    using V = LanesFor<S>;
     const ChannelNorm norm = job_.norm;  // A local copy, which the stores cannot alias.
     const S* xs = x.run(first, count);
     if (job_.backward) {
-      using V = FineLanes;
       const S* gs = grad.run(first, count);
+      if (job_.given_statistics) {
+        return put(
+            first, count, [&](std::int64_t i) EAVES_INLINE { prefetch<1>(gs + i, ahead); },
+            [&](std::int64_t i) EAVES_INLINE { return V::load(gs + i) * term_at<V>(t.scale, i); });
+      }
       return put(
           first, count,
           [&](std::int64_t i) EAVES_INLINE {
@@ -83,7 +95,6 @@ class RunWorker {
             return mul_add(g, scale, mul_add(d, term_at<V>(t.tilt, i), term_at<V>(t.lift, i)));
           });
     }
-    using V = math::Lanes<std::is_same_v<S, BFloat16>>;
     put(
         first, count, [&](std::int64_t i) EAVES_INLINE { prefetch<1>(xs + i, ahead); },
         [&](std::int64_t i) EAVES_INLINE {
@@ -101,22 +112,38 @@ class RunWorker {
   // Short, so that the stores of one batch drain while the next is computed.
   static constexpr std::int64_t kBatch = 256;
 
+  // Whole steps are stored where they belong, and anything else by way of the outlet.
   template <class Ask, class F>
   EAVES_FN void put(std::int64_t first, std::int64_t count, Ask ask, F f) {
+    const bool streams = streams_;
+    char* target = out_.data + first * size_of(out_.dtype);
+    const auto ends = reinterpret_cast<std::intptr_t>(target) | count * sizeof(S);
+    const bool direct =
+        out_.dtype == kDTypeOf<S> && count % (2 * kLanes) == 0 && (!streams || ends % 64 == 0);
+    S* results = reinterpret_cast<S*>(target);
     for (std::int64_t start = 0; start < count; start += kBatch) {
       const std::int64_t end = std::min(count, start + kBatch);
-      float* to = outlet_->template claim<float>(out_.data + (first + start) * size_of(out_.dtype),
-                                                 end - start);
-      for (std::int64_t i = start; i < end; i += 2 * kLanes, to += 2 * kLanes) {
+      float* held = direct ? nullptr
+                           : outlet_->template claim<float>(target + start * size_of(out_.dtype),
+                                                            end - start);
+      for (std::int64_t i = start; i < end; i += 2 * kLanes) {
         ask(i);
         if constexpr (2 * kLanes * sizeof(S) > 64) ask(i + kLanes);
-        store_pair(to, f(i), f(i + kLanes), false);
+        const auto a = f(i);
+        const auto b = f(i + kLanes);
+        if (direct) {
+          if (!streams) prefetch<2 * kLanes * sizeof(S)>(results + i);
+          store_pair(results + i, a, b, streams);
+        } else {
+          store_pair(held + (i - start), a, b, false);
+        }
       }
     }
   }
 
   const ChannelNormKernel& job_;
   const Operand& out_;
+  bool streams_;
   std::optional<ValueOutlet> outlet_;
 };
 
@@ -128,13 +155,17 @@ class Crew {
       : own(plan, job), plan_(plan), job_(job), elements_(elements), alone_(alone) {}
 
   /// Calls `f(worker, task)` for each task of a pass over the unit.
+  /// `backward` starts where the pass before ended, with what is still in the caches.
   template <class F>
-  void share(std::int64_t tasks, const F& f) {
-    if (alone_) return run(own, 0, tasks, f);
-    parallel(plan_, tasks, elements_, [&](std::int64_t first, std::int64_t last) {
-      RunWorker<S> worker(plan_, job_);
-      run(worker, first, last, f);
-    });
+  void share(std::int64_t tasks, const F& f, bool backward = false) {
+    if (alone_) return run(own, 0, tasks, f, backward);
+    parallel(
+        plan_, tasks, elements_,
+        [&](std::int64_t first, std::int64_t last) {
+          RunWorker<S> worker(plan_, job_);
+          run(worker, first, last, f, backward);
+        },
+        Sharing::once);
   }
 
   RunWorker<S> own;
@@ -142,8 +173,8 @@ class Crew {
  private:
   template <class F>
   [[gnu::noinline]] static void run(RunWorker<S>& worker, std::int64_t first, std::int64_t last,
-                                    const F& f) {
-    for (std::int64_t task = first; task < last; ++task) f(worker, task);
+                                    const F& f, bool backward) {
+    for (std::int64_t i = first; i < last; ++i) f(worker, backward ? first + last - 1 - i : i);
   }
 
   const Plan& plan_;
@@ -166,10 +197,13 @@ void run_units(const Plan& plan, const ChannelNormKernel& job, std::int64_t unit
     Form<S> form(plan, job, groups, crew);
     for (std::int64_t unit = first; unit < last; ++unit) form.run(unit);
   };
-  // bfloat16 is read in coarse lanes, which a wider result does not allow.
-  const DType result = plan.out[0].dtype;
-  const bool coarse = plan.in[0].dtype == DType::bfloat16 &&
-                      (job.backward || result == DType::bfloat16 || size_of(result) == 1);
+  // bfloat16 is read in coarse lanes, whose gate is too rough for a wider result.
+  const auto is_narrow = [](const Operand& y) {
+    return y.data == nullptr || y.dtype == DType::bfloat16 || size_of(y.dtype) == 1;
+  };
+  const bool coarse =
+      plan.in[0].dtype == DType::bfloat16 &&
+      (!job.norm.gate.on || std::all_of(plan.out, plan.out + (job.backward ? 3 : 1), is_narrow));
   const auto body = [&](std::int64_t first, std::int64_t last) {
     coarse ? run_as(BFloat16{}, first, last) : run_as(0.0F, first, last);
   };

@@ -170,6 +170,23 @@ void RowWorker::stage_out(int k, char* target, std::int64_t rows) {
   }
 }
 
+// A load waits for an earlier store at the same offset in another page. Behind two streaming
+// stores, that takes several times as long as not streaming.
+int RowWorker::outputs_in_the_way() const {
+  int count = 0;
+  for (int k = 0; k < plan_.outputs; ++k) {
+    const auto is_just_behind = [&](const RowBatch::Rows& x) {
+      const auto lead = reinterpret_cast<std::uintptr_t>(batch_.out[k].data) -
+                        reinterpret_cast<std::uintptr_t>(x.data);
+      return (lead - 1) % 4096 < 512;
+    };
+    if (out_[k].role == Role::rows &&
+        std::any_of(batch_.in, batch_.in + loops_.activations, is_just_behind))
+      ++count;
+  }
+  return count;
+}
+
 std::int64_t RowWorker::run(const RowAddresses& at, std::int64_t rows) {
   for (int i = 0; i < plan_.inputs; ++i) stage_in(i, at.in[i], rows);
   batch_.stream = streams_ && batch_.length % kStep<FineLanes> == 0;
@@ -181,6 +198,7 @@ std::int64_t RowWorker::run(const RowAddresses& at, std::int64_t rows) {
     const auto misalignment = (reinterpret_cast<std::intptr_t>(out.data) | out.step) % (4 * kLanes);
     batch_.stream = batch_.stream && !staged && misalignment == 0;
   }
+  batch_.stream = batch_.stream && outputs_in_the_way() < 2;
   batch_.rows = ceil_div(rows, group());
   batch_.last_lanes = batch_.across ? static_cast<int>((rows - 1) % kLanes + 1) : kLanes;
   const std::int64_t done = std::min(rows, loop_(functor_, batch_) * group());

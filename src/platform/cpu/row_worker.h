@@ -51,6 +51,7 @@ class RowWorker {
   void load_parameter(Port& port, const Operand& operand, const char* source);
   void stage_in(int i, const char* source, std::int64_t rows);
   void stage_out(int k, char* target, std::int64_t rows);
+  int outputs_in_the_way() const;
 
   const Plan& plan_;
   const RowLoops& loops_;
