@@ -107,7 +107,10 @@ class Apply(torch.autograd.Function):
         results = TORCH.compute(inputs[0], inputs[1:])
         if forward_ad._current_level >= 0:  # A tangent is given its primal's layout.
             results = [y.contiguous() if 0 in y.stride() else y for y in results]
-        return tuple(y.detach() if any(y is x for x in inputs) else y for y in results)
+        return tuple(
+            y.detach() if any(y is x for x in (*inputs, *results[:k])) else y
+            for k, y in enumerate(results)
+        )
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, ...]) -> None:
