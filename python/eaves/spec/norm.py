@@ -168,7 +168,10 @@ def group_norm(x: Tensor, groups: int, w: Any, b: Any, eps: float) -> Tensor:
 
 
 def _group_norm_with_stats(x: Tensor, groups: int, *rest: Any) -> tuple[Tensor, ...]:
-    var, mean = torch.var_mean(_groups(wide(x), groups), -1, correction=0)
+    rows = _groups(wide(x), groups)
+    var, mean = torch.var_mean(rows, -1, correction=0)
+    if x.dtype == torch.float64:  # As in layer_norm.
+        var = torch.var(rows - mean.detach()[..., None], -1, correction=0)
     return group_norm(x, groups, *rest), mean, torch.rsqrt(var + rest[-1])
 
 

@@ -38,9 +38,10 @@ struct GeneralNormQuant {
   math::RowQuantizer first;
   math::RowQuantizer second;
 
-  EAVES_FN auto operator()(Row auto a, Row auto b, Row auto c, Row auto d, Row auto w,
-                           Row auto bias, Row auto factor, Row auto zero, Row auto factor2,
-                           Row auto zero2) const {
+  // nvcc 13.0 fails on ten `auto` parameters.
+  template <Row A, Row P>
+  EAVES_FN auto operator()(A a, A b, A c, A d, P w, P bias, P factor, P zero, P factor2,
+                           P zero2) const {
     const auto total = keep(a + b + c + d).first;
     const auto h = keep(norm(total).first * w + bias).first;
     const auto [q, scale] = first(h * factor, zero);
