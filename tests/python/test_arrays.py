@@ -269,7 +269,8 @@ BAD_CALLS = [
     (
         lambda: eaves.cast(X, "int7"),
         TypeError,
-        "cast: dtype: expected a bool, integer, floating or complex dtype that eaves has, got 'int7'",
+        "cast: dtype: expected a bool, integer, floating or complex dtype that eaves has, "
+        "got 'int7'",
     ),
     (
         lambda: eaves.relu(np.ones(3), out=READ_ONLY),

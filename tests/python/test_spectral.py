@@ -169,7 +169,7 @@ def test_a_matrix_without_a_factor_leaves_the_output(size, bad):
     x = torch.eye(size).repeat(3, 1, 1)
     x[1, -1, -1] = bad
     out = torch.full_like(x, 7).mT
-    with pytest.raises(ValueError, match="cholesky: x: expected positive-definite .* place 1 "):
+    with pytest.raises(ValueError, match=r"cholesky: x: expected positive-definite .* place 1 "):
         eaves.cholesky(x, out=out)
     assert out.eq(7).all()
 

@@ -159,7 +159,7 @@ def test_derivatives_pass_through_a_cast(dtype):
 
 
 def variants(name, arguments):
-    """Sets of parameters to give a storage dtype to: each tensor, all floating ones, and each dtype."""
+    """Which parameters get a storage dtype: each tensor, all floating ones, and each dtype."""
     tensors = [k for k, x in arguments.items() if torch.is_tensor(x)]
     yield from ([k] for k in tensors)
     yield [k for k in tensors if arguments[k].is_floating_point()]

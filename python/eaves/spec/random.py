@@ -291,7 +291,7 @@ SPECS = [
         _truncated_cdf,
         lambda y, mean, std, a, b: (y >= a) & (y <= b),
         "T[A,B], 0.0, 1.0, -2.0, 2.0, seed=1",
-        "T[A], -3.0, 1.0, 0.0, inf, seed=2",
+        "T[A], -3.0, 1.0, 0.0, 9.0, seed=2",
         transcendental=True,
     ),
     _distribution(

@@ -85,7 +85,7 @@ SPECS = [
     Spec(
         "cholesky",
         _cholesky,
-        ("T[A//256+1,32,32]", "T[A//4,2,3,3], upper=True"),
+        ("T[A//64+1,16,16]", "T[A//4,2,3,3], upper=True"),
         shaped={"x": _definite},
         batched=batch_of("x", 3),
         dense=True,

@@ -116,6 +116,8 @@ def _shapes(op: Operator, arguments: Sequence[Any]) -> list[Sequence[Any]]:
 
 
 def _by_reference(op: Operator, arguments: Sequence[Any]) -> list[Sequence[Any]]:
+    if op.family == "random" and op.name.endswith("_like"):
+        return [arguments[0].shape]
     from eaves.spec import SPECS
     from eaves.spec.directions import Problem
 

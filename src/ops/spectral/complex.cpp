@@ -83,7 +83,9 @@ void interleave(const Tensor& z, const Tensor& real, const Tensor& imag) {
 }
 
 Tensor angle_of_complex(const Tensor& z) {
-  if (!is_variable(z)) return map(Angle{}, {real_part(z), imaginary_part(z)}, {}, "angle");
+  if (!is_variable(z)) {
+    return map(Angle{}, {real_part(z), imaginary_part(z)}, {.contiguous = true}, "angle");
+  }
   const auto forward = [](const Tensors& in) { return Tensors{angle_of_complex(in[0])}; };
   const auto jvp = [=](const Tensors& in, const Tensors& tangents, bool values) {
     return Jvp{values ? forward(in) : Tensors(1),

@@ -286,9 +286,9 @@ class LongLines {
   std::vector<Complex> offsets_;  // Each term's twiddles for the lanes, beside the first lane's.
 };
 
-// The divisor of `n` nearest below twice its root, where that leaves vectors enough to do.
+// The divisor of `n` nearest below its root, where that leaves vectors enough to do.
 std::int64_t rows_for(std::int64_t n) {
-  for (auto rows = static_cast<std::int64_t>(2 * std::sqrt(n)); rows >= 16; --rows) {
+  for (auto rows = static_cast<std::int64_t>(std::sqrt(n)); rows >= 16; --rows) {
     if (n % rows == 0) return rows;
   }
   return 0;

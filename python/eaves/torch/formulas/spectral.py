@@ -12,20 +12,18 @@ def _angle_slope(x: Any) -> Any:
     return e.mul(x, 0)
 
 
-def _cholesky(x: Any, upper: bool) -> Any:
-    if upper:
-        return _cholesky(x.mT, False).mT
-    size = x.shape[-1]
-    if size <= 1:
-        return e.sqrt(x)
-    i, j = slice(size // 2), slice(size // 2, None)
-    first = _cholesky(x[..., i, i], False)
-    below = e.solve_triangular(first.mT, x[..., j, i], upper=True, left=False)
-    second = _cholesky(e.sub(x[..., j, j], e.matmul(below, below.mT)), False)
-    return e.cat([e.pad(first, (0, size - size // 2)), e.cat([below, second], -1)], -2)
+def _columns(x: Any) -> Any:
+    """The first columns of a lower factor, from as many of the matrix."""
+    count = x.shape[-1]
+    if count <= 1:
+        return e.div(x, e.sqrt(x[..., :1, :]))
+    half = count // 2
+    left = _columns(x[..., :half])
+    rest = e.sub(x[..., half:, half:], e.matmul(left[..., half:, :], left[..., half:count, :].mT))
+    return e.cat([left, e.pad(_columns(rest), (0, 0, half, 0))], -1)
 
 
 flat("dropout dropout_with_mask masked_scale_bits complex rfft")
 BILINEAR.update(stft=(0, 4))
 SLOPES.update(angle=(_angle_slope,))
-formula("cholesky", _cholesky)
+formula("cholesky", lambda x, upper: _columns(x.mT).mT if upper else _columns(x))
