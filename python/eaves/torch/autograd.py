@@ -38,9 +38,13 @@ def floating_results(step: Step, arguments: Sequence[Any], count: int) -> Sequen
 
 
 def _own(results: Iterable[Tensor], given: Iterable[Any]) -> tuple[Tensor, ...]:
-    """Autograd would take a result that is one of the arguments for a change in place."""
-    taken = set(map(id, given))
-    return tuple([y.detach() if id(y) in taken else y for y in results])
+    """Autograd would take a result that is one of the arguments for a change in place, and
+    two results that are one tensor for one."""
+    taken, own = set(map(id, given)), []
+    for y in results:
+        own.append(y.detach() if id(y) in taken else y)
+        taken.add(id(y))
+    return tuple(own)
 
 
 def _present(positions: Sequence[int], tensors: Sequence[Any]) -> Tensors:
