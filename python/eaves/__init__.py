@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from eaves import _core
+from eaves import _core, _ops
 from eaves._core import platform as platform
 from eaves._derivatives import jvp as jvp
 from eaves._derivatives import vjp as vjp
@@ -22,6 +22,10 @@ if TYPE_CHECKING:
     from eaves import nn as nn
     from eaves import optim as optim
 else:
+    # `from eaves import *` would hide these builtins from programs that count on them.
+    _BUILTINS = ("all", "any", "complex", "round", "slice")
+    __all__ = [name for name in _ops.__all__ if name not in _BUILTINS]
+    __all__ += ["Log", "Patch", "disable", "enable", "enabled", "jvp", "patch", "platform", "vjp"]
 
     def __getattr__(name: str) -> Any:
         if name in ("nn", "optim"):  # They need PyTorch, which `import eaves` does not.

@@ -1,5 +1,6 @@
 """Catalogue names, in `eaves ops`, in workloads and in sheets. test_specs.py checks their calls."""
 
+import builtins
 import collections
 
 import eaves
@@ -81,3 +82,10 @@ def test_a_sheet_keeps_what_a_name_fixes():
         given = eaves._derivatives.bind(case.name, case.args, case.kwargs)
         wanted = sample(variant.calls[0])[1]
         assert [given[k] for k in variant.fixed] == [wanted[k] for k in variant.fixed], name
+
+
+def test_a_star_import_hides_no_more_builtins_than_it_did_at_first():
+    names = {}
+    exec("from eaves import *", names)
+    assert names.keys() & vars(builtins).keys() == {"abs", "max", "min", "pow", "sum"}
+    assert {"rms_norm", "Ranked", "enabled", "vjp"} <= names.keys()
