@@ -193,7 +193,7 @@ def test_scans():
 @pytest.mark.cpu_only
 def test_operators_keep_their_names():
     """Neither the builtins nor the package's own modules take their place."""
-    import eaves.tracing.command  # noqa: PLC0415
+    import eaves.tracing.command
 
     assert eaves.trace(X) == 2 and eaves.all is not builtins.all
     scope = {}

@@ -33,7 +33,7 @@ def _trace(x: Tensor) -> Tensor:
 def _diff(x: Tensor, n: int, dim: int, *ends: Any) -> Tensor:
     shape = list(x.shape)
     shape[dim] = 1
-    ends = tuple(x.new_full(shape, y) if isinstance(y, int | float) else y for y in ends)
+    ends = tuple(y if y is None or torch.is_tensor(y) else x.new_full(shape, y) for y in ends)
     return torch.diff(x, n, dim, *ends)
 
 
