@@ -37,7 +37,8 @@ def test_rfft_of_every_kind_of_length(dtype):
     for length, lines in ((n, k) for n in LENGTHS for k in ((1, 19) if n < 2000 else (3,))):
         x = normal(lines, length, dtype=dtype)
         y = eaves.rfft(x)
-        assert_near(y, np.fft.rfft(x.double().numpy()), 4)
+        # NumPy's own float64 errs by more than this.
+        assert_near(y, np.fft.rfft(x.numpy().astype(np.longdouble)).astype(complex), 4)
         assert not y[:, 0].imag.any() and (length % 2 or not y[:, -1].imag.any())
 
 
