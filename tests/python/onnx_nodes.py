@@ -278,7 +278,7 @@ NODES = {name: getattr(e, name) for name in _SAME.split()} | {
     "split": split,
     "stft": stft,
     "sum": lambda *xs: e.add_n(xs),
-    "swish": lambda x, alpha=1.0: e.silu(x, beta=alpha),
+    "swish": lambda x, alpha=1.0: e.swish(x, alpha),
     "tensorscatter": lambda *xs, axis=-2, mode="linear": e.tensor_scatter(*xs, dim=axis, mode=mode),
     "thresholdedrelu": lambda x, alpha=1.0: e.threshold(x, alpha, 0),
     "tile": lambda x, repeats: e.tile(x, repeats.tolist()),

@@ -25,7 +25,7 @@ def is_unary(op):
 
 VARIANTS = [(name, {}) for name, op in OPERATORS.items() if is_unary(op)]
 VARIANTS += [("gelu", {"approximate": "tanh"}), ("softplus", {"beta": 3.0, "threshold": 200.0})]
-VARIANTS += [("gelu", {"approximate": "sigmoid"}), ("silu", {"beta": -0.5})]
+VARIANTS += [("gelu", {"approximate": "sigmoid"}), ("swish", {"beta": -0.5})]
 VARIANTS += [("logit", {"eps": 1e-3}), ("round", {"decimals": 1}), ("round", {"decimals": -2})]
 VARIANTS += [("threshold", {"threshold": 0.3, "value": -2.0})]
 VARIANTS += [("pow", {"exponent": y}) for y in (2, 3, 0.5, -0.5, -1, -2, 1.75, -7, 40)]
@@ -33,7 +33,7 @@ VARIANTS += [("pow", {"exponent": y}) for y in (2, 3, 0.5, -0.5, -1, -2, 1.75, -
 variants = pytest.mark.parametrize(("name", "options"), VARIANTS, ids=str)
 dtypes = pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 
-GATED = ("silu", "gelu", "hardswish", "mish")
+GATED = ("silu", "swish", "gelu", "hardswish", "mish")
 
 # Autograd forms these slopes from the result, which has cancelled to nothing in the tails.
 SLOPES = {
@@ -76,7 +76,7 @@ def test_slope_within_one_ulp(name, options, dtype):
     # A slope among float32's subnormals, or past its range, is not held to this.
     info = torch.finfo(torch.float32)
     usable = function(wide).isfinite() & (expected.abs() < info.max / 2)
-    allowed = ulp(expected, dtype) + 2**-20 * (name in ("silu", "gelu", "mish")) * (
+    allowed = ulp(expected, dtype) + 2**-20 * (name in ("silu", "swish", "gelu", "mish")) * (
         wide.abs() * abs(options.get("beta", 1)) < 2
     )
     wrong = usable & ~((got.double() - expected).abs() <= allowed) & (got != expected.to(dtype))

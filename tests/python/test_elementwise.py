@@ -96,7 +96,7 @@ def test_bad_arguments():
         (lambda: eaves.glu(x), "glu: x: expected an even size"),
         (lambda: eaves.swiglu(x, x, limit=-1.0), "swiglu: limit"),
         (lambda: eaves.geglu(x, 0, approximate="fast"), "geglu: approximate"),
-        (lambda: eaves.silu(x, beta=nan), "silu: beta"),
+        (lambda: eaves.swish(x, nan), "swish: beta"),
         (lambda: eaves.celu(x, 0), "celu: alpha"),
         (lambda: eaves.hardtanh(x, 1, 0), "hardtanh: max_val"),
         (lambda: eaves.logit(x, 0.6), "logit: eps"),

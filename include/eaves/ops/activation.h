@@ -57,12 +57,11 @@ Tensor sigmoid(const Tensor& x);
 /// The gradient of `sigmoid`'s input from its output: `grad * y * (1 - y)`.
 Tensor sigmoid_backward(const Tensor& grad, const Tensor& y);
 
-struct SiluOptions {
-  double beta = 1.0;
-};
+/// `x * sigmoid(x)`.
+Tensor silu(const Tensor& x);
 
 /// `x * sigmoid(beta * x)`.
-Tensor silu(const Tensor& x, const SiluOptions& options = {});
+Tensor swish(const Tensor& x, double beta = 1.0);
 
 /// `x * tanh(softplus(x))`.
 Tensor mish(const Tensor& x);
@@ -81,7 +80,7 @@ struct SwigluOptions {
 
 /// `silu(gate) * up`.
 /// Without `up`, `gate` holds both along `dim`: in two halves, or `interleaved`. In full it is
-/// `silu(min(gate, limit), beta=alpha) * (clamp(up, -limit, limit) + bias)`. With `group_counts`,
+/// `swish(min(gate, limit), alpha) * (clamp(up, -limit, limit) + bias)`. With `group_counts`,
 /// the rows past their sum give zeros.
 Tensor swiglu(const Tensor& gate, const Tensor& up = {}, const SwigluOptions& options = {});
 

@@ -52,7 +52,6 @@ _ALIASES = {
     "rms_norm_gated": "gatedrmsnorm",
     "rope": "rotaryembedding rotarypositionembedding 旋转位置编码",
     "scaled_dot_product_attention": "sdpa attention flashattention 注意力",
-    "silu": "swish",
     "solve_triangular": "triangularsolve",
     "sort": "排序",
     "sqrt": "squareroot 平方根 开方",

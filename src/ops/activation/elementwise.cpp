@@ -85,10 +85,13 @@ Tensor sigmoid_backward(const Tensor& grad, const Tensor& y) {
 }
 EAVES_OP(sigmoid_backward);
 
-Tensor silu(const Tensor& x, const SiluOptions& options) {
-  return options.beta == 1 ? map(Silu{}, {x}) : map(SlopedSilu::of(options.beta, "beta"), {x});
-}
+Tensor silu(const Tensor& x) { return map(Silu{}, {x}); }
 EAVES_OP(silu);
+
+Tensor swish(const Tensor& x, double beta) {
+  return beta == 1 ? map(Silu{}, {x}) : map(SlopedSilu::of(beta, "beta"), {x});
+}
+EAVES_OP(swish);
 
 Tensor gelu(const Tensor& x, const GeluOptions& options) {
   if (options.approximate == "tanh") return map(TanhGelu{}, {x});

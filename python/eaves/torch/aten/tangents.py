@@ -44,7 +44,7 @@ def _serve(aten_name: str, name: str, adapt: Callable[..., tuple[Any, ...]]) -> 
         return _dual(y, name, (primal, *adapt(*args, **kwargs)), tangents)
 
 
-_serve("silu", "silu", lambda: (1.0,))
+_serve("silu", "silu", lambda: ())
 _serve("gelu", "gelu", lambda approximate="none": (approximate,))
 _serve("_softmax", "softmax", lambda dim, _: (dim,))
 

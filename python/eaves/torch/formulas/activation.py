@@ -13,7 +13,7 @@ def _softplus_slope(x: Any, beta: float, threshold: float) -> Any:
 
 def _gelu(x: Any, approximate: str) -> Any:
     if approximate == "sigmoid":
-        return e.silu(x, beta=1.702)
+        return e.swish(x, 1.702)
     if approximate == "none":
         return e.mul(e.mul(x, 0.5), e.add(e.erf(e.mul(x, 0.5**0.5)), 1))
     inner = e.add(x, e.pow(x, 3), alpha=0.044715)
@@ -55,7 +55,7 @@ def _swiglu(gate: Any, up: Any, dim: int, interleaved: bool, *options: Any) -> A
         gate, up = pairs.unbind(dim % gate.ndim + interleaved)
     if limit is not None:
         gate, up = e.clamp(gate, None, limit), e.clamp(up, -limit, limit)
-    y = e.mul(e.silu(gate, beta=alpha), e.add(up, bias))
+    y = e.mul(e.swish(gate, alpha), e.add(up, bias))
     if counts is None:
         return y
     live = e.swiglu(e.fill(y.detach(), 1), 1.0, group_counts=counts)
@@ -76,7 +76,8 @@ def _fatrelu_mul(x: Any, threshold: float) -> Any:
 flat("relu relu6 leaky_relu threshold hardsigmoid hardtanh relu_with_mask")
 SLOPES["sigmoid"] = (lambda x: e.mul(e.sigmoid(x), e.sigmoid(e.neg(x))),)
 SLOPES["softplus"] = (_softplus_slope,)
-formula("silu", lambda x, beta: e.mul(x, e.sigmoid(e.mul(x, beta))))
+formula("silu", lambda x: e.mul(x, e.sigmoid(x)))
+formula("swish", lambda x, beta: e.mul(x, e.sigmoid(e.mul(x, beta))))
 formula("mish", lambda x: e.mul(x, e.tanh(e.softplus(x))))
 formula("celu", lambda x, alpha: _elu(x, alpha, 1, 1 / alpha))
 formula("elu_backward", _elu_backward)
