@@ -85,7 +85,7 @@ def variants() -> list[Variant]:
         for names, table in tomllib.loads(path.read_text()).items():
             call = table.pop("call")
             calls = [call] if isinstance(call, str) else call
-            found.append(Variant(names.split(), path.name.partition(".")[0], calls, **table))
+            found.append(Variant(names.split(), path.stem, calls, **table))
     return found
 
 
