@@ -20,6 +20,7 @@
 #include "eaves/ops/random.h"
 #include "eaves/ops/reduction.h"
 #include "eaves/ops/selection.h"
+#include "eaves/ops/spectral.h"
 #include "eaves/platform.h"
 #include "eaves/tensor.h"
 #include "eaves/transform.h"

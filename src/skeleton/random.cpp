@@ -39,6 +39,10 @@ void execute(const Launch& launch, const Job& job, DType compute, const Tensor& 
 
 Tensor draw(const Tensor& like, const RandomKernel& job, DType compute, const Tensor& input,
             Site site) {
+  if (input.rank() > 0 || input.device().kind != Device::cpu) {
+    require(input.device() == like.device(), "p", "a tensor on " + text(like.device()),
+            input.device(), site);
+  }
   const Input inputs[] = {{input, "p"}};
   Launch launch(site, {inputs, input.defined() ? 1U : 0U});
   launch.move_to(like.device());

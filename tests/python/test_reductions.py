@@ -156,15 +156,19 @@ def test_truth():
 
 def test_equal():
     x = torch.arange(40_000.0).view(200, 200)
-    assert eaves.equal(x, x.T.contiguous().T) and not eaves.equal(x, x.view(-1))
+    assert eaves.tensor_equal(x, x.T.contiguous().T) and not eaves.tensor_equal(x, x.view(-1))
     for place in (0, 20_000, -1):
         y = x.clone()
         y.view(-1)[place] += 1
-        assert not eaves.equal(x, y)
-    assert not eaves.equal(tensor([NAN]), tensor([NAN]))
-    assert eaves.equal(tensor([0.0, INF]), tensor([-0.0, INF]))
-    assert not eaves.equal(tensor([2**62]), tensor([2**62 + 1]))
-    assert not eaves.equal(X, X[:1]) and eaves.equal(X[:0], X[:0]) and eaves.equal(X, X.int())
+        assert not eaves.tensor_equal(x, y)
+    assert not eaves.tensor_equal(tensor([NAN]), tensor([NAN]))
+    assert eaves.tensor_equal(tensor([0.0, INF]), tensor([-0.0, INF]))
+    assert not eaves.tensor_equal(tensor([2**62]), tensor([2**62 + 1]))
+    assert (
+        not eaves.tensor_equal(X, X[:1])
+        and eaves.tensor_equal(X[:0], X[:0])
+        and eaves.tensor_equal(X, X.int())
+    )
 
 
 def test_moments():
@@ -216,7 +220,7 @@ def test_equal_is_served():
         (lambda: eaves.prod(X, 2), IndexError, "prod: dim:"),
         (lambda: eaves.all(X, [0, 0]), ValueError, "all: dim:"),
         (lambda: eaves.logsumexp(X, 2), IndexError, "logsumexp: dim:"),
-        (lambda: eaves.equal(X, 1.0), TypeError, "equal: other:"),
+        (lambda: eaves.tensor_equal(X, 1.0), TypeError, "equal: other:"),
         (lambda: eaves.var_mean(X.long()), TypeError, "var_mean: x:"),
     ],
 )

@@ -43,7 +43,7 @@ Tensor all(const Tensor& x, const Dims& dim = {}, bool keepdim = false);
 Tensor any(const Tensor& x, const Dims& dim = {}, bool keepdim = false);
 
 /// Whether the two have the same shape and values, as a bool tensor without axes.
-Tensor equal(const Tensor& x, const Tensor& other);
+Tensor tensor_equal(const Tensor& x, const Tensor& other);
 
 struct ScanOptions {
   bool exclusive = false;

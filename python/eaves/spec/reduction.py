@@ -168,7 +168,7 @@ SPECS = [
     _truth("all", lambda x: (x.abs() + 1) * (x > -2.5)),
     _truth("any", lambda x: x * (x > 2.5)),
     Spec(
-        "equal",
+        "tensor_equal",
         _equal,
         ("T[A,B], T[A,B]",),
         domains=dict.fromkeys(["x", "other"], lambda x: x.clamp(min=3.5)),

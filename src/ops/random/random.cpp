@@ -192,9 +192,6 @@ Tensor bernoulli(const Tensor& x, const Tensor& p, const RandomOptions& options)
   } else {
     require_floating(chance, argument);
     require_broadcasts(chance, x.shape(), argument);
-    const bool is_portable = chance.rank() == 0 && chance.device().kind == Device::cpu;
-    require(is_portable || chance.device() == x.device(), argument,
-            "a tensor on " + text(x.device()), chance.device());
     require_probabilities(chance, argument);
   }
   return draw(like, job, DType::float32, chance);

@@ -73,13 +73,13 @@ Tensor any(const Tensor& x, const Dims& dim, bool keepdim) {
 }
 EAVES_OP(any);
 
-Tensor equal(const Tensor& x, const Tensor& other) {
+Tensor tensor_equal(const Tensor& x, const Tensor& other) {
   require_array(x, "x");
   require_array(other, "other");
   const Tensor a = detach(x);
   const Tensor b = detach(other);
   const Input inputs[] = {a, b};
-  Launch launch("equal", inputs);
+  Launch launch("tensor_equal", inputs);
   Tensor result = launch.exact_output(0, {}, {}, DType::boolean);
   if (!Launch::computes()) return result;
   bool differs = a.shape() != b.shape();
@@ -87,12 +87,13 @@ Tensor equal(const Tensor& x, const Tensor& other) {
   if (!differs && launch.device().kind == Device::cpu && a.numel() > 16384) {
     const Dims start = Dims::filled(a.rank(), 0);
     const Dims box = first_elements(a);
-    differs = read_integer(differ(box_of(a, start, box), box_of(b, start, box), "equal")) != 0;
+    differs =
+        read_integer(differ(box_of(a, start, box), box_of(b, start, box), "tensor_equal")) != 0;
   }
-  map(Differs{true}, {differs ? Tensor(1) : differ(a, b, "equal"), Tensor(0)},
+  map(Differs{true}, {differs ? Tensor(1) : differ(a, b, "tensor_equal"), Tensor(0)},
       {.compute = DType::float32, .out = &result});
   return result;
 }
-EAVES_OP(equal);
+EAVES_OP(tensor_equal);
 
 }  // namespace eaves

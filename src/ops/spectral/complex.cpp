@@ -1,8 +1,7 @@
 #include <numbers>
 
 #include "eaves/ops/spectral.h"
-#include "math/approx.h"
-#include "math/single.h"
+#include "math/special.h"
 #include "ops/operator.h"
 #include "skeleton/storage.h"
 
@@ -11,21 +10,6 @@ namespace {
 
 constexpr double kPi = std::numbers::pi;
 
-// The arctangent of `t`, which is from 0 to 1.
-template <class V>
-EAVES_FN V arctangent(V t) {
-  if constexpr (std::is_same_v<V, math::Single<double>>) {
-    return std::atan(t.raw);
-  } else {
-    const V u = t * t;
-    return mul_add(
-        t * u,
-        math::approx::horner(u, -0.33333166966, 0.19994137201, -0.142142091, 0.10678940146,
-                             -0.07580577832, 0.043553535724, -0.016581181711, 0.0029745898125),
-        t);
-  }
-}
-
 struct Angle {
   static constexpr bool kDifferentiable = false;
   template <class V>
@@ -33,7 +17,7 @@ struct Angle {
     const V x = abs(real);
     const V y = abs(imaginary);
     const V ratio = select(y > x, x, y) / select(y > x, y, x);
-    const V small = arctangent(select(x == y, select(x == 0, V(0), V(1)), ratio));
+    const V small = atan(select(x == y, select(x == 0, V(0), V(1)), ratio));
     const V acute = select(y > x, kPi / 2 - small, small);
     return copysign(select(copysign(V(1), real) < 0, kPi - acute, acute), imaginary);
   }

@@ -75,4 +75,4 @@ serve("_transform_bias_rescale_qkv", "transform_bias_rescale_qkv", _qkv)
 def _equal(x: Tensor, other: Tensor) -> bool:
     _alike(x, other)
     need(x.device == other.device)
-    return bool(run("equal", x, other)[0])
+    return bool(run("tensor_equal", x, other)[0])
