@@ -1,4 +1,4 @@
-"""Prints the coefficients of src/math/approx.h and special.h, lowest degree first, with their errors.
+"""Prints the coefficients of src/math/approx.h and special.h, lowest degree first, and errors.
 
 Each is a weighted minimax fit (Lawson's iteration) on Chebyshev nodes. Needs numpy and mpmath.
 """

@@ -119,6 +119,7 @@ Tensors normalize_channels(const ChannelNorm& norm, const ChannelOperands& in, D
     return launch.trace(forward, norm.quantizes ? Rules() : Rules{jvp, vjp});
   }
   const bool has_job = suits_kernel(x);
+  launch.store_float8();
   Tensor y = launch.output(0, x.shape(), image_order(x), dtype);
   if (has_job && !is_dense(y, image_order(x))) y = image_like(x, dtype);
   Tensors results = with_room_for_stats(y, norm, x, with_stats);

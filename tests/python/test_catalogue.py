@@ -60,7 +60,8 @@ def test_a_workload_takes_catalogue_names(qualify):
         format = 2
         [[row]]
         id = "A"
-        calls = ["floor_div(T[9], T[9])", "fast_gelu_grad(T[9])", "fast_gelu(T[9], approximate='tanh')"]
+        calls = ["floor_div(T[9], T[9])", "fast_gelu_grad(T[9])",
+                 "fast_gelu(T[9], approximate='tanh')"]
     """)
     assert status == 0, printed
     assert {(case["call"], case["direction"]) for case in report["rows"][0]["cases"]} == {

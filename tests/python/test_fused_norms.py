@@ -160,3 +160,25 @@ BAD = {
 def test_bad_input(message):
     with pytest.raises((ValueError, TypeError), match=message):
         BAD[message]()
+
+
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2])
+@pytest.mark.parametrize("source", [torch.bfloat16, torch.float32])
+def test_float8_results_are_the_nearest_and_saturate(dtype, source):
+    x = torch.randn(6, 4, 200, generator=torch.Generator().manual_seed(0)).to(source)
+    top = torch.finfo(dtype).max
+    scale, wide = 1.5 / top, x.double()
+    norm = torch.nn.functional.rms_norm(wide, [200], eps=1e-6)
+    grouped = torch.nn.functional.silu(torch.nn.functional.group_norm(wide, 2))
+    for q, exact in [
+        (eaves.rms_norm_quant(x, None, scale, dtype=dtype), norm / scale),
+        (eaves.gelu_quant(x, 1 / scale, dtype=dtype), torch.nn.functional.gelu(wide) / scale),
+        (eaves.group_norm_silu_quant(x, 2, None, None, scale, dtype=dtype), grouped / scale),
+        (
+            eaves.add_rms_norm_dynamic_quant(x, x, dtype=dtype)[0],
+            norm * top / norm.abs().amax(-1, True),
+        ),
+    ]:
+        near = [(exact * (1 + s * 2**-14)).clamp(-top, top).to(dtype).float() for s in (-1, 1)]
+        assert q.dtype == dtype and q.float().abs().max() == top
+        assert ((q.float() == near[0]) | (q.float() == near[1])).all()

@@ -55,7 +55,8 @@ void require_mask(const Tensor& mask, std::string_view argument, Site site = EAV
   require_dtype(mask, mask.dtype() == DType::boolean, argument, "bool", site);
 }
 
-Tensor choose(const Tensor& condition, const Tensor& x, const Tensor& other, Site site = EAVES_CALLER) {
+Tensor choose(const Tensor& condition, const Tensor& x, const Tensor& other,
+              Site site = EAVES_CALLER) {
   require_mask(condition, "condition", site);
   require_fits(x, result_type(x, other), "x", site);
   require_fits(other, result_type(x, other), "other", site);

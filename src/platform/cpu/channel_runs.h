@@ -199,7 +199,8 @@ void run_units(const Plan& plan, const ChannelNormKernel& job, std::int64_t unit
   };
   // bfloat16 is read in coarse lanes, whose gate is too rough for a wider result.
   const auto is_narrow = [](const Operand& y) {
-    return y.data == nullptr || y.dtype == DType::bfloat16 || size_of(y.dtype) == 1;
+    return y.data == nullptr || y.dtype == DType::bfloat16 ||
+           (size_of(y.dtype) == 1 && !is_float8(y.dtype));
   };
   const bool coarse =
       plan.in[0].dtype == DType::bfloat16 &&
