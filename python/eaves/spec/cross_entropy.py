@@ -35,7 +35,7 @@ def _nll(x: Tensor, target: Tensor, weight: Any, ignore_index: int, reduction: s
     return _nll(x, target, weight, ignore_index, "sum") / _total(target, weight, ignore_index, x)
 
 
-def _cross_entropy(x: Tensor, target: Tensor, weight: Any, **options: Any) -> Tensor:
+def _cross_entropy(x: Tensor, target: Tensor, weight: Any, **options: Any) -> Any:
     if weight is None:
         return F.cross_entropy(x, target, **options)
     logs, share = _weighted(x.log_softmax(_axis(x)), weight), options["label_smoothing"]
@@ -116,8 +116,15 @@ _COMMON: dict[str, Any] = {
     "constants": ("target", "weight"),
     "shared": ("target", "weight"),
 }
-_NLL = _COMMON | {"flops": lambda a: 2.0 * _rows(a), "backward_reads": {"x": ("target", "weight")}}
-_SOFTMAX = _COMMON | {"flops": lambda a: 4.0 * a["x"].numel(), "transcendental": True}
+_NLL: dict[str, Any] = _COMMON | {
+    "flops": lambda a: 2.0 * _rows(a),
+    "backward_reads": {"x": ("target", "weight")},
+}
+_SOFTMAX: dict[str, Any] = _COMMON | {
+    "flops": lambda a: 4.0 * a["x"].numel(),
+    "transcendental": True,
+}
+_ONE_ROW: dict[str, Any] = _SOFTMAX | {"gain": lambda _: 1.0}
 
 SPECS = [
     Spec(
@@ -145,7 +152,7 @@ SPECS = [
         ("T[A,B], int64[A]", "T[A,B], T[A,B]"),
         peer=_with_grad_peer,
         has_derivatives=False,
-        **_SOFTMAX | {"gain": lambda _: 1.0},
+        **_ONE_ROW,
     ),
     Spec(
         "cross_entropy_from_max_sum",

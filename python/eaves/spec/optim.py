@@ -135,8 +135,9 @@ def _adamw_quant(params: Any, grads: Any, *rest: Any, **options: Any) -> None:
         ]
         for codes, scales, table in kinds
     ]
-    plain = dict.fromkeys(("max_exp_avg_sqs", "emas", "nesterov", "beta1_power"))
-    _adam(params, grads, *moments, *rest[6:], decouples=True, **_MOMENTS, **plain, **options)
+    options |= dict.fromkeys(("max_exp_avg_sqs", "emas", "nesterov", "beta1_power"))
+    options |= {"decouples": True, "bias_correction": "moments"}
+    _adam(params, grads, moments[0], moments[1], rest[6], *rest[7:], **options)
     for (codes, scales, table), values in zip(kinds, moments, strict=True):
         for c, s, x in zip(codes, scales, values, strict=True):
             blocks = _in_blocks(x, size)
@@ -168,12 +169,14 @@ def _lengths(a: Arguments) -> range:
 
 
 def _code(x: Tensor) -> Tensor:
-    return (torch.special.ndtr(x) * 256).long().clamp(max=255)
+    return ((1 + (x / 2**0.5).erf()) * 128).long().clamp(max=255)
 
 
-_MOMENTS: dict[str, Any] = {"bias_correction": "moments"}
 _STEP: dict[str, Any] = {"batched": _single, "has_derivatives": False}
-_ADAM = _STEP | {"domains": {"exp_avg_sqs": positive, "max_exp_avg_sqs": positive}, "flops": 14}
+_ADAM: dict[str, Any] = _STEP | {
+    "domains": {"exp_avg_sqs": positive, "max_exp_avg_sqs": positive},
+    "flops": 14,
+}
 _ONE_STATE = "[T[A]], [T[A]], [wide[A]]"
 _TWO_STATES = f"{_ONE_STATE}, [wide[A]]"
 
