@@ -34,9 +34,9 @@ class EqualBins {
     const auto count = static_cast<T>(bins_);
     const T place = (x - low_) * count / (high_ - low_);
     // Limits that are too large to move apart give NaN.
-    const auto bin = static_cast<int>((place >= 0) & (place < 2 * count) ? place : count / 2);
+    const auto bin = static_cast<int>(((place >= 0) & (place < 2 * count)) ? place : count / 2);
     const int last = bins_ - 1;
-    return (x >= low_) & (x <= high_) ? (bin < last ? bin : last) : bins_;
+    return ((x >= low_) & (x <= high_)) ? (bin < last ? bin : last) : bins_;
   }
 
  private:
