@@ -14,7 +14,7 @@ struct Sorted {
   Tensor indices;
 };
 
-/// Some ranks of each line. Scratch: 16 bytes for each element of one line, on each thread.
+/// Some ranks of each line. Scratch: up to 24 bytes for each element of one line, on each thread.
 Sorted sort_lines(const Tensor& x, int axis, const SortKernel& ranks, Site site = EAVES_CALLER);
 
 /// The positions alone.
