@@ -61,15 +61,6 @@ struct GatherKernel {
   bool* failed;
 };
 
-/// Lines of input 0 go to the positions that input 1 gives, in lines of output 0 of `length`.
-/// Those out of range are skipped. With `adds`, the output is input 2 plus all that arrives,
-/// rounded once. Otherwise the last to arrive is stored, and other positions are left as they are.
-struct ScatterKernel {
-  Indexing indexing;
-  std::int64_t length;
-  bool adds;
-};
-
 /// The running sums of lines, in float64 or int64.
 struct ScanKernel {};
 

@@ -69,6 +69,11 @@ def _torch_scatter(x: Tensor, dim: int, index: Tensor, *args: Any, wrap: bool, *
     )
 
 
+def _index_fill(x: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
+    """PyTorch's gradient for `value` cannot take negative indices."""
+    return x.index_fill(dim, from_front(x, dim, index, True), value)
+
+
 def _key(indices: Sequence[Tensor], dim: int = 0) -> tuple[Any, ...]:
     return *[slice(None)] * dim, *indices
 
@@ -257,8 +262,9 @@ SPECS = [
     ),
     moves(
         "index_fill",
-        torch.index_fill,
+        _index_fill,
         ("T[A+1,B], 0, int64[C], 2", "T[A,B], -1, int64[C], T[]"),
+        peer=torch.index_fill,
         indices={"index": _around_dim},
         backward_reads={"x": ["index"], "value": ["index"]},
     ),
