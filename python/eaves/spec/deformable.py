@@ -4,24 +4,24 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from eaves.spec.base import Spec
+from eaves.spec.base import Spec, wide
 
 
 def _with_grid_sample(
     value: Tensor, heights: Sequence[int], widths: Sequence[int], locations: Tensor, weights: Tensor
 ) -> Tensor:
-    """A level at a time, with the heads in the batch."""
+    """A level at a time, with the heads in the batch. PyTorch's 16-bit grid_sample can crash."""
     batch, _, heads, channels = value.shape
     total, start = value.new_zeros(()), 0
     for level, (height, width) in enumerate(zip(heights, widths, strict=True)):
-        image = value.narrow(1, start, height * width).permute(0, 2, 3, 1)
+        image = wide(value.narrow(1, start, height * width)).permute(0, 2, 3, 1)
         image = image.reshape(batch * heads, channels, height, width)
-        grid = 2 * locations[:, :, :, level].transpose(1, 2).flatten(0, 1) - 1
-        samples = F.grid_sample(image, grid.to(value.dtype), align_corners=False)
+        grid = 2 * wide(locations[:, :, :, level]).transpose(1, 2).flatten(0, 1) - 1
+        samples = F.grid_sample(image, grid.to(image.dtype), align_corners=False)
         by = weights[:, :, :, level].transpose(1, 2).flatten(0, 1)
         total = total + (samples * by[:, None]).sum(-1)
         start += height * width
-    return total.view(batch, heads * channels, locations.shape[1]).mT.contiguous()
+    return total.view(batch, heads * channels, locations.shape[1]).mT.to(value.dtype).contiguous()
 
 
 def _with_gathers(
