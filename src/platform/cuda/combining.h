@@ -29,38 +29,42 @@ struct Totals {
     for (T& total : item) total = identity_of<T>(how);
   }
 
-  /// Only sums and means use the weight.
-  EAVES_DEVICE void take(const Values<V>& x, V weight) {
-    if (adds(combine)) {
-      EAVES_UNROLL
-      for (int i = 0; i < kRun<V>; ++i)
-        item[i] = taken_in<T>(Combine::sum, item[i], (x[i] * weight).raw);
-    } else {
-      EAVES_UNROLL
-      for (int i = 0; i < kRun<V>; ++i) item[i] = taken_in<T>(combine, item[i], x[i].raw);
-    }
+  EAVES_DEVICE void take(const Values<V>& x) {
+    EAVES_UNROLL
+    for (int i = 0; i < kRun<V>; ++i) item[i] = taken_in<T>(combine, item[i], x[i].raw);
   }
 
-  /// Takes `member(k)` for k from `begin` to `end - 1`, with several loads under way at once.
-  /// Gives how many of them count.
+  /// Takes `member(k)` for k from `begin` to `end - 1`, and gives how many of them count. Sums and
+  /// means use the weights, and have several loads under way at once.
   template <class F>
   EAVES_DEVICE std::int64_t take_rows(const Format& format, int count, std::int64_t begin,
                                       std::int64_t end, F member) {
     constexpr int kInFlight = 4;
     std::int64_t taken = 0;
     EAVES_ROLLED
+    for (; !adds(combine) && begin < end; ++begin) {
+      const Member<V> one = member(begin);
+      if (one.counts) take(load_values<V>(format, one.at, count)), ++taken;
+    }
+    EAVES_ROLLED
     for (; begin < end; begin += kInFlight) {
       Member<V> members[kInFlight];
       Run<V> runs[kInFlight];
       EAVES_UNROLL
-      for (int u = 0; u < kInFlight; ++u)
-        members[u] = begin + u < end ? member(begin + u) : Member<V>{};
+      for (int u = 0; u < kInFlight; ++u) members[u] = member(begin + u < end ? begin + u : begin);
       EAVES_UNROLL
-      for (int u = 0; u < kInFlight; ++u)
-        runs[u] = Run<V>::load(format, members[u].at, members[u].counts ? count : 0);
+      for (int u = 0; u < kInFlight; ++u) runs[u] = Run<V>::load(format, members[u].at, count);
       EAVES_UNROLL
       for (int u = 0; u < kInFlight; ++u) {
-        if (members[u].counts) take(runs[u].values(format), members[u].weight), ++taken;
+        const bool counts = begin + u < end && members[u].counts;
+        const Values<V> x = runs[u].values(format);
+        const V weight = members[u].weight;
+        taken += counts ? 1 : 0;
+        EAVES_UNROLL
+        for (int i = 0; i < kRun<V>; ++i) {
+          const T term = counts ? (x[i] * weight).raw : identity_of<T>(Combine::sum);
+          item[i] = taken_in<T>(Combine::sum, item[i], term);
+        }
       }
     }
     return taken;

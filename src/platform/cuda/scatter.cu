@@ -105,7 +105,7 @@ combine_kernel(const __grid_constant__ CombineArguments a) {
 
   const std::int64_t members = end - begin + (a.job.with_base ? 1 : 0);
   Totals<V> totals(a.job.combine);
-  if (a.job.with_base) totals.take(base, 1);
+  if (a.job.with_base) totals.take(base);
   EAVES_ROLLED
   while (begin < end) {
     const std::int64_t stretch = (begin - place.at[kLine]) / kStretch;
@@ -113,10 +113,8 @@ combine_kernel(const __grid_constant__ CombineArguments a) {
     if (next - begin == kStretch && next <= end && has_stretches(a.job.combine)) {
       const Address from = place.at[kStretches] + stretch * a.stretch_step;
       const std::int64_t step = operands.format(kStretches).step;
-      totals.take(Values<V>::of([&](int i) {
-                    return i < place.count ? memory_at<const T>(from + i * step) : 0;
-                  }),
-                  1);
+      totals.take(Values<V>::of(
+          [&](int i) { return i < place.count ? memory_at<const T>(from + i * step) : 0; }));
     } else {
       take_sources<V>(totals, a, place, begin, next < end ? next : end);
     }
