@@ -37,7 +37,10 @@ winner_kernel(const __grid_constant__ Operands<kSlots> operands,
   for (std::int64_t k = job.bounds[place.at[kBag]]; k < job.bounds[place.at[kBag] + 1]; ++k) {
     const std::int64_t row = job.rows[k];
     if (row == job.skipped) continue;
-    const Real x = load_one<Real>(place.at[kTable] + row * job.step, operands.format(kTable).dtype);
+    // With load_one here, nvcc does not end.
+    const Real x = math::visit_storage(operands.format(kTable).dtype, [&]<class S>(S) {
+      return math::convert<double>(memory_at<const S>(place.at[kTable] + row * job.step));
+    });
     if (winner < 0 || !(x <= best || isnan(best))) winner = row, best = x;
   }
   memory_at<std::int64_t>(place.at[kOut]) = winner;

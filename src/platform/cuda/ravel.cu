@@ -1,5 +1,5 @@
 // The kernel that turns coordinates into flat positions: one launch appends each coordinate.
-#include "platform/cuda/indices.h"
+#include "platform/cuda/space.h"
 #include "platform/index_jobs.h"
 #include "platform/register.h"
 
@@ -11,8 +11,12 @@ ravel_kernel(const __grid_constant__ Operands<2> operands, Outside outside, std:
              bool first) {
   if (thread_number() >= operands.space.positions) return;
   const Place<2> place = operands.locate(thread_number());
-  const std::int64_t at =
-      brought_in(outside, load_index(operands.format(0).dtype, place.at[0]), size);
+  // With load_index here, nvcc does not end.
+  const DType dtype = operands.format(0).dtype;
+  std::int64_t at = math::visit_storage(dtype, [&]<class S>(S) {
+    return math::convert<std::int64_t>(memory_at<const S>(place.at[0]));
+  });
+  at = brought_in(outside, dtype == DType::uint64 && at < 0 ? INT64_MAX : at, size);
   auto& flat = memory_at<std::int64_t>(place.at[1]);
   flat = first ? at : flat * size + at;
 }
