@@ -5,6 +5,10 @@
 
 namespace eaves {
 
+// GCC builds each operator file as a whole program, and would give each a list of its own.
+#if __has_attribute(externally_visible)
+__attribute__((externally_visible))
+#endif
 inline Module this_module = {};
 
 /// A static one of these puts a kernel on the list while the module loads.

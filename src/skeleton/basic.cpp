@@ -1,5 +1,7 @@
 #include "skeleton/basic.h"
 
+#include <cmath>
+
 #include "core/layout.h"
 #include "core/memory.h"
 #include "core/promotion.h"
@@ -44,9 +46,11 @@ Tensor reshape(const Tensor& x, const Dims& shape) {
 
 void assign(const Tensor& out, const Tensor& value) {
   if (is_complex(out.dtype()) || is_complex(value.dtype())) return assign_complex(out, value);
-  // Numbers are int64 or float64, which have no vectors. Every type holds a zero.
-  const bool is_zero = value.is_number() && number(value) == 0 && is_floating(out.dtype());
-  const DType compute = is_zero ? compute_type(out.dtype()) : carrier(value.dtype(), out.dtype());
+  // Numbers are int64 or float64, which have no vectors. Most lose nothing in float32.
+  const bool is_exact = value.is_number() && is_floating(out.dtype()) &&
+                        std::abs(number(value)) < 0x1p24 &&
+                        static_cast<float>(number(value)) == number(value);
+  const DType compute = is_exact ? compute_type(out.dtype()) : carrier(value.dtype(), out.dtype());
   map(Identity{}, {Input::stored(value)}, {.compute = compute, .out = &out});
 }
 

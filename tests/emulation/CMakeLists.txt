@@ -10,7 +10,6 @@ set(checks -fsanitize=address,alignment -fno-sanitize-recover=all)
 file(GLOB kernel_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/platform/cuda/*.cu)
 set_source_files_properties(${kernel_sources} PROPERTIES LANGUAGE CXX)
 eaves_wrap_operator_sources(operator_sources emulation cpp)
-set_source_files_properties(${operator_sources} PROPERTIES COMPILE_OPTIONS "${kernels_only}")
 add_library(eaves_emulated MODULE EXCLUDE_FROM_ALL ${kernel_sources} ${operator_sources}
   arrays.cpp products.cpp streams.cpp threads.cpp transforms.cpp)
 eaves_use_eigen(transforms.cpp)
