@@ -1,4 +1,6 @@
-"""Runs clang-tidy once on each C++ file of a build: `python tools/tidy.py BUILD_DIR`.
+"""Runs clang-tidy once on each C++ file of a build: `python tools/tidy.py BUILD_DIR [--analyze]`.
+
+The path analyser takes two thirds of the time, so it runs only with --analyze.
 
 Files that are compiled several times are checked as libeaves has them, or else as the last CPU
 module does. One operator file of each skeleton is also checked as a module, for the kernel headers.
@@ -18,6 +20,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 AS_MODULE = ("src/skeleton/basic.cpp", "src/ops/activation/softmax.cpp")
 KEPT = ("-I", "-D", "-m", "-std", "-isystem", "/", "-fopenmp")
+OPTIONS = ["--quiet", *([] if "--analyze" in sys.argv else ["--checks=-clang-analyzer-*"])]
 STAMPS = "tidy-stamps"
 
 Job = tuple[str, list[str]]
@@ -66,7 +69,7 @@ def tidy(job: Job, build: Path, version: bytes) -> bool:
     stamp = build.parent / STAMPS / fingerprint(job, build, version)
     if stamp.exists():
         return True
-    command = ["clang-tidy", "--quiet", job[0], "--", "-xc++", *job[1]]
+    command = ["clang-tidy", *OPTIONS, job[0], "--", "-xc++", *job[1]]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)
@@ -78,7 +81,7 @@ def tidy(job: Job, build: Path, version: bytes) -> bool:
 if __name__ == "__main__":
     build = Path(sys.argv[1]).resolve()
     (build.parent / STAMPS).mkdir(exist_ok=True)
-    version = subprocess.check_output(["clang-tidy", "--version"])
+    version = subprocess.check_output(["clang-tidy", "--version"]) + repr(OPTIONS).encode()
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         passed = list(pool.map(lambda job: tidy(job, build, version), jobs(build)))
     print(f"clang-tidy: {sum(passed)} of {len(passed)} files are clean")

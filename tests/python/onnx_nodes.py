@@ -75,6 +75,9 @@ def pad(x, pads, value=None, axes=None, mode="constant"):
     widths = [[0, 0] for _ in x.shape]
     for i, axis in enumerate(range(x.ndim) if axes is None else axes.tolist()):
         widths[axis] = pads.view(2, -1)[:, i].tolist()
+    beyond(
+        any(-min(pair) > n for pair, n in zip(widths, x.shape, strict=True)), "a crop past the end"
+    )
     mode = {"edge": "replicate", "wrap": "circular"}.get(mode, mode)
     fill = value.item() if value is not None and mode == "constant" else None
     return e.pad(x, [n for pair in widths[::-1] for n in pair], mode, fill)
@@ -94,7 +97,7 @@ def one_hot(x, depth, values, axis=-1):
     return e.one_hot(x.long(), int(depth), on_value=on, off_value=off, dim=axis, **rules)
 
 
-REDUCE = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin", "none": None}
+REDUCE = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin", "mean": "mean", "none": None}
 
 
 def scatter(x, index, src, axis=0, reduction="none"):

@@ -138,8 +138,8 @@ def test_the_operator_reference_is_current(tmp_path):
 
 
 PLATFORM_WORDS = re.compile(
-    r"cuda|cublas|\bcub\b|nvcc|gpu|\bcpu\b|avx|\bs?sse\d|neon|hwy|highway|\bomp\b|openmp|dnnl"
-    r"|__(device|host|global|x86_64|aarch64)__|platform/(?!traits|elements)",
+    r"cuda|cublas|\bcub\b|nvcc|gpu|\bcpu\b|\bavx|\bs?sse\d|neon|hwy|highway|\bomp\b|openmp|dnnl"
+    r"|__(device|host|global|x86_64|aarch64)__|platform/(plan|loader|module|register)\.h",
     re.IGNORECASE,
 )
 

@@ -30,7 +30,7 @@ def sample(text):
 @pytest.mark.parametrize("variant", catalogue.variants(), ids=lambda v: v.names[0])
 def test_the_call_that_is_shown_runs(variant):
     call, arguments = sample(variant.calls[0])
-    assert set(variant.options()) == set(variant.fixed)
+    assert all(f"{name}=" in " ".join(variant.in_python()) for name in variant.fixed)
     torch.manual_seed(0)
     expected = Problem(call.name, "forward", arguments).prepare(FUNCTIONS[call.name])()
     names = {"eaves": eaves, "inf": torch.inf, **gathered(arguments)}
@@ -42,7 +42,9 @@ def test_the_call_that_is_shown_runs(variant):
         assert [y.shape for y in found] == [arguments[k].shape for k in variant.backward]
     elif found is not None:
         torch.testing.assert_close(
-            found[0] if isinstance(found, tuple) else found, expected[0], equal_nan=True
+            torch.as_tensor(found[0] if isinstance(found, tuple) else found),
+            expected[0],
+            equal_nan=True,
         )
 
 

@@ -73,7 +73,7 @@ def test_a_meanflow_step_through_a_transformer_block():
     def gradients(f):
         def net(z, t):
             shift, scale, gate = F.linear(t, weights[0]).chunk(3, 1)
-            h = f("ada_layer_norm")(z, scale, shift, 1e-6)
+            h = f("ada_layer_norm")(z, scale, shift, 1e-6, weight=None, bias=None)
             h = f("rope")(h, angles.cos(), angles.sin(), False)
             h = f("linear_attention")(h.mT.exp(), h.mT.sigmoid(), h.mT, 1e-15).mT
             return f("gated_residual")(z, f("swiglu_ffn")(h, *weights[1:]), gate)

@@ -197,7 +197,7 @@ def test_the_example_is_qualified_and_saved_as_a_workload(qualify, command):
     assert [row["verdict"] for row in report["rows"]] == ["pass"] * 7 + ["unsupported"]
     assert [row["unread"] for row in report["rows"] if row["unread"]] == [
         ["shapes still to be captured"],
-        ["Short-time Fourier transform"],
+        ["Inverse short-time Fourier transform"],
     ]
     assert status == 1 and "not understood: shapes still to be captured" in printed
     assert qualify(Path("saved.toml").read_bytes())[1]["rows"] == report["rows"]

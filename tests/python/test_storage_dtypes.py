@@ -163,7 +163,8 @@ def variants(name, arguments):
     tensors = [k for k, x in arguments.items() if torch.is_tensor(x)]
     yield from ([k] for k in tensors)
     yield [k for k in tensors if arguments[k].is_floating_point()]
-    yield from ([p.name] for p in OPERATORS[name].parameters if p.type == "dtype")
+    if not SPECS[name].steps:  # Those that quantise have no float32 form: see test_fused_norms.py.
+        yield from ([p.name] for p in OPERATORS[name].parameters if p.type == "dtype")
 
 
 def is_right(run, stored, got):

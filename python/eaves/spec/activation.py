@@ -28,7 +28,7 @@ def _softmax_backward(grad: torch.Tensor, y: torch.Tensor, dim: int) -> Any:
     return torch.ops.aten._softmax_backward_data(grad, y, dim, y.dtype)
 
 
-def _swiglu(gate: torch.Tensor, up: Any, **options: Any) -> torch.Tensor:
+def _swiglu(gate: torch.Tensor, up: Any, **options: Any) -> Any:
     dim, limit, counts = options["dim"], options["limit"], options["group_counts"]
     if up is None and options["interleaved"]:
         gate, up = (

@@ -18,8 +18,14 @@ BINARY = (
 SCALED = (*BINARY, "T[A,B], T[B], alpha=3")
 
 
+def _add(x: Any, other: Any, alpha: Any) -> torch.Tensor:
+    if torch.is_tensor(alpha):
+        return torch.addcmul(x, other, alpha)
+    return torch.add(x, other, alpha=alpha)
+
+
 def _unless_scaled(a: Arguments) -> float | None:
-    return 0.5 if a["alpha"] == 1 else None
+    return 0.5 if not torch.is_tensor(a["alpha"]) and a["alpha"] == 1 else None
 
 
 def _in_sums(gain: Callable[[Arguments], Any]) -> Callable[..., Any]:
@@ -62,7 +68,7 @@ def _bias_add(x: torch.Tensor, bias: torch.Tensor, dim: int) -> torch.Tensor:
 def _logit(x: torch.Tensor, eps: float | None) -> torch.Tensor:
     """torch.logit cancels near one half, even in float64."""
     p = x if eps is None else x.clamp(eps, 1 - eps)
-    return torch.where(p < 0.25, torch.logit(x, eps), 2 * torch.atanh(2 * p.clamp(min=0.25) - 1))
+    return torch.where(p < 0.25, torch.logit(x, eps), 2 * torch.atanh(2 * p.clamp(min=0.2) - 1))
 
 
 def _div_no_nan(x: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
@@ -131,7 +137,7 @@ SPECS = [
     Spec(
         "bias_add",
         _bias_add,
-        ("T[A,B,C], T[B]", "T[A,B], T[B], -1"),
+        ("T[A,B], T[B], -1", "T[A,B,C], T[B]"),
         ulps=0.5,
         shared=["bias"],
         integers=True,
@@ -210,7 +216,7 @@ SPECS = [
         for name in ("and", "or", "xor")
     ),
     _truth("logical_not", ("T[A,B]", "bool[A]", "T[]")),
-    Spec("add", torch.add, SCALED, ulps=_unless_scaled, integers=True, backward_reads={}),
+    Spec("add", _add, SCALED, ulps=_unless_scaled, integers=True, backward_reads={}),
     Spec("sub", torch.sub, SCALED, ulps=_unless_scaled, integers=True, backward_reads={}),
     Spec(
         "mul",

@@ -216,7 +216,8 @@ def _unpacked(bits: Tensor, x: Tensor) -> Tensor:
     return (bits[:, None] >> places & 1).flatten()[: x.numel()].view(x.shape)
 
 
-def _highest(keys: Tensor, mask: Tensor, count: int) -> tuple[Tensor, Tensor]:
+def _highest(keys: Any, mask: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    places: Any
     values, places = F.pad(keys.masked_fill(~mask, -1).flatten(), (0, count), value=-1).topk(count)
     valid, columns = values >= 0, []
     for size in reversed(mask.shape):
@@ -240,8 +241,8 @@ def _judge_choice(a: Arguments, got: Any) -> Miss:
 
 _PLAIN = ("T[A,B], seed=1", "T[A], dtype=float32, seed=-12345678901234", "T[], seed=0")
 _WHOLE: dict[str, Any] = {"batched": lambda _: ()}
-_CONSTANT = _WHOLE | {"exact": True, "has_derivatives": False, "ulps": 0}
-_SCALED = _WHOLE | {"ulps": 1.5, "backward_reads": {"x": ()}}
+_CONSTANT: dict[str, Any] = _WHOLE | {"exact": True, "has_derivatives": False, "ulps": 0}
+_SCALED: dict[str, Any] = _WHOLE | {"ulps": 1.5, "backward_reads": {"x": ()}}
 
 SPECS = [
     _distribution(

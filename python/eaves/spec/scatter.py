@@ -194,7 +194,7 @@ def _crowding(source: str) -> Any:
 
     def gain(a: Arguments) -> float:
         target = a["x"].numel() if "x" in a else torch.Size(a["shape"]).numel()
-        return float(1 + a[source].numel() / max(target, 1)) ** 0.5
+        return float((1 + a[source].numel() / max(target, 1)) ** 0.5)
 
     return gain
 

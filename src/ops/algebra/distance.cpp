@@ -8,6 +8,7 @@
 #include "platform/metrics.h"
 #include "skeleton/algebra_kernels.h"
 #include "skeleton/each_index.h"
+#include "skeleton/host.h"
 
 namespace eaves {
 namespace {
@@ -67,7 +68,7 @@ Tensor distances(const Tensor& x1, const Tensor& x2, double p, const Dims& shape
 // For the orders 1 and 2, whose slopes need no more than a weight for each pair of points. Empty if
 // the platform has no kernel for them.
 Tensors quick_gradients(const Tensors& in, const Tensor& grad, unsigned wanted, double p) {
-  const bool suits = (p == 1 || p == 2) && grad.device().kind == Device::cpu &&
+  const bool suits = (p == 1 || p == 2) && is_host(grad.device()) &&
                      grad.dtype() != DType::float64 && grad.numel() > 0 && in[0].numel() > 0;
   if (!suits || !Launch::computes()) return {};
   const std::vector<Input> inputs = as_inputs(in);
@@ -156,9 +157,8 @@ Tensor distances(const Tensor& x1, const Tensor& x2, double p, const Dims& shape
   if (!Launch::computes() || result.numel() == 0 || try_distances(launch, result, x1, x2, p))
     return result;
   result = {};
-  // A GPU's neighbouring threads take neighbouring columns.
-  const Tensor columns =
-      x2.device().kind == Device::cpu ? transposed(x2) : arranged(transposed(x2));
+  // A device's neighbouring threads take neighbouring columns.
+  const Tensor columns = is_host(x2.device()) ? transposed(x2) : arranged(transposed(x2));
   const std::int64_t depth = x1.size(-1);
   return for_each_index(Distance{p, depth}, shape, dtype,
                         {x1.expand(with_item(shape, shape.size() - 1, depth)),

@@ -7,6 +7,7 @@
 #include "ops/conversion/diagonals.h"
 #include "ops/conversion/sizes.h"
 #include "ops/operator.h"
+#include "skeleton/host.h"
 #include "skeleton/sequence.h"
 #include "skeleton/tape.h"
 
@@ -18,12 +19,12 @@ Device device_of(const Tensor& like, Site site = EAVES_CALLER) {
   return like.device();
 }
 
-// A number, or one value in the CPU's memory, which is how NumPy's scalars arrive.
+// A number, or one value in the host's memory, which is how NumPy's scalars arrive.
 Tensor as_number(const Tensor& x, std::string_view argument, Site site = EAVES_CALLER) {
   require_defined(x, argument, site);
   if (is_variable(x)) fail_derivative(site, text(argument) + " is read as a number");
   if (x.is_number()) return x;
-  if (x.rank() > 0 || x.device().kind != Device::cpu || x.data() == nullptr) {
+  if (x.rank() > 0 || !is_host(x.device()) || x.data() == nullptr) {
     fail(Error::Kind::type, site, argument, "a number", "a tensor");
   }
   return math::visit_storage(x.dtype(), [&]<class T>(T value) -> Tensor {
@@ -108,6 +109,7 @@ Tensor arange(const Tensor& start, const Tensor& end, const Tensor& step,
   const Tensor by = as_number(step, "step");
   const DType dtype = options.dtype.value_or(default_dtype({from, to, by, 0}));
   require_numeric(dtype);
+  if (is_storage(dtype)) fail_storage(dtype, "dtype", "arange");
   const std::int64_t count = count_between(from, to, by);
   SequenceKernel job = {count, {{0, number(from), number(by)}}};
   if (!is_floating(dtype) && count > 0) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/operator.h"
+#include "skeleton/host.h"
 
 namespace eaves {
 
@@ -16,7 +17,7 @@ inline void require_like(const Tensor& source, const Tensor& x, std::string_view
 /// A single value on the host may stand beside a tensor anywhere, but its views may not.
 inline Tensor on_device_of(const Tensor& x, const Tensor& value) {
   const bool moves = value.defined() && !value.is_number() && value.rank() == 0 &&
-                     value.device().kind == Device::cpu && x.device().kind != Device::cpu;
+                     is_host(value.device()) && !is_host(x.device());
   return moves && !is_variable(value) ? filled(value, {}, value.dtype(), x.device()) : value;
 }
 

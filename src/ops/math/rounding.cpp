@@ -118,6 +118,8 @@ Tensor divide_whole(F f, const Tensor& x, const Tensor& other, Site site = EAVES
   require_defined(x, "x", site);
   require_defined(other, "other", site);
   const DType dtype = result_type(x, other);
+  if (is_storage(x.dtype())) fail_storage(x.dtype(), "x", site);
+  if (is_storage(other.dtype())) fail_storage(other.dtype(), "other", site);
   require_dtype(x, dtype != DType::boolean, "x", "a numeric dtype", site);
   require(is_floating(dtype) || x.numel() == 0 || !has_zero(other, site), "other",
           "no zero, for integers", "one", site);

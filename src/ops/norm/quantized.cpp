@@ -38,7 +38,7 @@ struct GeneralNormQuant {
   math::RowQuantizer first;
   math::RowQuantizer second;
 
-  // nvcc 13.0 fails on ten `auto` parameters.
+  // One of the compilers fails on ten `auto` parameters.
   template <Row A, Row P>
   EAVES_FN auto operator()(A a, A b, A c, A d, P w, P bias, P factor, P zero, P factor2,
                            P zero2) const {

@@ -138,6 +138,7 @@ Tensor prod(const Tensor& x, const Dims& dim, bool keepdim, const SumOptions& op
   require_dtype(x, x.dtype() != DType::uint64, "x", "a dtype that int64 holds");
   const Axes reduced = axes(dim, x.rank());
   const DType dtype = options.dtype.value_or(is_floating(x.dtype()) ? x.dtype() : DType::int64);
+  if (is_storage(dtype)) fail_storage(dtype, "dtype", "prod");
   return product(dtype == DType::boolean ? as_dtype(x, dtype) : x, reduced, dtype)
       .view(reduced_shape(x.shape(), reduced, keepdim));
 }

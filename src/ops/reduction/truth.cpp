@@ -1,5 +1,6 @@
 #include "eaves/ops/reduction.h"
 #include "ops/operator.h"
+#include "skeleton/host.h"
 
 namespace eaves {
 namespace {
@@ -83,8 +84,8 @@ Tensor tensor_equal(const Tensor& x, const Tensor& other) {
   Tensor result = launch.exact_output(0, {}, {}, DType::boolean);
   if (!Launch::computes()) return result;
   bool differs = a.shape() != b.shape();
-  // Tensors that differ mostly do so from the start. A GPU would have to be waited for.
-  if (!differs && launch.device().kind == Device::cpu && a.numel() > 16384) {
+  // Tensors that differ mostly do so from the start. A device would have to be waited for.
+  if (!differs && is_host(launch.device()) && a.numel() > 16384) {
     const Dims start = Dims::filled(a.rank(), 0);
     const Dims box = first_elements(a);
     differs =

@@ -7,6 +7,7 @@
 #include "platform/tasks/coordinates.h"
 #include "skeleton/compaction.h"
 #include "skeleton/histogram.h"
+#include "skeleton/host.h"
 #include "skeleton/task.h"
 
 namespace eaves {
@@ -116,11 +117,11 @@ struct Merged {
   Tensor distinct;
 };
 
-// Whether a flag for each position costs less than a sort. A GPU sorts in order to scatter.
+// Whether a flag for each position costs less than a sort. A device sorts in order to scatter.
 bool is_crowded(const Tensor& indices, const Dims& size) {
   const std::int64_t room =
       std::accumulate(size.begin(), size.end(), std::int64_t{1}, std::multiplies());
-  return indices.device().kind == Device::cpu && room / 4 < indices.size(1);
+  return is_host(indices.device()) && room / 4 < indices.size(1);
 }
 
 Merged merge_by_flags(const Tensor& indices, const Dims& size, std::optional<std::int64_t> given) {

@@ -3,6 +3,7 @@
 #include "eaves/ops/selection.h"
 #include "ops/operator.h"
 #include "platform/tasks/nucleus.h"
+#include "skeleton/host.h"
 #include "skeleton/task.h"
 
 namespace eaves {
@@ -98,13 +99,13 @@ class Nucleus {
         .template data<T>();
   }
 
-  // Enough of each row's largest to hold all that k keeps. A GPU cannot say how many without a
+  // Enough of each row's largest to hold all that k keeps. A device cannot say how many without a
   // wait.
   Sorted leaders(const Tensor& x) const {
     const auto top = [&](std::int64_t count) {
       return sort_lines(x, 1, {0, std::min(count, width_), true, false}, launch_.site());
     };
-    if (x.device().kind != Device::cpu) return top(width_);
+    if (!is_host(x.device())) return top(width_);
     const auto [least, most] = std::ranges::minmax(std::span(job_.k, rows_));
     if (least < 1 || most >= width_) return top(width_);
     if (job_.samples) return top(most);

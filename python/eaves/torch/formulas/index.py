@@ -82,7 +82,7 @@ def deformable_attention(
         return [(near, e.where(e.eq(near, i), share, 0.0)) for near, i, share in inside]
 
     def listed(sizes: Any) -> Sequence[int]:
-        return [sizes] if isinstance(sizes, int) else sizes  # type: ignore[no-any-return]
+        return [sizes] if isinstance(sizes, int) else sizes
 
     terms, start = [], 0
     for level, (height, width) in enumerate(zip(listed(heights), listed(widths), strict=True)):
