@@ -21,7 +21,8 @@ def pytest_addoption(parser):
     )
     parser.addoption("--workload", action="store_true", help="emulate the whole workload too")
     parser.addoption("--long", action="store_true", help="models, builds, and all of OpInfo")
-    parser.addoption("--share", default="1/1", metavar="I/N", help="run every Nth case of a spec")
+    parser.addoption("--share", metavar="I/N", help="run every Nth case of a spec")
+    parser.addoption("--quick", action="store_true", help="--share=1/3, but all of test_directions")
 
 
 DEVICE = pytest.StashKey()
@@ -35,11 +36,14 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(config, items):
     name = config.getoption("--device")
-    part, parts = map(int, config.getoption("--share").split("/"))
+    share = config.getoption("--share")
+    is_quick = config.getoption("--quick") and not share
+    part, parts = map(int, (share or ("1/3" if is_quick else "1/1")).split("/"))
 
     def is_wanted(item):
         marks = {mark.name for mark in item.iter_markers()}
         of_spec = "call" in getattr(item, "fixturenames", ())
+        of_spec &= not (is_quick and item.name.startswith("test_directions"))
         if of_spec and zlib.crc32(item.nodeid.encode()) % parts != part - 1:
             return False
         if "long" in marks and not config.getoption("--long"):
