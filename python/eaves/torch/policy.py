@@ -77,7 +77,7 @@ def _elements(args: tuple[Any, ...]) -> int:
         if isinstance(x, Tensor) and (count := x.numel()) > most:
             most = count
         elif type(x) is list and x and isinstance(x[0], Tensor):
-            most = max(most, sum(map(Tensor.numel, x)))
+            most = max(most, sum(map(Tensor.numel, x)) // len(x))  # Each item has its cost.
     return most
 
 
