@@ -27,6 +27,8 @@ from eaves.spec.samples import Sampler
 
 SIZES = sorted({step << shift for step in (8, 10, 12, 14) for shift in range(25)})
 FLOOR = 0.9
+#: Where PyTorch has only a formula of many steps, a ratio can be so large as to decide a mean.
+CAP = 10
 
 
 def large_case(variant: catalogue.Variant, dtype: torch.dtype, budget: float) -> Case:
@@ -98,9 +100,9 @@ def main() -> None:
             line += f"{measure(*key):7.2f}x"
         print(f"{line}  {key[0]:.100}", flush=True)
 
-    print(f"\nSpeed-up over PyTorch: calls, geometric mean, and those under {FLOOR}x")
+    print(f"\nSpeed-up over PyTorch: calls, geometric mean up to {CAP}x each, and those under {FLOOR}x")
     for (family, dtype), found in ratios.items():
-        mean = statistics.geometric_mean(ratio for ratio, _ in found.values())
+        mean = statistics.geometric_mean(min(ratio, CAP) for ratio, _ in found.values())
         slow = ", ".join(f"{name} {x:.2f}" for x, name in sorted(found.values()) if x < FLOOR)
         print(f"{family:11}{dtype!s:15}{len(found):4}{mean:7.2f}x  {slow}")
     for dtype in dtypes if not wanted or wanted & {"foreach", "lists"} else ():
