@@ -115,8 +115,10 @@ EAVES_OP(geglu);
 GegluGate geglu_with_gate(const Tensor& x, std::int64_t dim, const GegluOptions& options) {
   const auto [gate, up] = geglu_halves(x, dim, options);
   const GeGlu f = {EitherGelu::of(options.approximate)};
-  const Tensor activated = gelu(gate, {options.approximate});
-  return {map(f, {gate, up}), activated};
+  // Its gradient arrives by two ways, and is rounded once they have met.
+  const Tensor shared = is_variable(gate) ? as_dtype(gate, compute_type(x.dtype())) : gate;
+  const Tensor activated = as_dtype(gelu(shared, {options.approximate}), x.dtype());
+  return {map(f, {shared, up}, {.dtype = x.dtype()}), activated};
 }
 EAVES_OP(geglu_with_gate);
 

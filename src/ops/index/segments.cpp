@@ -15,7 +15,7 @@ Tensor limit_of(DType dtype, bool highest) {
   if (dtype == DType::bfloat16) return highest ? 0x1.FEp127 : -0x1.FEp127;
   return math::visit_storage(dtype, [&]<class T>(T) -> Tensor {
     if constexpr (std::is_arithmetic_v<T>) {
-      return highest ? std::numeric_limits<T>::max() : std::numeric_limits<T>::lowest();
+      return +(highest ? std::numeric_limits<T>::max() : std::numeric_limits<T>::lowest());
     } else {
       return highest;
     }
