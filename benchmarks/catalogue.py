@@ -100,7 +100,7 @@ def main() -> None:
             line += f"{measure(*key):7.2f}x"
         print(f"{line}  {key[0]:.100}", flush=True)
 
-    print(f"\nSpeed-up over PyTorch: calls, geometric mean up to {CAP}x each, and those under {FLOOR}x")
+    print(f"\nSpeed-up: calls, geometric mean up to {CAP}x each, and those under {FLOOR}x")
     for (family, dtype), found in ratios.items():
         mean = statistics.geometric_mean(min(ratio, CAP) for ratio, _ in found.values())
         slow = ", ".join(f"{name} {x:.2f}" for x, name in sorted(found.values()) if x < FLOOR)

@@ -9,8 +9,10 @@ from pathlib import Path
 
 # For devices with memory of their own.
 DEVICE_ONLY = {"TransferKernel", "MemoryKernel"}
-# Those of src/platform/optional_jobs.h.
-OPTIONAL = {"AttentionKernel", "ConvolutionKernel", "WeightOnlyKernel"}
+# Their skeletons ask whether a platform has them, and otherwise use other skeletons.
+_OPTIONAL = """Attention ChannelNorm Convolution Distance DistanceGradient NormList Product
+    SegmentBalance SegmentSum SplitHeads WeightOnly"""
+OPTIONAL = {f"{name}Kernel" for name in _OPTIONAL.split()}
 
 
 def kernels(module: str) -> set[str]:

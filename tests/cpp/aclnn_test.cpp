@@ -255,11 +255,15 @@ std::size_t heap_bytes() {
 
 // A handle that is never removed stays reachable, so a leak checker would not see it.
 TEST(Aclnn, NothingPilesUp) {
-  for (int i = 0; i < 20; ++i) use_everything();
-  const std::size_t before = heap_bytes();
   constexpr int kRounds = 500;
-  for (int i = 0; i < kRounds && !HasFailure(); ++i) use_everything();
-  EXPECT_LT(heap_bytes(), before + 16 * kRounds);
+  // A leak shows in every stretch. Caches and queues grow once, at a time that the load decides.
+  std::int64_t least = INT64_MAX;
+  for (int stretch = 0; stretch < 3; ++stretch) {
+    const auto before = static_cast<std::int64_t>(heap_bytes());
+    for (int i = 0; i < kRounds && !HasFailure(); ++i) use_everything();
+    least = std::min(least, static_cast<std::int64_t>(heap_bytes()) - before);
+  }
+  EXPECT_LT(least, 16 * kRounds);
 }
 
 TEST(Aclnn, ThreadsKeepTheirOwnErrors) {

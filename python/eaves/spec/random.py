@@ -243,6 +243,7 @@ _PLAIN = ("T[A,B], seed=1", "T[A], dtype=float32, seed=-12345678901234", "T[], s
 _WHOLE: dict[str, Any] = {"batched": lambda _: ()}
 _CONSTANT: dict[str, Any] = _WHOLE | {"exact": True, "has_derivatives": False, "ulps": 0}
 _SCALED: dict[str, Any] = _WHOLE | {"ulps": 1.5, "backward_reads": {"x": ()}}
+_BY_BITS: dict[str, Any] = _SCALED | {"backward_reads": {"x": ("bits",)}}
 
 SPECS = [
     _distribution(
@@ -358,7 +359,7 @@ SPECS = [
         lambda x, bits, scale: x * _unpacked(bits, x) * scale,
         ("T[8*A], uint8[A], 1.25", "T[A,B], uint8[A*B//8+1]"),
         indices={"bits": lambda _: range(256)},
-        **_SCALED | {"backward_reads": {"x": ("bits",)}},
+        **_BY_BITS,
     ),
     Spec(
         "random_choice_with_mask",

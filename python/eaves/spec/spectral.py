@@ -28,7 +28,7 @@ def _stft(x: Tensor, n_fft: int, hop: Any, width: Any, window: Any, *options: An
     window = x.new_ones(width or n_fft) if window is None else window
     dtype = torch.promote_types(torch.result_type(x, window), torch.float32)
     x, window = x.to(dtype), window.to(dtype)
-    return torch.stft(x, n_fft, hop, width, window, *options, return_complex=True)  # type: ignore[call-arg, misc]
+    return torch.stft(x, n_fft, hop, width, window, *options, return_complex=True)  # type: ignore[misc]
 
 
 def _stft_flops(a: Arguments) -> float:
