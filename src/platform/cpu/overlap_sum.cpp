@@ -17,7 +17,9 @@ constexpr std::int64_t kBlockBytes = 16384;
 template <class T, class S>
 void add_terms(T* sums, const char* terms, const Run& rows, const Run& run) {
   constexpr std::int64_t kSize = sizeof(S);
-  const auto [count, step, stride] = run;
+  const std::int64_t count = run.count;
+  const std::int64_t step = run.step;
+  const std::int64_t stride = run.stride;
   const auto each_row = [&](auto add) EAVES_INLINE {
     for (std::int64_t r = 0; r < rows.count; ++r)
       add(sums + r * rows.step, terms + r * rows.stride);
