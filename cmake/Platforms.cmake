@@ -51,6 +51,13 @@ string(REPLACE all "${all_platforms}" EAVES_CPU_PLATFORMS "${EAVES_CPU_PLATFORMS
 list(REMOVE_ITEM EAVES_CPU_PLATFORMS none "")
 list(REMOVE_DUPLICATES EAVES_CPU_PLATFORMS)
 
+# The loader would take a module that an earlier configuration left behind.
+foreach(name IN LISTS all_platforms)
+  if(NOT name IN_LIST EAVES_CPU_PLATFORMS)
+    file(REMOVE ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libeaves_${name}.so)
+  endif()
+endforeach()
+
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT EAVES_SANITIZE)
   set(early_scheduling -fschedule-insns -fsched-pressure)
 endif()
