@@ -79,7 +79,8 @@ build() {
     { tail -n 60 "$build_dir/build.log" >&2; echo "The build failed: $build_dir/build.log" >&2; exit 2; }
 }
 
-# Builds the CUDA module for one architecture. A warning or a register spill is an error.
+# Builds the CUDA module for one architecture. A warning or a register spill is an error. It is
+# never run, so its host code is not optimised.
 compile_cuda() {
   if ! command -v nvcc >/dev/null; then
     pip install -q 'cuda-toolkit[nvcc,cudart,cccl,crt,nvvm,cublas,cufft]==13.0.*' --target "$EAVES_HOME/toolkit"
@@ -88,6 +89,7 @@ compile_cuda() {
   fi
   cmake -S "$root" -B "$build_dir-cuda$1" -DEAVES_CUDA=ON -DEAVES_CPU_PLATFORMS=none \
     -DCMAKE_CUDA_ARCHITECTURES="$1-real" -DCMAKE_CUDA_COMPILER_LAUNCHER=ccache \
+    -DCMAKE_CUDA_FLAGS_RELEASE=-DNDEBUG \
     -DCMAKE_CUDA_FLAGS="-Werror=all-warnings -Xptxas=--warn-on-spills,--warning-as-error" >/dev/null
   cmake --build "$build_dir-cuda$1" --target eaves_cuda
 }

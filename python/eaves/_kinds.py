@@ -45,6 +45,13 @@ class Kind:
         It is asked only about types that were given to `add_plain_type`."""
         return True
 
+    def are_plain(self, arrays: list[Any], targets: list[Any]) -> bool:
+        """The same for many arrays, of which `targets` will be written."""
+        return True
+
+    def mark_changed(self, targets: Sequence[Any]) -> None:
+        """Tells the library that they were written."""
+
     def view(self, base: Any, shape: Sizes, strides: Sizes, offset: int) -> Any:
         """A view of a result or an argument. Strides and offset count elements."""
         raise NotImplementedError

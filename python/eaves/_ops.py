@@ -37,10 +37,9 @@ def _call(op: _core.Operator, arguments: tuple[Any, ...], out: Any) -> Any:
 
 
 def _call_with_lists(op: _core.Operator, arguments: tuple[Any, ...], out: Any) -> Any:
-    op, arguments = flatten(op, arguments)
-    if out is None and (y := op.call_plain(arguments)) is not None:
-        return package(op, y if isinstance(y, list) else [y])
-    return _call(op, arguments, out)
+    if (results := op.call_plain_lists(arguments, out)) is not None:
+        return package(op, results)
+    return _call(*flatten(op, arguments), out)
 
 
 @functools.cache
@@ -72,6 +71,8 @@ def _changed(op: _core.Operator) -> list[int]:
 
 
 def _change(op: _core.Operator, arguments: tuple[Any, ...], out: None) -> Any:
+    if op.result_type == "void" and op.call_plain_lists(arguments, None) is not None:
+        return None
     op, arguments = flatten(op, arguments)
     targets = tuple(map(arguments.__getitem__, _changed(op)))
     if targets:

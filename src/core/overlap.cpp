@@ -80,6 +80,11 @@ bool are_apart(std::span<const Tensor* const> written, std::span<const Tensor* c
   extents.reserve(written.size() + read.size());
   const auto add = [&](const Tensor* x, bool is_written) {
     if (x->data() == nullptr || x->is_number() || x->numel() == 0) return;
+    if (x->is_contiguous()) {
+      const auto start = reinterpret_cast<std::intptr_t>(x->data());
+      return extents.push_back(
+          {start, start + x->numel() * size_of(x->dtype()) - 1, x, is_written});
+    }
     Offsets offsets;
     const std::int64_t lowest = offsets.add(*x);
     extents.push_back({lowest, lowest + offsets.reach(), x, is_written});

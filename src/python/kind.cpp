@@ -16,6 +16,16 @@ struct PlainType {
 // Never destroyed, since the interpreter is gone by then. Items keep their places as it grows.
 auto& plain_types = *new std::deque<PlainType>;
 
+// Makes `first` the type of the first array. False for an array of no plain type, or another kind.
+bool joins(const PlainType*& first, nb::handle array) {
+  if (first != nullptr && first->type.is(array.type())) return true;
+  const auto found = std::ranges::find_if(
+      plain_types, [&](const PlainType& p) { return p.type.is(array.type()); });
+  if (found == plain_types.end()) return false;
+  if (first == nullptr) first = &*found;
+  return found->kind.self.is(first->kind.self);
+}
+
 }  // namespace
 
 bool is_option(nb::handle value) {
@@ -48,17 +58,22 @@ const Kind* plain_kind(const nb::tuple& arguments) {
   const PlainType* first = nullptr;
   for (const nb::handle x : arguments) {
     if (is_option(x)) continue;
-    const auto found =
-        std::ranges::find_if(plain_types, [&](const PlainType& p) { return p.type.is(x.type()); });
-    if (found == plain_types.end()) return nullptr;
-    if (first == nullptr) first = &*found;
-    if (!found->kind.self.is(first->kind.self)) return nullptr;
+    if (!joins(first, x)) return nullptr;
     arrays[count++] = x.ptr();
   }
   if (first == nullptr) return nullptr;
   const auto answer = nb::steal(PyObject_Vectorcall(first->is_plain.ptr(), arrays, count, nullptr));
   if (!answer.is_valid()) throw nb::python_error();
   return answer.is(Py_True) ? &first->kind : nullptr;
+}
+
+const Kind* plain_kind(const nb::list& arrays, const nb::list& targets) {
+  const PlainType* first = nullptr;
+  for (const nb::handle x : arrays) {
+    if (!joins(first, x)) return nullptr;
+  }
+  if (first == nullptr) return nullptr;
+  return first->kind.self.attr("are_plain")(arrays, targets).is(Py_True) ? &first->kind : nullptr;
 }
 
 }  // namespace eaves::python

@@ -10,193 +10,13 @@
 #include "core/registry.h"
 #include "eaves/error.h"
 #include "eaves/platform.h"
-#include "eaves/transform.h"
-#include "python/arrays.h"
+#include "python/call.h"
 
 namespace eaves::python {
 namespace {
 
 using detail::Operator;
 using detail::Parameter;
-using detail::Value;
-
-std::int64_t to_integer(nb::handle x, const Place& place) {
-  if (PyIndex_Check(x.ptr()) == 0 || PyBool_Check(x.ptr())) place.fail("an integer", x);
-  const std::int64_t value = PyLong_AsLongLong(x.ptr());
-  if (value == -1 && PyErr_Occurred() != nullptr) {
-    PyErr_Clear();
-    place.fail("an integer that fits in 64 bits", x);
-  }
-  return value;
-}
-
-double to_real(nb::handle x, const Place& place) {
-  const double value = PyFloat_AsDouble(x.ptr());
-  if (value == -1 && PyErr_Occurred() != nullptr) {
-    PyErr_Clear();
-    place.fail("a number", x);
-  }
-  return value;
-}
-
-// One call from Python: its arguments, and the context that it runs in.
-class Call {
- public:
-  Call(const Operator& op, const Kind& kind, const nb::tuple& arguments)
-      : op_(op),
-        arrays_(kind, arguments.size() > 8 ? 2 * arguments.size() : 3),
-        scope_({.allocator = arrays_.allocates() ? &arrays_ : nullptr,
-                .stream = kind.stream,
-                .shape_only = kind.shape_only}) {
-    if (arguments.size() != op.parameters.size()) throw nb::type_error("wrong number of arguments");
-    values_.reserve(arguments.size());
-    for (const Parameter& parameter : op.parameters) {
-      values_.push_back(to_value(parameter, arguments[values_.size()]));
-    }
-  }
-
-  nb::object results() {
-    return to_python(released([&] { return op_.call(values_); }));
-  }
-
-  // A single result is not put in a list. None if an array is not in the CPU's memory.
-  nb::object plain_results() {
-    if (!arrays_.are_on_cpu()) return nb::none();
-    const Tensors results = released([&] { return op_.call(values_); });
-    return results.size() == 1 ? arrays_.to_python(results[0]) : to_python(results);
-  }
-
-  void results_into(const nb::tuple& outs) {
-    Tensors targets;
-    for (const nb::handle out : outs) targets.push_back(arrays_.read(out, {op_.name, "out"}, true));
-    released([&] { return into(targets, [&] { return op_.call(values_); }), 0; });
-  }
-
-  nb::object jvp(const std::vector<int>& chosen, const nb::tuple& tangents, bool values) {
-    const Tensors seeds = to_tensors(tangents, "tangents");
-    const Tensors inputs = inputs_at(chosen);
-    const Jvp both =
-        released([&] { return eaves::jvp(function_of(chosen), inputs, seeds, {values}); });
-    return nb::make_tuple(to_python(both.values), to_python(both.tangents));
-  }
-
-  nb::object vjp(const std::vector<int>& chosen, const nb::tuple& grads) {
-    const Tensors seeds = to_tensors(grads, "grads");
-    const Tensors inputs = inputs_at(chosen);
-    return to_python(released([&] { return eaves::vjp(function_of(chosen), inputs, seeds); }));
-  }
-
- private:
-  Tensor to_tensor(nb::handle x, const Place& place, bool writable = false) {
-    if (x.is_none()) return {};
-    if (PyBool_Check(x.ptr())) return x.is(Py_True);
-    if (PyLong_Check(x.ptr())) return to_integer(x, place);
-    if (PyFloat_Check(x.ptr())) return to_real(x, place);
-    Tensor tensor = arrays_.read(x, place, writable);
-    work_ *= static_cast<double>(tensor.numel());
-    return tensor;
-  }
-
-  Tensors to_tensors(const nb::tuple& items, std::string_view argument) {
-    Tensors tensors;
-    for (const nb::handle item : items) tensors.push_back(to_tensor(item, {op_.name, argument}));
-    return tensors;
-  }
-
-  Value to_value(const Parameter& parameter, nb::handle x) {
-    const Place place = {op_.name, parameter.name};
-    if (x.is_none() && !parameter.required && parameter.initial.index() == 0) return {};
-    switch (parameter.type) {
-      case Parameter::tensor:
-        return to_tensor(x, place, parameter.changed);
-      case Parameter::boolean:
-        if (!PyBool_Check(x.ptr())) place.fail("True or False", x);
-        return x.is(Py_True);
-      case Parameter::integer:
-        return to_integer(x, place);
-      case Parameter::real:
-        return to_real(x, place);
-      case Parameter::string:
-        if (!nb::isinstance<nb::str>(x)) place.fail("a string", x);
-        return nb::cast<std::string>(x);
-      case Parameter::dtype:
-        return to_dtype(x, place);
-      case Parameter::reals:
-        return to_list(x, place, to_real);
-      case Parameter::integers:
-        return to_list(x, place, to_integer);
-      default:
-        return to_dims(x, place);
-    }
-  }
-
-  template <class T>
-  static std::vector<T> to_list(nb::handle x, const Place& place,
-                                T (*convert)(nb::handle, const Place&)) {
-    if (!PyTuple_Check(x.ptr()) && !PyList_Check(x.ptr())) return {convert(x, place)};
-    std::vector<T> items;
-    for (const nb::handle item : x) items.push_back(convert(item, place));
-    return items;
-  }
-
-  static Dims to_dims(nb::handle x, const Place& place) {
-    if (!PyTuple_Check(x.ptr()) && !PyList_Check(x.ptr())) return to_integer(x, place);
-    if (nb::len(x) > kMaxRank) place.fail("at most " + std::to_string(kMaxRank) + " integers", x);
-    Dims dims;
-    for (const nb::handle item : x) dims.push_back(to_integer(item, place));
-    return dims;
-  }
-
-  Tensors inputs_at(const std::vector<int>& chosen) const {
-    Tensors inputs;
-    for (const int i : chosen) {
-      const auto* x = std::get_if<Tensor>(&values_.at(i));
-      if (x == nullptr || !x->defined() || x->is_number() || !has_derivative(x->dtype())) {
-        Place{op_.name, op_.parameters[i].name}.fail("a floating array to differentiate", "none");
-      }
-      inputs.push_back(*x);
-    }
-    return inputs;
-  }
-
-  Function function_of(const std::vector<int>& chosen) const {
-    return [&](const Tensors& inputs) {
-      std::vector<Value> values = values_;
-      for (std::size_t i = 0; i < chosen.size(); ++i) values[chosen[i]] = inputs[i];
-      return op_.call(values);
-    };
-  }
-
-  // Tiny calls keep the GIL: getting it back from a busy thread would take far longer than they do.
-  template <class F>
-  std::invoke_result_t<F> released(const F& f) {
-    std::optional<nb::gil_scoped_release> release;
-    if (work_ >= 16384) release.emplace();
-    try {
-      auto results = f();
-      arrays_.wait();
-      return results;
-    } catch (const Error& error) {
-      // Python users called the operator, not the transform around it.
-      const std::string_view message = error.what();
-      const std::string_view site = message.substr(0, message.find(':'));
-      if (site != "into" && site != "jvp" && site != "vjp") throw;
-      throw Error(error.kind(), op_.name + std::string(message.substr(site.size())));
-    }
-  }
-
-  nb::list to_python(const Tensors& tensors) const {
-    nb::list items;
-    for (const Tensor& x : tensors) items.append(arrays_.to_python(x));
-    return items;
-  }
-
-  const Operator& op_;
-  Arrays arrays_;
-  ContextScope scope_;
-  std::vector<Value> values_;
-  double work_ = 1;  // A bound on the size of what the arguments broadcast to.
-};
 
 // Most calls need nothing of their kind's Python code, which takes longer than a small kernel.
 // None for the others.
@@ -209,7 +29,49 @@ nb::object call_plain(const Operator& op, const nb::tuple& arguments) {
   } catch (const Error&) {
     return nb::none();  // The kind may know arrays that cannot be read, such as PyTorch's meta.
   }
-  return call->plain_results();
+  return call->is_on_cpu() ? call->plain_results() : nb::none();
+}
+
+// The same for an operator with lists, which need not be taken apart in Python, and with `out` or
+// changed arguments. It gives a sequence of the results.
+nb::object call_plain_lists(const Operator& op, const nb::tuple& given, nb::handle out) {
+  nb::list arrays;
+  nb::list targets;
+  const auto add = [&](nb::handle x, bool is_target) {
+    if (is_target) targets.append(x);
+    if (is_target || !is_option(x)) arrays.append(x);
+  };
+  const auto add_all = [&](nb::handle items, bool is_target) {
+    for (const nb::handle x : items) add(x, is_target);
+  };
+  bool has_out = out.is_none();
+  for (std::size_t i = 0; i < op.parameters.size(); ++i) {
+    const Parameter& parameter = op.parameters[i];
+    const nb::handle x = given[i];
+    if (x.is_none()) continue;
+    if (parameter.type == Parameter::tensors && is_sequence(x)) {
+      add_all(x, parameter.changed || x.is(out));
+      has_out = has_out || x.is(out);
+    } else {
+      add(x, parameter.changed);
+    }
+  }
+  if (!out.is_none() && !is_sequence(out)) return nb::none();
+  if (!has_out) add_all(out, true);
+  const bool writes = !out.is_none() || op.result_type == "void";
+  const Kind* kind = writes && targets.size() == 0 ? nullptr : plain_kind(arrays, targets);
+  if (kind == nullptr) return nb::none();
+  std::optional<Call> call;
+  try {
+    call.emplace(op, *kind, given, arrays.size(), out.is_none() ? nb::handle() : out);
+    if (!out.is_none()) call->read_outs(out);
+  } catch (const Error&) {
+    return nb::none();
+  }
+  if (!call->is_on_cpu()) return nb::none();
+  nb::object results = out.is_none() ? call->results() : (call->fill_outs(), nb::borrow(out));
+  if (writes) kind->self.attr("mark_changed")(targets);
+  return results;
 }
 
 // Whether call_plain would take these values.
@@ -289,9 +151,15 @@ void define(nb::module_& m) {
              return Call(op, Kind(kind), arguments).results();
            })
       .def("call_plain", call_plain)
+      .def("call_plain_lists", call_plain_lists, nb::arg(), nb::arg().none())
       .def("call_into",
            [](const Operator& op, nb::handle kind, const nb::tuple& arguments,
-              const nb::tuple& outs) { Call(op, Kind(kind), arguments).results_into(outs); })
+              const nb::tuple& outs) {
+             const Kind known(kind);
+             Call call(op, known, arguments);
+             call.read_outs(outs);
+             call.fill_outs();
+           })
       .def("jvp",
            [](const Operator& op, nb::handle kind, const nb::tuple& arguments,
               const std::vector<int>& chosen, const nb::tuple& tangents, bool values) {

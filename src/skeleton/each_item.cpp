@@ -1,6 +1,7 @@
 #include "skeleton/each_item.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "core/overlap.h"
 #include "core/variable.h"
@@ -33,6 +34,8 @@ void require_own_outputs(std::initializer_list<List> lists, std::span<const Tens
                          Site site) {
   std::vector<const Tensor*> written;
   std::vector<const Tensor*> read;
+  written.reserve(outs.size());
+  read.reserve(outs.size() * lists.size());
   for (const Tensor& out : outs) written.push_back(&out);
   for (const List& list : lists) {
     for (std::size_t i = 0; i < list.items.size(); ++i) {
@@ -68,17 +71,38 @@ Tensors for_each_item(std::initializer_list<List> lists, const ItemFunction& f, 
 
   // To into() all items are one launch.
   const bool is_last = outer != nullptr && ++outer->launches == outer->expected_launches;
-  const bool delivers = is_last && outer->outs.size() == count;
-  if (delivers) require_own_outputs(lists, outer->outs, site);
-  MapBatch batch(site);
+  const bool holds = outer != nullptr && outer->held != nullptr;
+  const bool delivers = (is_last || holds) && outer->outs.size() == count;
+  if (delivers && !holds) require_own_outputs(lists, outer->outs, site);
+  std::optional<MapBatch> own_batch;
+  MapBatch& batch = holds && delivers ? *outer->held : own_batch.emplace(count, false);
+  Transform own = {.expected_launches = holds ? 0 : 1, .batch = &batch};
+  const TransformScope scope(&own);
   for (std::size_t i = 0; i < count; ++i) {
-    Transform own = {.expected_launches = 1, .batch = &batch};
+    own.launches = 0;
     if (delivers) own.outs = outer->outs.subspan(i, 1);
-    const TransformScope scope(&own);
     results.push_back(call(lists, i, f, site));
   }
-  batch.run();
+  if (own_batch) {
+    batch.run(site);
+  } else if (batch.size() == count) {
+    require_own_outputs(lists, outer->outs, site);
+  }
   return results;
+}
+
+bool try_into_items(const Tensors& outs, const std::function<Tensors()>& f, Site site) {
+  if (!Launch::computes()) return false;
+  MapBatch batch(outs.size(), true);
+  Transform rehearsal = {.outs = outs, .held = &batch};
+  const Tensors results = shape_only([&] {
+    const TransformScope scope(&rehearsal);
+    return f();
+  });
+  const bool is_whole = rehearsal.launches == 1 && batch.size() == outs.size() &&
+                        std::ranges::equal(results, outs, same_view);
+  if (is_whole) batch.run(site);
+  return is_whole;
 }
 
 }  // namespace eaves

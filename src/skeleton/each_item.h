@@ -23,4 +23,10 @@ using ItemFunction = std::function<Tensor(std::span<const Tensor* const> items)>
 Tensors for_each_item(std::initializer_list<List> lists, const ItemFunction& f,
                       Site site = EAVES_CALLER);
 
+/// into() in one call of `f`, for a door whose arguments outlive it. The rehearsal plans the work
+/// too. False, with nothing written, unless `f` is one for_each_item, all of whose items are dense
+/// and lie like their outputs.
+[[gnu::visibility("default")]] bool try_into_items(const Tensors& outs,
+                                                   const std::function<Tensors()>& f, Site site);
+
 }  // namespace eaves

@@ -17,7 +17,7 @@ constexpr std::int64_t kLargest = 1 << 21;
 
 bool lies_like(const Tensor& x, const Tensor& model) {
   return x.dtype() == model.dtype() && x.device() == model.device() && x.shape() == model.shape() &&
-         x.strides() == model.strides() && (x.data() != nullptr || !Launch::computes());
+         x.strides() == model.strides();
 }
 
 bool is_single(const Tensor& x, const Tensor& model) {
@@ -39,41 +39,40 @@ void set(Operand& operand, const Tensor& x, void* data) {
 
 }  // namespace
 
+MapBatch::MapBatch(std::size_t capacity, bool eager) : capacity_(capacity) {
+  if (eager || Launch::computes()) plans_ = std::make_unique_for_overwrite<Plan[]>(capacity);
+}
+
 bool MapBatch::add(const MapCall& call, Inputs inputs, const MapOptions& options, const Tensor* out,
                    Tensor& result) {
   const auto first = std::ranges::find_if(inputs, [](const Input& x) { return x->rank() > 0; });
-  if (!call.listed || first == inputs.end()) return false;
+  if (!call.listed || first == inputs.end() || size_ == capacity_) return false;
   const Tensor& model = **first;
   const std::int64_t count = model.numel();
+  const auto is_like = [&](const Tensor& x) {
+    return (&x == &model || lies_like(x, model)) && (x.data() != nullptr || plans_ == nullptr);
+  };
   const auto suits = [&](const Input& x) {
-    return !is_variable(*x) && (lies_like(*x, model) || is_single(*x, model));
+    return !is_variable(*x) && (is_like(*x) || is_single(*x, model));
   };
   if (!is_floating(model.dtype()) || count == 0 || count >= kLargest || !is_dense(model) ||
       options.dtype.value_or(model.dtype()) != model.dtype() || options.compute || options.sum_to ||
       options.contiguous || options.out != nullptr || !std::ranges::all_of(inputs, suits) ||
-      (out != nullptr && !lies_like(*out, model))) {
+      (out != nullptr && !is_like(*out))) {
     return false;
   }
-  result = out != nullptr ? *out
-                          : allocate(model.shape(), model.strides(), model.dtype(), model.device());
-  if (!Launch::computes()) return true;
-
-  // The one byte of a functor without members holds anything.
-  const bool is_same =
-      call.forward.kernel == kernel_ && model.device() == device_ &&
-      (call.stateless || std::memcmp(call.functor.data, functor_.data(), functor_.size()) == 0);
-  if (!is_same) {
-    run();
-    kernel_ = call.forward.kernel;
-    functor_ = call.functor.copy();
-    device_ = model.device();
+  if (out != nullptr) {
+    result = *out;
+  } else {
+    result = allocate(model.shape(), model.strides(), model.dtype(), model.device());
   }
-  Plan* const previous = plans_.empty() ? nullptr : &plans_.back();
-  Plan& plan = plans_.emplace_back();
-  if (previous != nullptr) previous->next = &plan;
+  if (plans_ == nullptr) return true;
+
+  Plan& plan = next_plan(call, model.device());
+  plan.inputs = plan.folded = 0;
   for (const Input& x : inputs) {
     void* data = x->data();
-    if (x->is_number()) data = std::memcpy(&numbers_.emplace_back(), data, size_of(x->dtype()));
+    if (x->is_number()) data = std::memcpy(&numbers_.emplace_back(), data, sizeof(std::int64_t));
     set(plan.in[plan.inputs++], *x, data);
   }
   set(plan.out[0], result, result.data());
@@ -86,11 +85,24 @@ bool MapBatch::add(const MapCall& call, Inputs inputs, const MapOptions& options
   return true;
 }
 
-void MapBatch::run() {
-  if (plans_.empty()) return;
-  run_kernel(*kernel_, plans_.front(), functor_.data(), site_, device_, context());
-  plans_.clear();
-  numbers_.clear();
+Plan& MapBatch::next_plan(const MapCall& call, Device device) {
+  Plan* const plan = &plans_[size_++];
+  const Chain* const last = chains_.empty() ? nullptr : &chains_.back();
+  // The one byte of a functor without members holds anything.
+  if (last != nullptr && call.forward.kernel == last->kernel && device == last->device &&
+      (call.stateless ||
+       std::memcmp(call.functor.data, last->functor.data(), call.functor.size) == 0)) {
+    (plan - 1)->next = plan;
+  } else {
+    chains_.push_back({call.forward.kernel, call.functor.copy(), device, plan});
+  }
+  return *plan;
+}
+
+void MapBatch::run(Site site) const {
+  for (const Chain& chain : chains_) {
+    run_kernel(*chain.kernel, *chain.first, chain.functor.data(), site, chain.device, context());
+  }
 }
 
 }  // namespace eaves

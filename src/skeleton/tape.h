@@ -74,6 +74,7 @@ struct Transform {
   int launches = 0;
   Draft* draft = nullptr;     ///< Null again once any work has been only rehearsed.
   MapBatch* batch = nullptr;  ///< Takes the map of one item of a list: see each_item.h.
+  MapBatch* held = nullptr;   ///< Takes those of all items, for try_into_items().
 };
 
 /// Gives the thread's transform, which sees no work until it is put back.

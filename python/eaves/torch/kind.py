@@ -1,6 +1,7 @@
 """Torch tensors as a kind of array: PyTorch's allocator, streams, autograd and meta device."""
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ _is_transformed = torch._C._are_functorch_transforms_active
 _dispatch_modes = torch._C._len_torch_dispatch_stack
 _is_tracing = torch._C._is_tracing
 _increment_version = torch._C._increment_version
+_requires_grad = operator.attrgetter("requires_grad")
 is_alias = torch._C._is_alias_of  # type: ignore[attr-defined]
 _forward = functools.lru_cache(maxsize=1024)(Step)
 
@@ -119,6 +121,18 @@ class TorchKind(Kind):
             or _dispatch_modes()
             or _is_tracing()
         )
+
+    def are_plain(self, arrays: list[Any], targets: list[Any]) -> bool:
+        return (
+            arrays[0].is_cpu
+            and self.is_plain()
+            and not any(map(torch.Tensor.is_neg, arrays))
+            and not (torch.is_grad_enabled() and any(map(_requires_grad, arrays)))
+            and not any(map(torch.Tensor.is_inference, targets))
+        )
+
+    def mark_changed(self, targets: Sequence[Any]) -> None:
+        _increment_version(targets)
 
     def view(self, base: Any, shape: Sizes, strides: Sizes, offset: int) -> Any:
         # Detached, so that autograd does not hold a result to the rules for views.

@@ -67,7 +67,7 @@ bool run_short(const Plan& plan, const MapLoops& loops, const void* functor) {
   const bool coarse = y.dtype == DType::bfloat16;
   const std::int64_t size = coarse ? 2 : 4;
   if (plan.rank != 2 || plan.shape[1] != 1 || plan.shape[0] >= kGrain || plan.outputs != 1 ||
-      plan.next != nullptr || plan.compute != DType::float32 || y.stride[0] != size ||
+      plan.compute != DType::float32 || y.stride[0] != size ||
       !(coarse || y.dtype == DType::float32)) {
     return false;
   }
@@ -106,7 +106,8 @@ bool run_short(const Plan& plan, const MapLoops& loops, const void* functor) {
   parallel(plan, tasks, elements, [&](std::int64_t first, std::int64_t last) {
     for (const Plan* part = &plan; part != nullptr && last > 0; part = part->next) {
       const Tasks own(*part);
-      if (first < own.count()) {
+      const bool is_whole = first <= 0 && last >= own.count();
+      if (first < own.count() && !(is_whole && run_short(*part, loops, functor))) {
         Walker walker(*part, &loops, functor);
         own.run(walker, std::max<std::int64_t>(first, 0), std::min(last, own.count()));
       }
@@ -120,8 +121,8 @@ bool run_short(const Plan& plan, const MapLoops& loops, const void* functor) {
 
 void run_map(const Plan& plan, const MapLoops& loops, const void* functor) {
   if (plan.summed != 0) return run_fold(plan, &loops, functor);
-  if (run_short(plan, loops, functor) || try_table(plan, loops, functor) ||
-      try_words(plan, loops, functor))
+  if ((plan.next == nullptr && run_short(plan, loops, functor)) ||
+      try_table(plan, loops, functor) || try_words(plan, loops, functor))
     return;
   run_tasks(plan, loops, functor);
 }
