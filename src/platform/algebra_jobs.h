@@ -1,4 +1,5 @@
-// Kernels without a functor, for norms, products, segment sums, distances and heads.
+// Kernels without a functor, for norms, products, segment sums, distances, heads and
+// triangles.
 #pragma once
 
 #include <cstdint>
@@ -21,6 +22,13 @@ struct NormListKernel {
     DType dtype;
   };
   std::span<const Run> runs;
+  bool squares;
+};
+
+/// A FoldKernel for the sum of the magnitudes, or the squares, of a floating input 0.
+struct PowerSumKernel {
+  /// It is the quicker way for contiguous rows of this many values or more.
+  static constexpr std::int64_t kShortest = 512;
   bool squares;
 };
 
@@ -63,6 +71,13 @@ struct DistanceGradientKernel {
 struct SplitHeadsKernel {
   static constexpr std::int64_t kUnit = 16;
   double scale;
+};
+
+/// Output 0 is input 0 with zeros from column `row + edge` on, or if `upper`, before it. The plan's
+/// axes are the columns, which are contiguous in both, the rows and the batch.
+struct TriangleKernel {
+  std::int64_t edge;
+  bool upper;
 };
 
 }  // namespace eaves

@@ -1,4 +1,4 @@
-// The job behind group_norm and batch_norm's training mode. A platform may lack it: see
+// The job behind group_norm and batch_norm. A platform may lack it: see
 // skeleton/channel_steps.h.
 #pragma once
 
@@ -39,6 +39,7 @@ struct ChannelNorm {
 /// Forward: (x, weight, bias, factor, zero point) -> (y, mean, spread), the last two contiguous.
 /// Backward: (x, weight, bias, grad[, mean, variance]) -> the gradients of the first three. Given
 /// statistics are constants, one for each channel, which is then a group, and there is no gate.
+/// Forward, they replace the factor and the zero point, and y is the only result.
 ///
 /// It computes in float32. Operands of x's shape are dense, and the plan's one axis runs through
 /// them. For the others, stride 0 is that of the channels.

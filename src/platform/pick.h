@@ -9,7 +9,7 @@ namespace eaves {
 /// third axis. Those without data are left out. A row's term is `-weight * x[target]`, or zero if
 /// its target is ignored; without x, it is the weight.
 struct PickKernel {
-  static constexpr std::int64_t kRows = 1024;
+  static constexpr std::int64_t kRows = 512;
 
   Teamwork work;
   std::int64_t rows;
@@ -61,6 +61,17 @@ struct PickKernel {
     return weights.data == nullptr ? 1 : read_real(address_in(weights, c), weights.dtype);
   }
 
+  /// Each row is a cache miss, and the shorter the loop, the more of them overlap.
+  template <class S, class Team>
+  EAVES_FN double plain_sum(std::int64_t task, Team& team) const {
+    double total = 0;
+    for_rows(task, team, [&](auto i, auto j, std::int64_t c) EAVES_INLINE {
+      if (!is_class(c) || is_ignored(c)) return;
+      total -= math::convert<float>(*reinterpret_cast<const S*>(address_in(x, i, j, c)));
+    });
+    return total;
+  }
+
   template <class Team>
   EAVES_FN double sum_of_terms(std::int64_t task, Team& team) const {
     if (x.data == nullptr && weights.data == nullptr && terms.data == nullptr) {
@@ -70,6 +81,10 @@ struct PickKernel {
         if (!is_class(c) && !is_ignored(c) && suspects != nullptr) suspects[task] = c;
       });
       return static_cast<double>(counted);
+    }
+    if (weights.data == nullptr && terms.data == nullptr && suspects == nullptr) {
+      if (x.dtype == DType::float32) return plain_sum<float>(task, team);
+      if (x.dtype == DType::bfloat16) return plain_sum<math::BFloat16>(task, team);
     }
     double total = 0;
     for_rows(task, team, [&](auto i, auto j, std::int64_t c) EAVES_INLINE {

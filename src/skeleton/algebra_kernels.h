@@ -7,7 +7,7 @@
 
 namespace eaves {
 
-/// The `ord`-norms of many small tensors.
+/// The `ord`-norms of many tensors.
 bool try_norms(const Launch& launch, const Tensor& y, const Tensors& tensors, double ord);
 
 /// The products of the lines along `axis`, on which `y` has size 1.
@@ -34,5 +34,8 @@ bool try_distance_gradient(const Launch& launch, const Tensor& y, const Tensor& 
 /// mode.
 bool try_split_heads(const Launch& launch, const Tensor& y, const Tensor& x, const Tensor& bias,
                      double scale);
+
+/// tril or triu, with their derivatives. Undefined where the kernel does not suit.
+Tensor try_triangle(const Tensor& x, const TriangleKernel& job, Site site);
 
 }  // namespace eaves

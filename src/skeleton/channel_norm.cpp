@@ -31,7 +31,7 @@ bool suits_kernel(const Tensor& x) {
 }
 
 void execute(const Launch& launch, const ChannelNorm& norm, bool backward, const Tensors& inputs,
-             const Tensors& outputs) {
+             const Tensors& outputs, bool given = false) {
   const Tensor& x = inputs[0];
   const auto operand = [&](const Tensor& t) {
     Operand found = operand_of(t);
@@ -49,7 +49,7 @@ void execute(const Launch& launch, const ChannelNorm& norm, bool backward, const
   for (const Tensor& t : outputs) plan.out[plan.outputs++] = operand(t);
   const bool channels_last = image_order(x) != contiguous_order(x.rank());
   launch.run(plan, ChannelNormKernel{norm, backward, channels_last, x.size(0), x.size(1),
-                                     reduced_count(x, ~3U), inputs.size() == 6});
+                                     reduced_count(x, ~3U), given});
 }
 
 Tensors backward(const ChannelNorm& norm, const ChannelOperands& in, const Tensors& grads,
@@ -77,7 +77,7 @@ Tensors backward(const ChannelNorm& norm, const ChannelOperands& in, const Tenso
   }
   Tensors operands = {x, in.weight, in.bias, grad};
   operands.insert(operands.end(), statistics.begin(), statistics.end());
-  execute(Launch(site, as_inputs(operands)), norm, true, operands, gradients);
+  execute(Launch(site, as_inputs(operands)), norm, true, operands, gradients, !statistics.empty());
   return gradients;
 }
 
@@ -134,20 +134,29 @@ Tensors normalize_channels(const ChannelNorm& norm, const ChannelOperands& in, D
 
 Tensor normalize_by_given(const Function& steps, const Tensors& in, double eps, Site site) {
   const bool is_traced = is_variable(in[0]) || is_variable(in[1]) || is_variable(in[2]);
-  if (!is_traced || is_variable(in[3]) || is_variable(in[4]) || !suits_kernel(in[0])) {
-    return steps(in)[0];
+  if (is_variable(in[3]) || is_variable(in[4]) || !suits_kernel(in[0])) return steps(in)[0];
+  const Input inputs[] = {
+      in[0], {in[1], "weight"}, {in[2], "bias"}, {in[3], "running_mean"}, {in[4], "running_var"}};
+  if (!is_traced) {
+    const Tensor& x = in[0];
+    // Other layouts have no planes worth a visit each.
+    if (!x.is_contiguous() || reduced_count(x, ~3U) < 16 || x.dtype() == DType::float16)
+      return steps(in)[0];
+    Launch launch(site, inputs);
+    Tensor y = launch.output(0, x.shape(), image_order(x), x.dtype());
+    if (!y.is_contiguous()) y = image_like(x, y.dtype());
+    if (Launch::computes()) execute(launch, {x.size(1), true, eps}, false, in, {y}, true);
+    return y;
   }
   const auto forward_mode = [=](const Tensors& t, const Tensors& tangents, bool values) {
     return jvp(steps, t, tangents, {values});
   };
   const auto vjp = [=](const Tensors& t, const Tensors& grads, unsigned wanted) {
     // Nothing ties the samples together, and one of them is likelier to fit in a cache.
-    const bool has_small_samples = reduced_count(t[0], ~3U) < 512;
+    const bool has_small_samples = reduced_count(t[0], ~3U) <= 1024;
     return backward({t[0].size(1), has_small_samples, eps}, {t[0], t[1], t[2]}, grads, wanted, site,
                     {t[3], t[4]});
   };
-  const Input inputs[] = {
-      in[0], {in[1], "weight"}, {in[2], "bias"}, {in[3], "running_mean"}, {in[4], "running_var"}};
   return Launch(site, inputs).trace(steps, {forward_mode, vjp})[0];
 }
 

@@ -22,7 +22,7 @@ Tensors normalize_channels(const ChannelNorm& norm, const ChannelOperands& in, D
                            bool with_stats, Site site = EAVES_CALLER);
 
 /// Calls `steps`, which normalises each channel with given statistics, on x, weight, bias, mean and
-/// variance. Where it can, it replaces their backward with one kernel.
+/// variance. Where it can, it replaces them, and their backward, with one kernel.
 Tensor normalize_by_given(const Function& steps, const Tensors& in, double eps,
                           Site site = EAVES_CALLER);
 

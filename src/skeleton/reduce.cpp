@@ -5,6 +5,7 @@
 #include "core/variable.h"
 #include "math/number.h"
 #include "platform/algebra_jobs.h"
+#include "platform/optional_jobs.h"
 #include "skeleton/basic.h"
 #include "skeleton/kernel.h"
 #include "skeleton/planning.h"
@@ -27,7 +28,7 @@ Tensor aligned(const Tensor& y, const Tensor& x, const Reduction& reduction) {
 }
 
 Reduced run(const Tensor& x, const Reduction& reduction, bool values, Site site,
-            KernelSlot* fold = kernel<FoldKernel>()) {
+            KernelSlot* fold = kernel<FoldKernel>(), const void* job = nullptr) {
   const Input inputs[] = {x};
   Launch launch(site, inputs);
   require_dtype(x, x.dtype() != DType::uint64, "x", "a dtype that int64 holds", site);
@@ -61,7 +62,7 @@ Reduced run(const Tensor& x, const Reduction& reduction, bool values, Site site,
   plan.fold = reduction.fold;
   plan.divisor = reduction.divisor;
   lay_out_fold(plan, x.shape(), inputs, outputs, launch.order(x.shape()), reduction.axes);
-  launch.run(fold, plan, nullptr);
+  launch.run(fold, plan, job);
   return result;
 }
 
@@ -83,6 +84,16 @@ Tensor reduce_indices(const Tensor& x, const Reduction& reduction, Site site) {
 
 Tensor reduce_magnitudes(const Tensor& x, const Reduction& reduction, Site site) {
   return run(detach(x), reduction, true, site, kernel<MagnitudeFoldKernel>()).values;
+}
+
+Tensor try_power_sums(const Tensor& x, Axes axes, bool squares, DType dtype, Site site) {
+  const bool suits = (x.dtype() == DType::float32 || x.dtype() == DType::bfloat16) &&
+                     dtype != DType::float64 && !is_variable(x) && x.rank() > 0 &&
+                     has(axes, x.rank() - 1) && x.strides()[x.rank() - 1] == 1 &&
+                     reduced_count(x, axes) >= PowerSumKernel::kShortest;
+  if (!suits || !has_kernel(typeid(PowerSumKernel), x.device().kind)) return {};
+  const PowerSumKernel job = {squares};
+  return run(x, {Fold::sum, axes, true, dtype}, true, site, kernel<PowerSumKernel>(), &job).values;
 }
 
 Tensor sum_to(const Tensor& x, const Dims& shape, DType dtype) {

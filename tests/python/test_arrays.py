@@ -214,7 +214,7 @@ BAD_CALLS = [
     (
         lambda: eaves.gelu(X, approximate="fast"),
         ValueError,
-        "gelu: approximate: expected none or tanh, got fast",
+        "gelu: approximate: expected none, tanh or sigmoid, got fast",
     ),
     (lambda: eaves.clamp(X), ValueError, "clamp: min or max: expected at least one, got neither"),
     (lambda: eaves.where(X, X, X), TypeError, "where: condition: expected bool, got float32"),

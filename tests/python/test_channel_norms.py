@@ -26,6 +26,8 @@ FORMATS = [torch.contiguous_format, torch.channels_last]
         # Columns: joined rows with some left over, several chunks, and several strips.
         f"group_norm_silu(T[1,213,211,3]{LAST}, 1, T[3], T[3])",
         f"group_norm(T[3,9,8,1030]{LAST}, 10, T[1030], T[1030])",
+        "batch_norm_training(T[300,13,9,9], T[13], T[13])",
+        # Patches.
         "batch_norm_training(T[300,37,7,7], T[37], T[37])",
     ],
 )
@@ -41,13 +43,13 @@ def test_seams(text, threads):
 
 
 @pytest.mark.parametrize("layout", FORMATS, ids=str)
-@pytest.mark.parametrize("side", [3, 24])
-def test_the_gradients_in_evaluation_mode(side, layout):
+@pytest.mark.parametrize(("channels", "side"), [(5, 3), (5, 24), (5, 33), (17, 7)])
+def test_the_gradients_in_evaluation_mode(channels, side, layout):
     torch.manual_seed(0)
-    x, g = (torch.randn(3, 5, side, side).contiguous(memory_format=layout) for _ in range(2))
+    x, g = (torch.randn(3, channels, side, side).contiguous(memory_format=layout) for _ in range(2))
     x[1, 2, 0, 0] = torch.inf  # It reaches only its weight's gradient.
-    mean, w, b = torch.randn(3, 5)
-    var = torch.rand(5) + 0.5
+    mean, w, b = torch.randn(3, channels)
+    var = torch.rand(channels) + 0.5
     found = eaves.vjp(eaves.batch_norm, g, ["x", "weight", "bias"], x, mean, var, w, b)
     x, w, b = (t.double().requires_grad_() for t in (x, w, b))
     y = (x.movedim(1, -1) - mean) / (var.double() + 1e-5).sqrt() * w + b
@@ -63,9 +65,10 @@ def both_norms(x, library=eaves):
 
 @pytest.mark.portable
 @pytest.mark.parametrize("layout", FORMATS, ids=str)
-def test_a_large_mean_or_an_outlier_does_not_cancel(layout):
+@pytest.mark.parametrize("shape", [(3, 4, 40, 40), (40, 16, 11, 11)])
+def test_a_large_mean_or_an_outlier_does_not_cancel(shape, layout):
     torch.manual_seed(0)
-    far, odd = torch.randn(2, 3, 4, 40, 40)
+    far, odd = torch.randn(2, *shape)
     far += 1e6
     odd[:, :, 0, 0] = 1e4
     for x in (far, odd):
@@ -78,8 +81,9 @@ def test_a_large_mean_or_an_outlier_does_not_cancel(layout):
 
 @pytest.mark.portable
 @pytest.mark.parametrize("layout", FORMATS, ids=str)
-def test_nan_stays_in_its_group(layout):
-    x = torch.randn(2, 4, 5, 7).contiguous(memory_format=layout)
+@pytest.mark.parametrize("channels", [4, 16])
+def test_nan_stays_in_its_group(channels, layout):
+    x = torch.randn(2, channels, 5, 7).contiguous(memory_format=layout)
     x[1, 2, 0, 0] = torch.nan
     for ours, theirs in zip(both_norms(x), both_norms(x.contiguous(), F), strict=True):
         assert torch.equal(ours.isnan(), theirs.isnan())
@@ -167,3 +171,21 @@ def test_bad_running_statistics_lose_nothing():
     with pytest.raises(ValueError, match="count: expected 2 or more"):
         eaves.batch_norm_update(mean, torch.ones(3), x[0], x[1], 1)
     assert not mean.any()
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("shape", [(3, 17, 37), (3, 2, 17), (2, 3, 1100)])
+def test_batch_norm_into_any_output(shape, training):
+    x = torch.randn(shape).bfloat16()
+    stats = (None, None) if training else (torch.randn(shape[1]), torch.rand(shape[1]) + 1)
+    expected = F.batch_norm(x.float(), *stats, training=training)
+    for out in (torch.empty(shape), x.new_empty(shape[::-1]).permute(2, 1, 0), x):
+        eaves.batch_norm(x, *stats, training=training, out=out)
+        assert_close(out, expected.to(out.dtype))
+
+
+@pytest.mark.portable
+def test_a_variance_of_zero_gives_infinities():
+    x = torch.tensor([-1.0, 1.0]).repeat(1, 1, 20)
+    assert torch.equal(eaves.batch_norm(x, torch.zeros(1), torch.zeros(1), eps=0), x * torch.inf)

@@ -43,6 +43,37 @@ def test_in_place():
     torch.testing.assert_close(x, expected, rtol=0, atol=0)
 
 
+@pytest.mark.kernels
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
+def test_dense_lists_into_outputs(dtype, threads):
+    threads(3)
+    x = [torch.rand(n).to(dtype) for n in (*range(1, 70), 3000, 40_000, 1025, 33_000, 5)]
+    exponents = [(2, 2, 1.5, 3)[i % 4] for i in range(len(x))]  # Kernels change on the way.
+    expected = list(map(eaves.pow, x, exponents))
+    for out in ([torch.empty_like(item) for item in x], x):
+        results = eaves.foreach_pow(x, exponents, out=out)
+        assert all(y is given for y, given in zip(results, out, strict=True))
+        torch.testing.assert_close(out, expected, rtol=0, atol=0)
+
+
+@pytest.mark.cpu_only
+def test_lists_respect_what_pytorch_knows_of_a_tensor():
+    x = [torch.ones(3), torch.ones(4)]
+    eaves.foreach_neg(x, out=x)
+    eaves.foreach_zero(x[1:])
+    assert [item._version for item in x] == [1, 2]
+    assert eaves.foreach_add(x, [x[0], torch.ones(4)._neg_view()])[1].eq(-1).all()
+    assert eaves.foreach_neg([x[0], torch.ones(2, requires_grad=True)])[1].grad_fn
+    with torch.inference_mode():
+        frozen = torch.ones(4)
+    for last, message in ((frozen, "inference"), (torch.nn.Parameter(x[1]), "derivative")):
+        with pytest.raises(ValueError, match=message):
+            eaves.foreach_neg([x[0], last], out=[x[0], last])
+        with pytest.raises(ValueError, match=message):
+            eaves.foreach_zero([x[0], last])
+    assert x[0].eq(-1).all()
+
+
 def test_a_bad_list_changes_nothing():
     x = [torch.ones(3), torch.ones(4)]
     for others, out, message in [
@@ -50,6 +81,8 @@ def test_a_bad_list_changes_nothing():
         ([1, torch.ones(3)], x, "foreach_add: item 1: add: other"),
         ([x[1][:3], 1], x, "out: expected memory apart"),
         (1, x[:1], "out: expected 2 tensors"),
+        (1, x[::-1], "out: expected"),
+        (1, [x[1][:3], x[1]], "out: expected"),
     ]:
         with pytest.raises(ValueError, match=message):
             eaves.foreach_add(x, others, out=out)
@@ -83,6 +116,11 @@ def test_copy_and_zero_take_integers():
 def test_numpy_arrays():
     assert [y.tolist() for y in eaves.foreach_neg([np.ones(2), np.ones(1)])] == [[-1, -1], [-1]]
     assert isinstance(eaves.foreach_neg([np.ones(2)]), tuple)
+    x = [np.ones(2), np.ones(3)]
+    x[1].flags.writeable = False
+    with pytest.raises(TypeError, match="out: expected a writable array"):
+        eaves.foreach_neg(x, out=x)
+    assert x[0].tolist() == [1, 1]
 
 
 @pytest.mark.cpu_only

@@ -125,6 +125,17 @@ def test_a_diagonal_beyond_the_matrix_is_empty():
         assert not eaves.eye(2, 3, offset=offset, like=torch.ones(1)).any()
 
 
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int64, torch.float16], ids=str)
+@pytest.mark.parametrize("name", ["tril", "triu"])
+def test_wide_triangles(name, dtype):
+    x = torch.randint(1, 99, (2, 90, 131)).to(dtype)
+    for diagonal in (-(2**63), -90, -89, 0, 7, 130, 131, 2**63 - 1):
+        expected = getattr(torch, name)(x, max(-200, min(diagonal, 200)))
+        assert torch.equal(getattr(eaves, name)(x, diagonal), expected)
+        for y, out in ((same := x.clone(), same), (x, torch.empty_like(x.mT.contiguous().mT))):
+            assert torch.equal(getattr(eaves, name)(y, diagonal, out=out), expected)
+
+
 def test_symmetric_padding_follows_numpy():
     x = counted(3, 4)
     expected = np.pad(x.numpy(), [(3, 1), (2, 4)], "symmetric")

@@ -35,6 +35,25 @@ CALLS = [
     "index_select(T[9,700,53], 1, int64[1100])",
     "index_select(T[9,300,191], 1, int64[200])",
     "embedding(int64[90], T[5,9001])",
+    # Rows summed abreast: some left over, with tails, apart, and in uneven segments.
+    "sum(T[135,1029], -1)",
+    "mean(T[3,7,600].narrow(1,1,5).narrow(2,3,523), -1)",
+    "vector_norm(T[3,70001], 2, -1)",
+    "vector_norm(T[9,3,515], 1, [0,2])",
+    "square_sum(T[300,1001])",
+    "foreach_norm([T[200003], T[3], T[0], T[515], T[515], T[515], T[515], T[70000]])",
+    # Triangles whose edge enters and leaves the matrix.
+    "tril(T[3,310,77], -100)",
+    "triu(T[2,130,700].narrow(2,1,333), 250)",
+    "triu(T[200,64], -70)",
+    # Small planes: with tails, in several blocks of samples, and in whole cache lines.
+    "batch_norm_training(T[70,17,9,11], T[17], T[17])",
+    "batch_norm_training(T[3,16,32,32], T[16], T[16])",
+    "batch_norm(T[9,130,8,8], T[130], T[130], T[130], T[130])",
+    "batch_norm(T[9,130,19], float32[130], float32[130])",
+    "complex(T[300,257], T[300,257])",
+    "trace(T[2050,2049])",
+    "nll_loss(T[2100,9], int64[2100])",
 ]
 DTYPES = [torch.bfloat16, torch.float32]
 

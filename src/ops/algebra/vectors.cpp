@@ -139,7 +139,13 @@ Tensor trace(const Tensor& x) {
   require(x.rank() == 2, "x", "a matrix", x.shape());
   if (!is_variable(x)) {
     const DType dtype = is_floating(x.dtype()) ? x.dtype() : DType::int64;
-    return reduce(diagonal_of(x), {Fold::sum, 1, false, dtype}).values;
+    // Each element of a long diagonal has a page to itself, which a copy shares among threads.
+    Tensor line = diagonal_of(x);
+    if (line.numel() >= 2048) {
+      const Aside aside;
+      line = arranged(line);
+    }
+    return reduce(line, {Fold::sum, 1, false, dtype}).values;
   }
   const Input inputs[] = {x};
   return Launch("trace", inputs)

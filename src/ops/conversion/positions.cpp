@@ -2,6 +2,7 @@
 #include "eaves/ops/conversion.h"
 #include "eaves/ops/math.h"
 #include "ops/operator.h"
+#include "skeleton/algebra_kernels.h"
 #include "skeleton/each_index.h"
 #include "skeleton/sequence.h"
 
@@ -61,12 +62,12 @@ Tensor rolled(const Tensor& x, const Dims& shifts) {
 }
 
 // Whether each element of a matrix lies on the unwanted side. It is one value for each diagonal.
-Tensor outside(const Tensor& x, std::int64_t diagonal, bool upper) {
+Tensor outside(const Tensor& x, std::int64_t edge, bool upper) {
   const Aside aside;
   const std::int64_t rows = x.size(-2);
   const std::int64_t columns = x.size(-1);
   const Tensor flags = Tensor::empty(rows + columns + 1, DType::boolean, x.device());
-  const std::int64_t below = rows + std::clamp(diagonal, -rows, columns) + (upper ? 0 : 1);
+  const std::int64_t below = rows + edge;
   assign(flags.narrow(0, 0, below), upper);
   assign(flags.narrow(0, below, flags.numel() - below), !upper);
   return {flags.narrow(0, rows, 1).data(),
@@ -81,7 +82,9 @@ Tensor triangle(const Tensor& x, std::int64_t diagonal, bool upper, Site site = 
   require_array(x, "x", site);
   require(x.rank() >= 2, "x", "at least two axes", x.shape(), site);
   if (x.numel() == 0) return arranged(x, {}, site);
-  return masked_fill(x, outside(x, diagonal, upper), false);
+  const std::int64_t edge = std::clamp(diagonal, -x.size(-2), x.size(-1)) + (upper ? 0 : 1);
+  const Tensor y = try_triangle(x, {edge, upper}, site);
+  return y.defined() ? y : masked_fill(x, outside(x, edge, upper), false);
 }
 
 }  // namespace

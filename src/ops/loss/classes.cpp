@@ -139,8 +139,8 @@ void Classes::run(PickKernel job, const Tensor& weights) const {
   const Input inputs[] = {{target_, "target"}, {weights, "weight"}};
   const Launch launch(site_, inputs);
   if (!Launch::computes() || target_.numel() == 0) return;
-  // A row of x is most likely a cache miss.
-  const std::int64_t cost = job.x.data != nullptr || job.gradient.data != nullptr ? 16 : 1;
+  // A row of x is most likely a cache miss, on a page of its own.
+  const std::int64_t cost = job.x.data != nullptr || job.gradient.data != nullptr ? 32 : 1;
   const Dims shape = folded_shape(false);
   job.rows = target_.numel();
   job.work = {tasks(), cost * job.rows, 0};

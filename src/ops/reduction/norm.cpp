@@ -51,6 +51,17 @@ struct PowerRoot {
   }
 };
 
+// The sums of `f(x)`, which is the magnitude or with `squares` the square. Their axes are kept.
+template <class F>
+Tensor power_sums(const F& f, bool squares, const Tensor& x, Axes reduced, MapOptions options,
+                  Site site) {
+  const bool is_single = options.compute.value_or(DType::float32) == DType::float32;
+  Tensor sums = is_single ? try_power_sums(x, reduced, squares, *options.dtype, site) : Tensor();
+  if (sums.defined()) return sums;
+  options.sum_to = reduced_shape(x.shape(), reduced);
+  return map(f, {x}, options, site);
+}
+
 }  // namespace
 
 Tensor norm_over(const Tensor& x, double ord, Axes reduced, bool keepdim, DType dtype, Site site) {
@@ -64,10 +75,12 @@ Tensor norm_over(const Tensor& x, double ord, Axes reduced, bool keepdim, DType 
   const Fold dominant = ord > 0 ? Fold::max : Fold::min;
   if (ord == 0 || ord == 1) {
     const MapOptions options = {.dtype = dtype, .compute = wide, .sum_to = kept};
-    return reshape(map(Magnitude{ord == 0}, {x}, options, site), shape);
+    return reshape(ord == 0 ? map(Magnitude{true}, {x}, options, site)
+                            : power_sums(Magnitude{}, false, x, reduced, options, site),
+                   shape);
   }
   if (ord == 2) {
-    const Tensor power = map(Square{}, {x}, {.dtype = wide, .sum_to = kept}, site);
+    const Tensor power = power_sums(Square{}, true, x, reduced, {.dtype = wide}, site);
     return map(Root{}, {reshape(power, shape)}, {.dtype = dtype, .compute = wide}, site);
   }
   if (std::isinf(ord)) {
@@ -96,7 +109,9 @@ Tensor square_sum(const Tensor& x, const Dims& dim, bool keepdim, const SquareSu
   const DType otherwise = options.scale == 1 ? DType::int64 : DType::float32;
   const MapOptions how = {.dtype = is_floating(x.dtype()) ? x.dtype() : otherwise,
                           .sum_to = reduced_shape(x.shape(), reduced)};
-  return reshape(map(Square{options.scale}, {x}, how), reduced_shape(x.shape(), reduced, keepdim));
+  const Tensor sums = options.scale == 1 ? power_sums(Square{}, true, x, reduced, how, "square_sum")
+                                         : map(Square{options.scale}, {x}, how);
+  return reshape(sums, reduced_shape(x.shape(), reduced, keepdim));
 }
 EAVES_OP(square_sum);
 

@@ -146,7 +146,7 @@ class Columns {
     }
     repeat(origins);
     const bool at_once = job_.backward && !job_.norm.gate.on;
-    at_once ? sum<kMoments | kGrads>(start) : sum<kMoments>(start);
+    if (job_.backward || !given) at_once ? sum<kMoments | kGrads>(start) : sum<kMoments>(start);
     for (std::int64_t g = 0; g < groups; ++g) {
       ChannelSums all;
       for (std::int64_t c = 0; c < width; ++c) all += channels_[g * width + c];

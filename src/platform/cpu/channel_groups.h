@@ -116,8 +116,8 @@ class ChannelGroups {
 
   ChannelTerms<float> terms(std::int64_t channel, const GroupMoments& m) const {
     const double scale = parameter(0)[channel] * m.rstd;
-    return {m.center, static_cast<float>(scale),
-            static_cast<float>(parameter(1)[channel] - m.rest * scale),
+    const double offset = m.rest == 0 ? 0 : m.rest * scale;  // The scale may be infinite.
+    return {m.center, static_cast<float>(scale), static_cast<float>(parameter(1)[channel] - offset),
             job_.backward ? m.tilt : parameter(2)[channel],
             job_.backward ? m.lift : parameter(3)[channel]};
   }

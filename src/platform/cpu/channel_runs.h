@@ -1,4 +1,4 @@
-// What both forms of the channel norms do with contiguous runs, and how threads share them.
+// What the forms of the channel norms do with contiguous runs, and how threads share them.
 // S is what runs are read as: bfloat16 or float32.
 #pragma once
 
@@ -218,5 +218,9 @@ void normalize_planes(const Plan& plan, const ChannelNormKernel& job);
 /// For channels-last tensors, and batches of small planes. Each run crosses the channels, and each
 /// unit is a sample, or the whole batch.
 void normalize_columns(const Plan& plan, const ChannelNormKernel& job);
+
+/// For batch norms of contiguous float32 or bfloat16, with small planes or only one pass. False for
+/// any other job.
+bool try_patches(const Plan& plan, const ChannelNormKernel& job);
 
 }  // namespace eaves::cpu

@@ -135,7 +135,8 @@ class Copier {
     long_runs_ = dense && std::ranges::all_of(pieces, [&](const Piece& p) {
                    return p.stride[0] == size_ && p.size[0] * size_ >= 4096;
                  });
-    const bool large = tiling.count() > 8;
+    // Two sources that are zipped write their target in order already.
+    const bool large = tiling.count() > 8 && plan.shape[0] > 2;
     stages_ = dense && !long_runs_ && (streams_ || (large && tiling.source_axis() != 0));
     if (stages_) stage_ = Scratch(tiling.bytes(), Scratch::uninitialised);
     for (int a = 0; a < plan.rank; ++a) {

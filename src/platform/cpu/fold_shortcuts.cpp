@@ -6,6 +6,7 @@
 #include "platform/cpu/fold_flags.h"
 #include "platform/cpu/mixer.h"
 #include "platform/cpu/outlet.h"
+#include "platform/cpu/run_sums.h"
 #include "platform/cpu/strips.h"
 
 namespace eaves::cpu {
@@ -129,6 +130,7 @@ void choose_in_rows(const Plan& plan) {
 bool try_fold_shortcut(const Plan& plan) {
   const Operand& x = plan.in[0];
   if (plan.folded != 1 || x.stride[0] != size_of(x.dtype) || plan.shape[0] < 32) return false;
+  if (try_sum_rows(plan, Summand::value)) return true;
   if (plan.fold == Fold::sum && plan.inner == 1 && plan.compute == DType::float32) {
     const std::int64_t tasks = plan.outer_count() * ceil_div(plan.shape[0], kNarrowestStrip);
     const bool fits = plan.shape[1] <= 16 ||
