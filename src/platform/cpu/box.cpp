@@ -81,15 +81,16 @@ void move_elements(Box& box, Forecast& forecast) {
     if (inner.from == -kSize) return move_stepped<T, -1>(box, forecast);
     if (inner.from == 2 * kSize) return move_stepped<T, 2>(box, forecast);
   }
-  box.for_each(1, [=](char* to, const char* from) {
-    if (inner.from == 0 && inner.to == kSize) {
+  box.for_each(1, [&inner](char* to, const char* from) {
+    const Axis own = inner;  // A local copy, which the stores cannot alias.
+    if (own.from == 0 && own.to == kSize) {
       T value;
       std::memcpy(&value, from, kSize);
-      for (std::int64_t i = 0; i < inner.size; ++i) std::memcpy(to + i * kSize, &value, kSize);
+      for (std::int64_t i = 0; i < own.size; ++i) std::memcpy(to + i * kSize, &value, kSize);
     } else {
 #pragma GCC unroll 4
-      for (std::int64_t i = 0; i < inner.size; ++i)
-        std::memcpy(to + i * inner.to, from + i * inner.from, kSize);
+      for (std::int64_t i = 0; i < own.size; ++i)
+        std::memcpy(to + i * own.to, from + i * own.from, kSize);
     }
   });
 }

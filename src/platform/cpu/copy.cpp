@@ -181,9 +181,18 @@ class Copier {
     std::int64_t step = size_;
     for (int a = 0; a < plan_.rank; step *= tile.size[a++])
       whole.add({tile.size[a], out_.stride[a], strides[a] = step});
-    for_boxes(tile, stage_.get(), strides,
-              [&](const Box& box) { move_box(box, size_, &forecast_); });
+    // One value need only be staged again for a larger tile.
+    if (step > staged_) {
+      for_boxes(tile, stage_.get(), strides,
+                [&](const Box& box) { move_box(box, size_, &forecast_); });
+      if (is_fill()) staged_ = step;
+    }
     emit(whole);
+  }
+
+  bool is_fill() const {
+    const std::int64_t* stride = pieces_[0].stride;
+    return pieces_.size() == 1 && std::count(stride, stride + plan_.rank, 0) == plan_.rank;
   }
 
   char* target_of(const Tile& tile) const {
@@ -254,6 +263,7 @@ class Copier {
   bool long_runs_;
   bool stages_;
   Scratch stage_;
+  std::int64_t staged_ = 0;  // Bytes of it that hold a fill's value.
   Forecast forecast_;
 };
 

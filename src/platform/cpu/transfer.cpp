@@ -109,6 +109,20 @@ EAVES_FN void move_run(char* __restrict to, const char* __restrict from, std::in
   }
 }
 
+// The same for one of a stream of tiles. It asks for the `ahead` side's next lines a few at a time,
+// since a burst of them would stall.
+template <class To, class From, class Ahead>
+EAVES_FN void move_streamed(char* to, const char* from, std::int64_t count, const char* ahead) {
+  constexpr std::int64_t kPart = 256 / sizeof(Ahead);
+  std::int64_t i = 0;
+  for (; i + kPart <= count; i += kPart) {
+    prefetch<256>(ahead + i * sizeof(Ahead));
+    move_run<To, From>(to + i * sizeof(To), from + i * sizeof(From), kPart);
+  }
+  prefetch_run(ahead + i * sizeof(Ahead), kPrefetchBytes, (count - i) * sizeof(Ahead));
+  move_run<To, From>(to + i * sizeof(To), from + i * sizeof(From), count - i);
+}
+
 Block joined(const Block& block) {
   const bool dense = block.row_step == block.columns * block.column_step;
   return dense ? Block{1, block.rows * block.columns, 0, block.column_step, block.continues}
@@ -120,7 +134,9 @@ void gather(char* tile, const char* source, const Block& whole) {
   const auto [rows, columns, row_step, column_step, continues] = joined(whole);
   const auto row_bytes = columns * static_cast<std::int64_t>(sizeof(Tile));
   for (std::int64_t r = 0; r < rows; ++r, tile += row_bytes, source += row_step) {
-    if (column_step == sizeof(Source)) {
+    if (kConvertsHalf<Tile, Source> && column_step == sizeof(Source) && rows == 1 && continues) {
+      move_streamed<Tile, Source, Source>(tile, source, columns, source);
+    } else if (column_step == sizeof(Source)) {
       move_run<Tile, Source>(tile, source, columns);
       // The next tile most likely continues this one.
       if (rows == 1 && continues)
@@ -146,7 +162,9 @@ template <class Target, class Tile>
 void scatter(char* target, const char* tile, const Block& whole) {
   const auto [rows, columns, row_step, column_step, continues] = joined(whole);
   for (std::int64_t r = 0; r < rows; ++r, tile += columns * sizeof(Tile), target += row_step) {
-    if (column_step == sizeof(Target)) {
+    if (kConvertsHalf<Target, Tile> && column_step == sizeof(Target) && rows == 1 && continues) {
+      move_streamed<Target, Tile, Target>(target, tile, columns, target);
+    } else if (column_step == sizeof(Target)) {
       move_run<Target, Tile>(target, tile, columns);
       if (rows == 1 && continues)
         prefetch_run(target, kPrefetchBytes,
