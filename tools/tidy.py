@@ -1,6 +1,6 @@
 """Runs clang-tidy once on each C++ file of a build: `python tools/tidy.py BUILD_DIR [--analyze]`.
 
-The path analyser takes two thirds of the time, so it runs only with --analyze.
+The path analyser takes two thirds of the time, so it runs apart: --analyze runs it alone.
 
 Files that are compiled several times are checked as libeaves has them, or else as the last CPU
 module does. One operator file of each skeleton is also checked as a module, for the kernel headers.
@@ -20,7 +20,9 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 AS_MODULE = ("src/skeleton/basic.cpp", "src/ops/activation/softmax.cpp")
 KEPT = ("-I", "-D", "-m", "-std", "-isystem", "/", "-fopenmp")
-OPTIONS = ["--quiet", *([] if "--analyze" in sys.argv else ["--checks=-clang-analyzer-*"])]
+MATCHERS = ("bugprone", "misc", "modernize", "performance", "readability")
+LEFT_OUT = MATCHERS if "--analyze" in sys.argv else ("clang-analyzer",)
+OPTIONS = ["--quiet", "--checks=" + ",".join(f"-{group}-*" for group in LEFT_OUT)]
 STAMPS = "tidy-stamps"
 
 Job = tuple[str, list[str]]

@@ -101,4 +101,4 @@ Definition define(const char* name, Result (*f)(Args...)) {
 /// Registers an operator.
 #define EAVES_OP(op)                                      \
   [[maybe_unused]] static const bool op##_is_registered = \
-      ::eaves::register_operator(boxing::define(#op, &eaves::op))
+      ::eaves::register_operator(boxing::define(#op, &(op)))

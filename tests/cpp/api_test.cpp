@@ -147,6 +147,22 @@ TEST(Random, EveryPlatformHasTheSameStream) {
   }
 }
 
+TEST(Extended, ShortFormsKeepTheirTypes) {
+  using In = const Tensor&;
+  const auto is = []<class F>(std::type_identity<F>, auto function) {
+    return std::is_same_v<F*, decltype(function)>;
+  };
+  EXPECT_TRUE(is(std::type_identity<Tensor(In, In)>(), eaves::div));
+  EXPECT_TRUE(is(std::type_identity<Tensor(In, In)>(), swiglu));
+  EXPECT_TRUE(is(std::type_identity<Tensor(In, const Dims&)>(), permute));
+  EXPECT_TRUE(is(std::type_identity<Tensor(In, std::int64_t, In)>(), gather));
+  EXPECT_TRUE(is(std::type_identity<Tensor(In, In, In, double)>(), ada_layer_norm));
+  EXPECT_TRUE(is(std::type_identity<Tensor(In, std::int64_t, const SumOptions&)>(), cumsum));
+  EXPECT_TRUE(is(std::type_identity<Tensor(In, In, std::optional<std::int64_t>)>(), embedding));
+  EXPECT_EQ(values(eaves::div(make({7}, 1), 2)), Values{3.5});
+  EXPECT_EQ(values(extended::div(make({7}, 1), 2, {.rounding_mode = "floor"})), Values{3});
+}
+
 TEST(Registry, EveryOperatorIsDescribedAndCallable) {
   for (const detail::Operator& op : detail::operators()) {
     EXPECT_TRUE(op.doc.ends_with('.')) << op.name;

@@ -78,11 +78,14 @@ struct SwigluOptions {
   Tensor group_counts = {};
 };
 
+namespace extended {
 /// `silu(gate) * up`.
 /// Without `up`, `gate` holds both along `dim`: in two halves, or `interleaved`. In full it is
 /// `swish(min(gate, limit), alpha) * (clamp(up, -limit, limit) + bias)`. With `group_counts`,
 /// the rows past their sum give zeros.
 Tensor swiglu(const Tensor& gate, const Tensor& up = {}, const SwigluOptions& options = {});
+}  // namespace extended
+Tensor swiglu(const Tensor& gate, const Tensor& up);
 
 struct GegluOptions {
   std::string approximate = "none";

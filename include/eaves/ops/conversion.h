@@ -19,9 +19,12 @@ struct PermuteOptions {
   bool reshape_first = false;
 };
 
+namespace extended {
 /// A contiguous copy of `x` with its axes in the order `dims`. PyTorch's gives a view instead.
 /// With a `shape`, the result is reshaped to it; or with `reshape_first`, `x` is.
 Tensor permute(const Tensor& x, const Dims& dims, const PermuteOptions& options = {});
+}  // namespace extended
+Tensor permute(const Tensor& x, const Dims& dims);
 
 /// A contiguous tensor of `shape` that repeats `x` by broadcasting. A size of -1 keeps `x`'s.
 Tensor broadcast_to(const Tensor& x, const Dims& shape);

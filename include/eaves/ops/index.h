@@ -17,11 +17,15 @@ struct EmbeddingOptions {
   bool scale_grad_by_freq = false;
 };
 
+namespace extended {
 /// The rows of `weight` at `indices`. The row `padding_idx` gets no gradient.
 /// With `scale_grad_by_freq`, a row's gradient is divided by the number of times it is taken.
 Tensor embedding(const Tensor& indices, const Tensor& weight,
                  std::optional<std::int64_t> padding_idx = {},
                  const EmbeddingOptions& options = {});
+}  // namespace extended
+Tensor embedding(const Tensor& indices, const Tensor& weight,
+                 std::optional<std::int64_t> padding_idx = {});
 
 struct EmbeddingBagOptions {
   std::string mode = "mean";
@@ -46,11 +50,14 @@ struct WrapOptions {
   bool wrap = false;
 };
 
+namespace extended {
 /// The elements of `x` at `index` along `dim`: for `dim=0`, `y[i, j] = x[index[i, j], j]`.
 /// An index that is expanded along the last axis moves whole rows, which is much faster.
 /// With `wrap`, negative indices count from the end, as in ONNX.
 Tensor gather(const Tensor& x, std::int64_t dim, const Tensor& index,
               const WrapOptions& options = {});
+}  // namespace extended
+Tensor gather(const Tensor& x, std::int64_t dim, const Tensor& index);
 
 /// The slices of `x` along `dim` at an `index` of any rank, whose axes take the place of `dim`: the
 /// gather of ONNX and TensorFlow. Negative indices count from the end. The first `batch_dims` axes

@@ -26,9 +26,12 @@ struct DivOptions {
   std::optional<std::string> rounding_mode = {};
 };
 
+namespace extended {
 /// `x / other`. Integers give float32.
 /// With `rounding_mode` "floor" or "trunc" they stay integers, and a zero divisor is an error.
 Tensor div(const Tensor& x, const Tensor& other, const DivOptions& options = {});
+}  // namespace extended
+Tensor div(const Tensor& x, const Tensor& other);
 
 /// `x / other`, or zero where `other` is zero.
 Tensor div_no_nan(const Tensor& x, const Tensor& other);

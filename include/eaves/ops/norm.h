@@ -134,11 +134,14 @@ struct AdaLayerNormOptions {
   Tensor bias = {};
 };
 
+namespace extended {
 /// `layer_norm(x, weight, bias) * (1 + scale) + shift` over the last axis.
 /// `scale` and `shift` broadcast to `x`, except that `[B, D]` is taken per sample.
 /// Scratch, with `weight` or `bias`: up to three float32 tensors of their size.
 Tensor ada_layer_norm(const Tensor& x, const Tensor& scale, const Tensor& shift, double eps = 1e-6,
                       const AdaLayerNormOptions& options = {});
+}  // namespace extended
+Tensor ada_layer_norm(const Tensor& x, const Tensor& scale, const Tensor& shift, double eps = 1e-6);
 
 /// `ada_layer_norm`, and the statistics that `layer_norm_with_stats` gives.
 LayerNormStats ada_layer_norm_with_stats(const Tensor& x, const Tensor& scale, const Tensor& shift,

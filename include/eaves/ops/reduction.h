@@ -50,10 +50,13 @@ struct ScanOptions {
   bool reverse = false;
 };
 
+namespace extended {
 /// The running sums along `dim`, added in float64 or int64. Dtypes are as for `sum`.
 /// With `exclusive` each leaves its own element out, and with `reverse` they start from the end.
 Tensor cumsum(const Tensor& x, std::int64_t dim, const SumOptions& options = {},
               const ScanOptions& run = {});
+}  // namespace extended
+Tensor cumsum(const Tensor& x, std::int64_t dim, const SumOptions& options = {});
 
 struct VarianceOptions {
   std::optional<double> correction = {};

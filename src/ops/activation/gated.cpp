@@ -90,6 +90,7 @@ Tensor glu(const Tensor& x, std::int64_t dim) {
 }
 EAVES_OP(glu);
 
+namespace extended {
 Tensor swiglu(const Tensor& gate, const Tensor& up, const SwigluOptions& options) {
   const Halves both =
       up.defined() ? Halves{gate, up} : halves(gate, options.dim, options.interleaved, "gate");
@@ -105,6 +106,9 @@ Tensor swiglu(const Tensor& gate, const Tensor& up, const SwigluOptions& options
              {both.first, both.second, live});
 }
 EAVES_OP(swiglu);
+}  // namespace extended
+
+Tensor swiglu(const Tensor& gate, const Tensor& up) { return extended::swiglu(gate, up); }
 
 Tensor geglu(const Tensor& x, std::int64_t dim, const GegluOptions& options) {
   const auto [gate, up] = geglu_halves(x, dim, options);

@@ -49,6 +49,7 @@ Tensor contiguous(const Tensor& x) {
 }
 EAVES_OP(contiguous);
 
+namespace extended {
 Tensor permute(const Tensor& x, const Dims& dims, const PermuteOptions& options) {
   require_array(x, "x");
   if (!options.shape) return arranged(x.permute(dims));
@@ -60,6 +61,9 @@ Tensor permute(const Tensor& x, const Dims& dims, const PermuteOptions& options)
   return arranged(x.permute(dims)).view(shape);
 }
 EAVES_OP(permute);
+}  // namespace extended
+
+Tensor permute(const Tensor& x, const Dims& dims) { return extended::permute(x, dims); }
 
 Tensor broadcast_to(const Tensor& x, const Dims& shape) {
   require_array(x, "x");

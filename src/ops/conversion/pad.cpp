@@ -69,11 +69,11 @@ std::vector<Taps> taps_of(const Tensor& x, const std::vector<Border>& borders) {
 }
 
 // The forward only copies. The backward adds up what was copied, as a window.
-Tensor extended(const Tensor& x, const std::vector<Border>& borders, const Dims& shape) {
+Tensor bordered(const Tensor& x, const std::vector<Border>& borders, const Dims& shape) {
   if (!is_variable(x)) return assemble(pieces_of(x, borders), shape, image_order(x), kPad);
   const Input inputs[] = {x};
   return Launch(kPad, inputs)
-      .trace_linear([=](const Tensors& in) { return extended(in[0], borders, shape); },
+      .trace_linear([=](const Tensors& in) { return bordered(in[0], borders, shape); },
                     [=](const Tensors& in, const Tensor& grad, unsigned /*wanted*/) {
                       return Tensors{window_gradient(in[0], grad, taps_of(in[0], borders), kPad)};
                     });
@@ -107,7 +107,7 @@ Tensor pad(const Tensor& x, const Dims& pad, const std::string& mode, const Tens
     shape[i] = start[i] + size + after;
     if (!constant && shape[i] != size) borders.push_back(border_of(i, size, start[i], after, mode));
   }
-  if (!constant) return extended(kept, borders, shape);
+  if (!constant) return bordered(kept, borders, shape);
   return overlaid(fill_value(value_or(value, 0), x, "value").expand(shape), kept, start,
                   image_order(x));
 }

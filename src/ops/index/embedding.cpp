@@ -135,6 +135,7 @@ class Pooling {
 
 }  // namespace
 
+namespace extended {
 Tensor embedding(const Tensor& indices, const Tensor& weight,
                  std::optional<std::int64_t> padding_idx, const EmbeddingOptions& options) {
   require_integers(indices, "indices");
@@ -160,6 +161,12 @@ Tensor embedding(const Tensor& indices, const Tensor& weight,
   return rows.view(shape);
 }
 EAVES_OP(embedding);
+}  // namespace extended
+
+Tensor embedding(const Tensor& indices, const Tensor& weight,
+                 std::optional<std::int64_t> padding_idx) {
+  return extended::embedding(indices, weight, padding_idx);
+}
 
 Tensor embedding_bag(const Tensor& indices, const Tensor& weight, const Tensor& offsets,
                      const EmbeddingBagOptions& options) {

@@ -24,6 +24,7 @@ Tensor index_select(const Tensor& x, std::int64_t dim, const Tensor& index,
 }
 EAVES_OP(index_select);
 
+namespace extended {
 Tensor gather(const Tensor& x, std::int64_t dim, const Tensor& index, const WrapOptions& options) {
   require_array(x, "x");
   require_integers(index, "index");
@@ -34,6 +35,11 @@ Tensor gather(const Tensor& x, std::int64_t dim, const Tensor& index, const Wrap
   return reshape(picked, index.shape());
 }
 EAVES_OP(gather);
+}  // namespace extended
+
+Tensor gather(const Tensor& x, std::int64_t dim, const Tensor& index) {
+  return extended::gather(x, dim, index);
+}
 
 Tensor gather_tile(const Tensor& src, const Tensor& index, std::int64_t dim,
                    std::optional<std::int64_t> boundary, const Tensor& other, const Dims& offset) {

@@ -153,6 +153,7 @@ Tensor frac(const Tensor& x) {
 }
 EAVES_OP(frac);
 
+namespace extended {
 Tensor div(const Tensor& x, const Tensor& other, const DivOptions& options) {
   if (!options.rounding_mode) return map(Div{}, {x, other});
   const std::string& mode = *options.rounding_mode;
@@ -160,6 +161,9 @@ Tensor div(const Tensor& x, const Tensor& other, const DivOptions& options) {
   return divide_whole(Quotient{mode == "floor"}, x, other);
 }
 EAVES_OP(div);
+}  // namespace extended
+
+Tensor div(const Tensor& x, const Tensor& other) { return extended::div(x, other); }
 
 Tensor div_no_nan(const Tensor& x, const Tensor& other) { return map(DivNoNan{}, {x, other}); }
 EAVES_OP(div_no_nan);

@@ -79,11 +79,17 @@ RowWeights modulated(const RowWeights& w, const Tensor& x, const Tensor& scale, 
               : map(Modulate{}, {{w.bias, "bias"}, factor, {b, "shift"}}, wide, site)};
 }
 
+namespace extended {
 Tensor ada_layer_norm(const Tensor& x, const Tensor& scale, const Tensor& shift, double eps,
                       const AdaLayerNormOptions& options) {
   return run_ada_layer_norm<1>(x, scale, shift, eps, options);
 }
 EAVES_OP(ada_layer_norm);
+}  // namespace extended
+
+Tensor ada_layer_norm(const Tensor& x, const Tensor& scale, const Tensor& shift, double eps) {
+  return extended::ada_layer_norm(x, scale, shift, eps);
+}
 
 LayerNormStats ada_layer_norm_with_stats(const Tensor& x, const Tensor& scale, const Tensor& shift,
                                          double eps, const AdaLayerNormOptions& options) {

@@ -49,6 +49,7 @@ Tensor mean(const Tensor& x, const Dims& dim, bool keepdim, const SumOptions& op
 }
 EAVES_OP(mean);
 
+namespace extended {
 Tensor cumsum(const Tensor& x, std::int64_t dim, const SumOptions& options,
               const ScanOptions& run) {
   require_array(x, "x");
@@ -58,6 +59,11 @@ Tensor cumsum(const Tensor& x, std::int64_t dim, const SumOptions& options,
                        : scan(x, along, dtype, run.reverse);
 }
 EAVES_OP(cumsum);
+}  // namespace extended
+
+Tensor cumsum(const Tensor& x, std::int64_t dim, const SumOptions& options) {
+  return extended::cumsum(x, dim, options);
+}
 
 Tensor amax(const Tensor& x, const Dims& dim, bool keepdim) {
   return reduce(x, over(Fold::max, x, dim, keepdim)).values;
