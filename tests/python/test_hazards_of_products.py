@@ -121,6 +121,20 @@ def test_a_deep_convolution_adds_in_blocks(arguments):
         assert_right(case, values, direction)
 
 
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "T[1,2,2,500,500], T[3,2,2,3,3]",
+        "T[2,4,5,70,90], T[6,2,3,2,3], None, [2,1,1], [2,1,0], [2,1,1], groups=2",
+        "T[2,2,3,120000], T[2,3,3,2], None, 2, 1, 1, True, 1",
+    ],
+)
+def test_a_weight_gradient_adds_large_planes_in_blocks(arguments):
+    case = Call(f"convolution({arguments})").case(torch.float32, {})
+    assert_right(case, Sampler(0).arguments(SPECS["convolution"], case), "backward")
+
+
 def test_comparisons():
     special = torch.tensor([math.nan, -math.inf, -0.0, 0.0, 1e-45, 0.1, math.inf]).repeat(9)
     for name in ("eq", "ne", "lt", "le", "gt", "ge", "logical_and", "logical_or", "logical_xor"):

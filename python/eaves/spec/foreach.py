@@ -20,7 +20,7 @@ def _peer(name: str) -> Any:
         count = max(len(items) for items in lists if items)
         given = [x[0] if len(x) < count else x for x in lists if x]
         if name in ("addcmul", "addcdiv") and torch.is_tensor(given[-1]):
-            given[-1] = given[-1].cpu()
+            given[-1] = given[-1].cpu().contiguous()
         options = {k: x for k, x in options.items() if x != 1}
         return tuple(getattr(torch, f"_foreach_{name}")(*given, **options))
 

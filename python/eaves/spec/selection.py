@@ -118,6 +118,12 @@ def _histc(x: Tensor, bins: int, low: float, high: float) -> Tensor:
     return torch.stack(parts).sum(0).to(x.dtype)
 
 
+def _histc_peer(x: Tensor, bins: int, low: float, high: float) -> Tensor:
+    """With more bins than 16 bits tell apart, PyTorch's corrupts the heap."""
+    is_safe = bins <= 256 or x.element_size() > 2
+    return x.histc(bins, low, high) if is_safe else x.float().histc(bins, low, high).to(x.dtype)
+
+
 def _in_one_cloud(points: Tensor, centres: Tensor, radius: float, k: int) -> Tensor:
     found = []
     for part in centres.double().split(max(_PAIRS // max(len(points), 1), 1)):
@@ -270,7 +276,7 @@ SPECS = [
         "histc",
         _histc,
         ("T[A,B], 100, -2.0, 2.5", "T[A], 7", "T[A], 9000, -1.0, 1.0"),
-        peer=torch.histc,
+        peer=_histc_peer,
         flops=lambda a: 4 * a["x"].numel(),
         shapes=lambda a: [[a["bins"]]],
         **_CONSTANT,

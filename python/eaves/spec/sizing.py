@@ -12,7 +12,7 @@ from eaves.torch.kind import Shapes
 def needs_data(spec: Spec, arguments: Arguments) -> bool:
     """Whether the results' sizes depend on the values of a tensor."""
     deciding = (isinstance(arguments[name], Tensor) for name in spec.sized_by)
-    return any(deciding) and arguments["output_size"] is None
+    return any(deciding) and all(arguments.get(k) is None for k in ("output_size", "padded_size"))
 
 
 def results_of(spec: Spec, arguments: Arguments) -> list[Tensor]:

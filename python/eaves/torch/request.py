@@ -16,18 +16,19 @@ from eaves.torch.step import Step
 Form = tuple[list[int], str]
 
 
-def _pack(x: Any, tensors: list[Tensor], sizes: list[SymInt]) -> Any:
+def _pack(x: Any, tensors: list[Tensor], places: dict[int, int], sizes: list[SymInt]) -> Any:
+    """`places` gives each tensor's first position, by its id."""
     if isinstance(x, Tensor):
-        if not any(x is y for y in tensors):
+        if places.setdefault(id(x), len(tensors)) == len(tensors):
             tensors.append(x)
-        return {"tensor": next(i for i, y in enumerate(tensors) if y is x)}
+        return {"tensor": places[id(x)]}
     if isinstance(x, SymInt):
         sizes.append(x)
         return {"size": len(sizes) - 1}
     if isinstance(x, torch.dtype):
         return {"dtype": str(x).removeprefix("torch.")}
     if isinstance(x, list | tuple):
-        return [_pack(item, tensors, sizes) for item in x]
+        return [_pack(item, tensors, places, sizes) for item in x]
     return bool(x) if isinstance(x, SymBool) else float(x) if isinstance(x, SymFloat) else x
 
 
@@ -40,10 +41,11 @@ class Request:
     def packed(self, known: Sequence[Tensor] = ()) -> tuple[str, list[Tensor], list[SymInt]]:
         """Tensors that are `known` are left out of the list, and counted before it."""
         tensors = list(known)
+        places = {id(x): i for i, x in reversed(list(enumerate(known)))}
         sizes: list[SymInt] = []
         step = self.step
         head = [step.op.name, list_lengths(step.op), step.direction, step.chosen, step.results]
-        text = json.dumps([*head, self.forms, _pack(self.values, tensors, sizes)])
+        text = json.dumps([*head, self.forms, _pack(self.values, tensors, places, sizes)])
         return text, tensors[len(known) :], sizes
 
     @staticmethod

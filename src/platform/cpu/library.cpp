@@ -44,6 +44,26 @@ const dnnl::engine& engine() {
 
 Sizes sizes_of(const Dims& dims) { return {dims.begin(), dims.end()}; }
 
+// A job, or a part of one, in the library's types.
+struct Problem {
+  explicit Problem(const Job& job)
+      : unknown(job.unknown),
+        shapes{sizes_of(job.shapes[0]), sizes_of(job.shapes[1]), sizes_of(job.shapes[2])},
+        data{job.data[0], job.data[1], job.data[2]},
+        stride(sizes_of(job.stride)),
+        padding(sizes_of(job.padding)),
+        dilation(sizes_of(job.dilation)),
+        groups(job.groups) {}
+
+  Job::Role unknown;
+  Sizes shapes[3];
+  void* data[3];
+  Sizes stride;
+  Sizes padding;
+  Sizes dilation;
+  std::int64_t groups;
+};
+
 // The library's own scratch is not safe to share between calling threads.
 dnnl::primitive_attr with_own_scratch() {
   dnnl::primitive_attr options;
@@ -82,11 +102,11 @@ dnnl::memory memory_of(Matrix<T> x, std::int64_t rows, std::int64_t columns) {
 
 class Convolution {
  public:
-  Convolution(const Job& job, const Dims& padding_after)
-      : job_(job), after_(sizes_of(padding_after)) {
-    const int axes = job.stride.size();
+  Convolution(const Problem& job, Sizes padding_after)
+      : job_(job), after_(std::move(padding_after)) {
+    const std::size_t axes = job.stride.size();
     const Tag channels_last = std::array{Tag::nwc, Tag::nhwc, Tag::ndhwc}[axes - 1];
-    Sizes filters = sizes_of(job.shapes[Job::weight]);
+    Sizes filters = job.shapes[Job::weight];
     if (job.groups > 1) {
       filters[0] /= job.groups;
       filters.insert(filters.begin(), job.groups);
@@ -94,7 +114,7 @@ class Convolution {
     const Tag plain = std::array{Tag::abc, Tag::abcd, Tag::abcde, Tag::abcdef}[filters.size() - 3];
     const auto f32 = dnnl::memory::data_type::f32;
     for (const Job::Role role : {Job::image, Job::result}) {
-      given_[role] = {{sizes_of(job.shapes[role]), f32, channels_last}, engine(), job.data[role]};
+      given_[role] = {{job.shapes[role], f32, channels_last}, engine(), job.data[role]};
     }
     given_[Job::weight] = {{filters, f32, plain}, engine(), job.data[Job::weight]};
     any_weight_ = {filters, f32, Tag::any};
@@ -128,12 +148,12 @@ class Convolution {
  private:
   template <class Primitive, class Kind, class... Hint>
   typename Primitive::primitive_desc describe(Kind kind, const Hint&... hint) const {
-    Sizes gaps = sizes_of(job_.dilation);
+    Sizes gaps = job_.dilation;
     for (auto& gap : gaps) --gap;
     const auto all = std::tuple_cat(
-        kind, std::tuple(dnnl::algorithm::convolution_direct, given_[Job::image].get_desc(),
-                         any_weight_, given_[Job::result].get_desc(), sizes_of(job_.stride), gaps,
-                         sizes_of(job_.padding), after_));
+        kind,
+        std::tuple(dnnl::algorithm::convolution_direct, given_[Job::image].get_desc(), any_weight_,
+                   given_[Job::result].get_desc(), job_.stride, gaps, job_.padding, after_));
     const dnnl::primitive_attr options = with_own_scratch();
     return std::apply(
         [&](const auto&... parts) -> typename Primitive::primitive_desc {
@@ -152,21 +172,58 @@ class Convolution {
     return packed;
   }
 
-  const Job& job_;
+  const Problem& job_;
   Sizes after_;
   dnnl::memory given_[3];
   dnnl::memory::desc any_weight_;
 };
 
-std::int64_t count_from(int axis, const Dims& shape) {
+std::int64_t count_from(int axis, const Sizes& shape) {
   return std::accumulate(shape.begin() + axis, shape.end(), std::int64_t{1}, std::multiplies());
 }
 
+bool add_in_blocks(const Problem& job);
+
+// For each tap along the first axis, a row of the result and one of the image make a convolution
+// with an axis fewer.
+bool add_by_rows(const Problem& job) {
+  const Sizes& x = job.shapes[Job::image];
+  const Sizes& y = job.shapes[Job::result];
+  const Sizes& w = job.shapes[Job::weight];
+  Problem part = job;
+  for (Sizes* dims : {&part.stride, &part.padding, &part.dilation}) dims->erase(dims->begin());
+  for (Sizes& shape : part.shapes) shape.erase(shape.begin() + 2);
+  part.shapes[Job::image][0] = part.shapes[Job::result][0] = 1;
+  const auto choose = [&](Job::Role role, std::int64_t row) {
+    part.data[role] = static_cast<float*>(job.data[role]) + row * count_from(1, part.shapes[role]);
+  };
+  std::vector<float> sum(count_from(0, part.shapes[Job::weight]));
+  part.data[Job::weight] = sum.data();
+  const std::int64_t taps = count_from(3, w);
+  for (std::int64_t k = 0; k < w[2]; ++k) {
+    std::vector<double> total(sum.size());
+    for (std::int64_t row = 0; row < y[0] * y[2]; ++row) {
+      const std::int64_t at = row % y[2] * job.stride[0] - job.padding[0] + k * job.dilation[0];
+      if (at < 0 || at >= x[2]) continue;
+      choose(Job::result, row);
+      choose(Job::image, row / y[2] * x[2] + at);
+      if (!add_in_blocks(part)) return false;
+      std::transform(sum.begin(), sum.end(), total.begin(), total.begin(), std::plus());
+    }
+    for (std::int64_t filter = 0; filter < w[0] * w[1]; ++filter) {
+      std::copy_n(total.begin() + filter * taps, taps,
+                  static_cast<float*>(job.data[Job::weight]) + (filter * w[2] + k) * taps);
+    }
+  }
+  return true;
+}
+
 // The library adds a weight's terms one after another, so it gets a few images or rows at a time.
-bool add_in_blocks(const Job& job) {
+bool add_in_blocks(const Problem& job) {
   constexpr std::int64_t kPositions = 1024;
-  const Dims& x = job.shapes[Job::image];
-  const Dims& y = job.shapes[Job::result];
+  const Sizes& x = job.shapes[Job::image];
+  const Sizes& y = job.shapes[Job::result];
+  if (count_from(3, y) > 2 * kPositions) return add_by_rows(job);
   const std::int64_t rows = std::max<std::int64_t>(kPositions / count_from(3, y), 1);
   const std::int64_t images = std::max<std::int64_t>(rows / y[2], 1);
   const std::int64_t reach = (job.shapes[Job::weight][2] - 1) * job.dilation[0] + 1;
@@ -174,15 +231,15 @@ bool add_in_blocks(const Job& job) {
   std::vector<float> sum;
   for (std::int64_t n = 0; n < y[0]; n += images) {
     for (std::int64_t i = 0; i < y[2]; i += rows) {
-      Job part = job;
+      Problem part = job;
       const auto cut = [&](Job::Role role, std::int64_t first, std::int64_t last) {
-        Dims& shape = part.shapes[role];
+        Sizes& shape = part.shapes[role];
         part.data[role] = static_cast<float*>(job.data[role]) +
                           (n * shape[2] + first) * shape[1] * count_from(3, shape);
         shape[0] = std::min(images, shape[0] - n);
         shape[2] = std::min(last, shape[2]) - first;
       };
-      Dims after = job.padding;
+      Sizes after = job.padding;
       cut(Job::result, i, i + rows);
       if (rows < y[2]) {
         const std::int64_t first = i * job.stride[0] - job.padding[0];
@@ -204,18 +261,19 @@ bool add_in_blocks(const Job& job) {
   return true;
 }
 
-void convolve(const Plan& plan, const Job& job) {
+void convolve(const Plan& plan, const Job& given) {
+  const Problem job(given);
   // Its kernels count bytes in 32 bits, and few take windows that lie wholly in the padding.
-  for (const Dims& shape : job.shapes) {
+  for (const Sizes& shape : job.shapes) {
     if (count_from(0, shape) >= 1 << 28) return;
   }
-  for (int i = 0; i < job.stride.size(); ++i) {
+  for (std::size_t i = 0; i < job.stride.size(); ++i) {
     if (job.padding[i] > (job.shapes[Job::weight][i + 2] - 1) * job.dilation[i]) return;
   }
   prepare_for_fork();
   const Threads threads(team_size(plan));
   try {
-    *job.done =
+    *given.done =
         job.unknown == Job::weight ? add_in_blocks(job) : Convolution(job, job.padding).run();
   } catch (const dnnl::error& error) {
     if (error.status == dnnl_out_of_memory) throw std::bad_alloc();
