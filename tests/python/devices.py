@@ -25,7 +25,7 @@ def wrap_calls(around):
 
     for name in ("call", "call_into", "jvp", "vjp"):
         setattr(Operator, name, wrapped(getattr(Operator, name)))
-    Operator.call_plain = lambda *_: None
+    Operator.call_plain = Operator.call_plain_lists = lambda *_: None
 
 
 class Shuttle:

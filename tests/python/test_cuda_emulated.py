@@ -30,7 +30,7 @@ CALLS = [Call(f"{name}({text})") for name, spec in SPECS.items() for text in spe
 
 def depends_on_data(call):
     spec, case = SPECS[call.name], call.case(torch.bfloat16, dict.fromkeys(call.symbols, 5))
-    return spec.waits or needs_data(spec, shapes_of(case))
+    return spec.waits(shapes_of(case)) or needs_data(spec, shapes_of(case))
 
 
 @pytest.mark.parametrize("call", [c for c in CALLS if not depends_on_data(c)], ids=lambda c: c.text)

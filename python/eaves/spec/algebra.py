@@ -201,6 +201,7 @@ SPECS = [
         batched=_whole,
         flops=lambda a: 4.0 * a["iterations"] * a["x"].numel(),
         transcendental=True,
+        waits=lambda a: a["tolerance"] > 0,
     ),
     Spec(
         "bias_add_backward",
@@ -228,6 +229,7 @@ SPECS = [
         flops=lambda a: (
             2.0 * len(a["x"]) * a["lora_a"].shape[2] * (a["x"].shape[1] + a["lora_b"].shape[2])
         ),
+        waits=lambda _: True,
     ),
     Spec(
         "transform_bias_rescale_qkv",

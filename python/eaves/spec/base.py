@@ -103,7 +103,7 @@ class Spec:
     """The `output_size` to plan for without data: about the most that samples give."""
     shapes: Callable[[Arguments], Sequence[Sequence[Any]]] | None = None
     """The results' shapes from sizes that may be symbols, where the peer needs data."""
-    waits: bool = False
+    waits: Callable[[Arguments], bool] = lambda _: False
     """Whether it waits for a GPU even when it knows the results' sizes."""
 
     integers: bool = False

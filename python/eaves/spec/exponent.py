@@ -123,7 +123,7 @@ _CODE: dict[str, Any] = {
     "exact": True,
     "ulps": 0,
     "has_derivatives": False,
-    "waits": True,
+    "waits": lambda _: True,
     "batched": lambda _: (),
 }
 

@@ -100,8 +100,11 @@ void FoldPass::finish() const {
   next.summed = 1;
   next.inputs = is_indexed(given_) ? 2 : 1;
   next.outputs = 2;
-  next.in[1] = with_parts(pass_.out[1], tour_.part_stride);
-  if (!is_indexed(given_)) next.out[1] = {};
+  if (is_indexed(given_)) {
+    next.in[1] = with_parts(pass_.out[1], tour_.part_stride);
+  } else {
+    next.in[1] = next.out[1] = {};
+  }
   for (int k = 0; k < given_.outputs; ++k) {
     if (((given_.summed >> k) & 1U) == 0) continue;
     next.in[0] = with_parts(pass_.out[k], tour_.part_stride);
