@@ -40,6 +40,8 @@ std::optional<std::int64_t> first_outside(const Tensor& x, std::int64_t low, std
     return value < low || value > high ? value : found;
   }
   const Aside aside;
+  // Nothing lies in an empty range, and a GPU need not be brought down to say so.
+  if (high < low) return read_integer({x.data(), x.dtype(), {}, {}, x.device()}, site);
   const Tensor distinct = compact(x);
   const Input inputs[] = {{distinct, argument}};
   Plan plan;

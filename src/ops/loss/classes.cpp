@@ -72,8 +72,12 @@ Classes::Classes(const Tensor& x, const Tensor& target, const Tensor& weights,
       job.terms = by_rows(target_weights_.view(folded_shape(false)));
     }
     run(job, detach(weights));
-    if (const auto found =
-            first_outside(suspects, low, only_ignored ? low : last, "target", site)) {
+    Tensor checked = suspects;
+    if (only_ignored) {  // That is most likely a wrong shape, which should not bring a GPU down.
+      checked = Tensor::empty(tasks(), DType::int64);
+      copy_into(checked, suspects, site);
+    }
+    if (const auto found = first_outside(checked, low, only_ignored ? low : last, "target", site)) {
       fail(Error::Kind::index, site, "target",
            "values from 0 to " + text(last) + (ignored ? ", or ignore_index" : ""), text(*found));
     }
