@@ -59,7 +59,7 @@ nb::object call_plain_lists(const Operator& op, const nb::tuple& given, nb::hand
   if (!out.is_none() && !is_sequence(out)) return nb::none();
   if (!has_out) add_all(out, true);
   const bool writes = !out.is_none() || op.result_type == "void";
-  const Kind* kind = writes && targets.size() == 0 ? nullptr : plain_kind(arrays, targets);
+  const Kind* kind = writes && nb::len(targets) == 0 ? nullptr : plain_kind(arrays, targets);
   if (kind == nullptr) return nb::none();
   std::optional<Call> call;
   try {

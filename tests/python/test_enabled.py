@@ -179,6 +179,20 @@ def test_the_rest_is_left_to_pytorch():
     assert {"aten::add.Tensor", "aten::mul.Tensor", "aten::native_batch_norm"} <= set(log.passed)
 
 
+def test_what_is_declined_behaves_as_before():
+    with eaves.enabled(always=True):
+        quotient = torch.div(torch.tensor(7, dtype=torch.uint8), 2, rounding_mode="floor")
+        with pytest.raises(RuntimeError):
+            torch.tensor(1.0).addr_(torch.ones(2), torch.ones(3))
+    assert (quotient.dtype, quotient.item()) == (torch.uint8, 3)
+
+
+def test_near_points_far_from_the_origin_keep_their_distance():
+    x = torch.full((200, 2), 4096.0)
+    with eaves.enabled():
+        assert torch.cdist(x, x + torch.tensor([0.375, 0.5])).eq(0.625).all()
+
+
 def test_numbers_promote_as_before():
     dtypes = (torch.bool, torch.uint8, torch.int32, torch.float16, torch.float64, torch.cfloat)
     tensors = [torch.ones(shape, dtype=dtype) for dtype in dtypes for shape in ((), (2,))]

@@ -1,6 +1,7 @@
 """PyTorch's own test inputs, with and without eaves.enabled()."""
 
 import collections
+import copy
 import functools
 import itertools
 import warnings
@@ -14,8 +15,10 @@ from torch.utils._pytree import tree_flatten, tree_map_only
 
 LISTS = sorted(Path(__file__).with_name("opinfo").glob("*.txt"))
 NAMES = [name for path in LISTS for name in path.read_text().split()]
-#: The one exception. PyTorch gives NaN there, so it gets the lowest finite number instead.
-WRONG_AT_MINUS_INFINITY = ("nn.functional.silu",)
+#: PyTorch gives NaN there, so it gets the lowest finite number instead.
+WRONG_AT_MINUS_INFINITY = ("nn.functional.silu", "nn.functional.mish")
+#: PyTorch's slope is a float32 sixth in float64 too, so it gets the formula instead.
+FORMULAS = {("nn.functional.hardsigmoid", torch.float64): lambda x: (x / 6 + 0.5).clamp(0, 1)}
 QUICK_DTYPES = (torch.float32, torch.bfloat16, torch.int64)
 DTYPES = (*QUICK_DTYPES, torch.float16, torch.float64, torch.uint8, torch.int32, torch.bool)
 
@@ -148,6 +151,10 @@ def outcomes_with_eaves(info, batch, counts):
 def difference(form, info, values, ours, our_versions):
     if info.name in WRONG_AT_MINUS_INFINITY and values[0].isneginf().any():
         values = values[0].clamp(min=torch.finfo(values[0].dtype).min), *values[1:]
+    formula = FORMULAS.get((info.name, getattr(values[0], "dtype", None)))
+    if formula and form is backward:
+        info = copy.copy(info)
+        info.op = formula
     theirs, their_versions = outcome(form, info, values)
     if isinstance(theirs, type) or isinstance(ours, type):
         return None if ours is theirs else f"gave {ours}, not {theirs}"

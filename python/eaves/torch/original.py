@@ -53,7 +53,7 @@ def original(name: str, key: str) -> Callable[..., Any]:
 
     def arithmetic(keys: Any, x: Any, y: Any, **kwargs: Any) -> Any:
         if type(x) in _WIDEST or type(y) in _WIDEST:
-            x, y = _operands(base == "div", x, y)
+            x, y = _operands(base == "div" and not kwargs.get("rounding_mode"), x, y)
         return kernel(keys, x, y, **kwargs)
 
     def call(keys: Any, *args: Any, **kwargs: Any) -> Any:

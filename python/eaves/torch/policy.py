@@ -98,6 +98,10 @@ _WORK: dict[str, Callable[[tuple[Any, ...]], int]] = {
     "embedding": lambda args: _taken(args[0], 0, args[1]),
     "index_select": lambda args: _taken(*args),
     "gather": lambda args: args[2].numel(),
+    **dict.fromkeys(
+        ["_cdist_forward", "_euclidean_dist"],
+        lambda args: math.prod(args[0].shape[:-1]) * math.prod(args[1].shape[-2:-1]),
+    ),
     "arange": _steps,
     "linspace": lambda args: args[2],
     "eye": lambda args: args[0] * args[-1],

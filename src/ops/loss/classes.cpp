@@ -73,7 +73,7 @@ Classes::Classes(const Tensor& x, const Tensor& target, const Tensor& weights,
     }
     run(job, detach(weights));
     Tensor checked = suspects;
-    if (only_ignored) {  // That is most likely a wrong shape, which should not bring a GPU down.
+    if (only_ignored) {  // That is most likely a wrong shape, which should not bring a device down.
       checked = Tensor::empty(tasks(), DType::int64);
       copy_into(checked, suspects, site);
     }

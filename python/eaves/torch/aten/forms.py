@@ -70,7 +70,8 @@ def handlers() -> dict[str, Handler]:
     found: dict[str, Handler] = {}
     for name, handler in HANDLERS.items():
         base = name.partition(".")[0]
-        if base.endswith("_") or base.startswith("_foreach"):
+        # PyTorch's addr.out knows addr_ by an argument's address, which a fallback would lose.
+        if base.endswith("_") or base.startswith("_foreach") or base == "addr":
             continue
         found |= {twin: _with_out(handler, outs) for twin, outs in _twins(name, base) if outs}
         if isinstance(handler, Direct) and handler.in_place:

@@ -53,6 +53,12 @@ def _cdist(x1: Tensor, x2: Tensor, p: float, mode: int | None) -> tuple[Any, ...
     return x1, x2, p
 
 
+def _euclidean(x1: Tensor, x2: Tensor) -> tuple[Any, ...]:
+    """PyTorch takes a matrix product, which cancels and pays only for long points."""
+    need(x1.ndim and x1.shape[-1] <= 32, "a matrix product is faster")
+    return _cdist(x1, x2, 2.0, 2)
+
+
 def _qkv(qkv: Tensor, bias: Tensor, heads: int) -> tuple[Any, ...]:
     _alike(qkv, bias)
     return qkv, bias, heads
@@ -68,6 +74,7 @@ serve("trace", "trace", _trace, floating=False)
 serve("addr", "addr", _addr)
 serve("linalg_cross", "cross", _cross, floating=False)
 serve("_cdist_forward", "cdist", _cdist)
+serve("_euclidean_dist", "cdist", _euclidean)
 serve("_transform_bias_rescale_qkv", "transform_bias_rescale_qkv", _qkv)
 
 
