@@ -12,11 +12,11 @@ struct Label {
   bool is_joined;
 
   EAVES_FN std::int64_t operator()(const std::int64_t* index, const Elements* in) const {
-    const std::int64_t sample[] = {index[0], 0};
+    const std::int64_t sample[kMaxAxes] = {index[0], 0};
     const auto length = in[1].at<std::int64_t>(sample);
     if (index[1] >= length) return 0;
     if (!is_joined) return in[0].at<std::int64_t>(index);
-    const std::int64_t from[] = {0, in[2].at<std::int64_t>(sample) - length + index[1]};
+    const std::int64_t from[kMaxAxes] = {0, in[2].at<std::int64_t>(sample) - length + index[1]};
     return in[0].at<std::int64_t>(from);
   }
 };
