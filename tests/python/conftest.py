@@ -56,6 +56,15 @@ def pytest_collection_modifyitems(config, items):
     items[:] = filter(is_wanted, items)
 
 
+def pytest_runtest_logfinish():
+    """After a failed assertion a GPU fails every call, so xdist has to start another process."""
+    if "PYTEST_XDIST_WORKER" in os.environ and torch.cuda.is_initialized():
+        try:
+            torch.cuda.synchronize()
+        except RuntimeError:
+            os._exit(1)
+
+
 def pytest_terminal_summary(terminalreporter):
     """Adds up the counts that tests have recorded."""
     totals = collections.Counter()

@@ -113,7 +113,7 @@ def interleave(
     return [statistics.median(column) for column in zip(*samples, strict=True)]
 
 
-def _compiled(spec: Spec, problem: Problem) -> list[Run]:
+def compiled(spec: Spec, problem: Problem) -> list[Run]:
     """Nothing if torch.compile cannot do the case."""
     peer = spec.peer or spec.reference
     torch.compiler.reset()
@@ -154,7 +154,7 @@ class Timer:
         copy = self.copy(moved, results[0].dtype, problem)
         del results
         runs = [ours, *([] if is_torch else [problem.prepare(spec.peer or spec.reference)]), copy]
-        runs += _compiled(spec, problem) if compiles and problem.direction == "forward" else []
+        runs += compiled(spec, problem) if compiles and problem.direction == "forward" else []
         times = interleave(runs, self._effort, self._device)
         return Timing(moved, flops_of(spec, problem.arguments), *times[:is_torch], *times)
 

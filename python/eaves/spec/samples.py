@@ -10,6 +10,7 @@ from eaves._lists import list_name, spread
 from eaves._ops import OPERATORS
 from eaves.spec.base import Domain, Spec
 from eaves.spec.calls import Case, TensorArgument
+from eaves.spec.devices import HOST
 
 # Drawing a large tensor would take longer than checking it, so it repeats a pool. The length is a
 # prime, so that no row or thread boundary lines up with it.
@@ -19,7 +20,7 @@ _POOL = 262_139
 def _tiled(pool: torch.Tensor, count: int) -> torch.Tensor:
     if count == len(pool):
         return pool
-    flat = torch.empty(count, dtype=pool.dtype)
+    flat = pool.new_empty(count)
     whole = count - count % len(pool)
     flat[:whole].view(-1, len(pool)).copy_(pool)
     flat[whole:] = pool[: count - whole]
@@ -51,9 +52,11 @@ def on_host(case: Case) -> list[str]:
 class Sampler:
     """With a `period`, tensors of `rows` slices along axis 0 repeat after that many."""
 
-    def __init__(self, seed: int = 0, period: int = 0, rows: int = 0) -> None:
+    def __init__(
+        self, seed: int = 0, period: int = 0, rows: int = 0, device: torch.device = HOST
+    ) -> None:
         self._generator = torch.Generator().manual_seed(seed)
-        self._period, self._rows = period, rows
+        self._period, self._rows, self._device = period, rows, device
 
     def tensor(
         self, shape: tuple[int, ...], dtype: torch.dtype, domain: Domain | None = None
@@ -69,7 +72,7 @@ class Sampler:
             pool = torch.complex(pool, pool.roll(1))
         elif pool.is_floating_point() and not dtype.is_floating_point:
             pool = (pool * 8 if dtype.is_signed else pool.abs() * 8).round()
-        return _tiled(_tiled(pool.to(dtype), distinct), count).view(shape)
+        return _tiled(_tiled(pool.to(dtype).to(self._device), distinct), count).view(shape)
 
     def like(self, x: torch.Tensor) -> torch.Tensor:
         """Normal samples, dense and in `x`'s memory order."""
