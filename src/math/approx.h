@@ -170,28 +170,49 @@ EAVES_FN V sine(V x) {
   return select(large, for_each_lane(x, exact), y);
 }
 
-/// exp(-z^2 * factor), without the error that rounding z^2 would bring. 0 <= z < 16.
+/// exp(-z^2 * factor) as `fraction * power / 2^32`, without the error that rounding z^2 would
+/// bring. `factor` is a power of two, and the exponent at least -109.6. Multiplying by `power` last
+/// rounds a subnormal once.
 template <class V>
-EAVES_FN V gaussian(V z, double factor) {
-  const V whole = z * z * -factor;
-  const V n = nearest(whole, kLog2e);
-  if constexpr (V::kCoarse) return scale2(exp_small(exp_rest(whole, n)), n);
-  const V high = nearest(z, 256) * (1.0 / 256);  // 12 bits, so its square is exact.
-  const V r = mul_add((z - high) * -factor, z + high, exp_rest(high * high * -factor, n));
-  return scale2(exp_small(r), n);
+struct Gaussian {
+  EAVES_FN Gaussian(V z, double factor) {
+    const V scaled = z * -factor;
+    const V whole = scaled * z;
+    const V n = nearest(whole, kLog2e);
+    power = pow2(n, 32);
+    if constexpr (V::kCoarse) {
+      fraction = exp_small(exp_rest(whole, n));
+    } else if constexpr (V::kFuses) {
+      fraction = exp_small(mul_add(n, -kLn2Low, mul_add(scaled, z, n * -kLn2High)));
+    } else {
+      const V high = nearest(z, 256) * (1.0 / 256);  // 12 bits, so its square is exact.
+      fraction =
+          exp_small(mul_add((z - high) * -factor, z + high, exp_rest(high * high * -factor, n)));
+    }
+  }
+
+  V fraction;
+  V power;
+};
+
+/// k erfc(z) exp(z^2), where t = 2 / (2 + z), for 0 <= z <= 10.5
+template <class V>
+EAVES_FN V erfcx(V t, double k) {
+  if constexpr (V::kCoarse) {
+    return t * horner(t - 0.5, k * 0.51079144949, k * 0.68717522868, k * 0.55894096906,
+                      k * 0.14494670227, k * -0.1717391744, k * -0.091676529195,
+                      k * 0.087322952522);
+  }
+  return t * horner(t - 0.5, k * 0.51079135808, k * 0.68716093629, k * 0.55894273192,
+                    k * 0.14574275123, k * -0.17200886047, k * -0.10295427016, k * 0.097173511108,
+                    k * 0.046588588303, k * -0.066798059114, k * 0.010813510121);
 }
 
-/// erfc(z) * exp(z^2), for 0 <= z <= 10.5
+/// erfc(z), for 0 <= z <= 10.46
 template <class V>
-EAVES_FN V erfcx(V z) {
-  const V t = 2 / (2 + z);
-  if constexpr (V::kCoarse) {
-    return t * horner(t - 0.5, 0.51079144949, 0.68717522868, 0.55894096906, 0.14494670227,
-                      -0.1717391744, -0.091676529195, 0.087322952522);
-  }
-  return t * horner(t - 0.5, 0.51079135808, 0.68716093629, 0.55894273192, 0.14574275123,
-                    -0.17200886047, -0.10295427016, 0.097173511108, 0.046588588303, -0.066798059114,
-                    0.010813510121);
+EAVES_FN V upper_tail(V z) {
+  const Gaussian<V> g(z, 1);
+  return g.fraction * erfcx(2 / (2 + z), 0x1p-32) * g.power;
 }
 
 /// Within 2 ULP.
@@ -200,15 +221,24 @@ EAVES_FN V erf(V x) {
   const V z = at_most(abs(x), 5);
   const V curve = horner(z * z, 0.12837916591, -0.37612627136, 0.11283600178, -0.026854444653,
                          0.0051895354581, -0.00080208423385, 7.8891230687e-05);
-  return copysign(select(z < 1, mul_add(z, curve, z), 1 - gaussian(z, 1) * erfcx(z)), x);
+  return copysign(select(z < 1, mul_add(z, curve, z), 1 - upper_tail(z)), x);
 }
 
 /// Within 8 ULP, the far lower tail included.
 template <class V>
 EAVES_FN V normal_cdf(V x) {
   const V z = at_most(abs(x), 14.8);
-  const V tail = gaussian(z, 0.5) * (0.5 * erfcx(z * 0.70710678118654752));
+  const Gaussian<V> g(z, 0.5);
+  constexpr double kRoot8 = 2.8284271247461901;
+  const V tail = g.fraction * erfcx(kRoot8 / (kRoot8 + z), 0x1p-33) * g.power;
   return select(x < 0, tail, 1 - tail);
+}
+
+/// Within 3 ULP. Beside normal_cdf it takes two multiplications.
+template <class V>
+EAVES_FN V normal_pdf(V x) {
+  const Gaussian<V> g(at_most(abs(x), 14.8), 0.5);
+  return g.fraction * (0.3989422804014327 * 0x1p-32) * g.power;
 }
 
 /// Within 2 ULP, with C's special cases. The exponent y * log2(x) is formed in float64.

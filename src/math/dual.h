@@ -235,7 +235,8 @@ EAVES_SLOPE(log1p, 1 / (1 + x))
 EAVES_SLOPE(sin, cos(x))
 EAVES_SLOPE(cos, -sin(x))
 EAVES_SLOPE(erf, 1.1283791670955126 * exp(-(x * x)))
-EAVES_SLOPE(normal_cdf, 0.3989422804014327 * exp(-0.5 * x * x))
+EAVES_SLOPE(normal_cdf, normal_pdf(x))
+EAVES_SLOPE(normal_pdf, -x* y)
 #undef EAVES_SLOPE
 
 // The tangent meets y one factor at a time: y^3 alone underflows where the product does not.

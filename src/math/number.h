@@ -7,7 +7,7 @@
 // combine with && || !, and these functions:
 //
 //   select abs isnan at_least at_most sqrt rsqrt exp expm1 log log1p sin cos tanh erf pow
-//   sigmoid normal_cdf floor ceil trunc round copysign mul_add, and those of composite.h
+//   sigmoid normal_cdf normal_pdf floor ceil trunc round copysign mul_add, and those of composite.h
 //
 // round(x) takes ties to even. mul_add(a, b, c) is a * b + c, fused where the platform can.
 // at_least(x, bound) and at_most(x, bound) keep a NaN in x, and give x on a tie.

@@ -31,6 +31,7 @@ struct Probe {
   EAVES_UNARY(sqrt, 0) EAVES_UNARY(rsqrt, 0) EAVES_UNARY(exp, 1) EAVES_UNARY(expm1, 1)
   EAVES_UNARY(tanh, 1) EAVES_UNARY(sigmoid, 1) EAVES_UNARY(log, 2) EAVES_UNARY(log1p, 2)
   EAVES_UNARY(sin, 2) EAVES_UNARY(cos, 2) EAVES_UNARY(erf, 2) EAVES_UNARY(normal_cdf, 2)
+  EAVES_UNARY(normal_pdf, 2)
   EAVES_UNARY(floor, 0) EAVES_UNARY(ceil, 0) EAVES_UNARY(trunc, 0) EAVES_UNARY(round, 0)
   EAVES_BINARY(operator+) EAVES_BINARY(operator-) EAVES_BINARY(operator*) EAVES_BINARY(operator/)
   EAVES_BINARY(operator<) EAVES_BINARY(operator<=) EAVES_BINARY(operator>) EAVES_BINARY(operator>=)

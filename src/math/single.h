@@ -61,8 +61,12 @@ struct Single {
     return select(x < 0, e, 1) / (1 + e);
   }
 
+  // These two work in float64: the tails magnify the rounding of the argument.
+  friend EAVES_FN Single normal_pdf(Single x) {
+    return 0.3989422804014327 * std::exp(-0.5 * x.raw * x.raw);
+  }
+
   friend EAVES_FN Single normal_cdf(Single x) {
-    // In float64: the lower tail magnifies the rounding of the argument.
     return 0.5 * std::erfc(x.raw * -0.70710678118654752);
   }
 

@@ -104,8 +104,7 @@ EAVES_FN V asinh(V x) {
 /// Within 8 ULP, the far tail included.
 template <class V>
 EAVES_FN V erfc(V x) {
-  const V z = at_most(abs(x), 10.5);
-  const V tail = gaussian(z, 1) * erfcx(z);
+  const V tail = upper_tail(at_most(abs(x), 10.46));
   return select(x < 0, 2 - tail, tail);
 }
 

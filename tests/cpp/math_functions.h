@@ -5,7 +5,7 @@
 
 // clang-format off
 #define EAVES_UNARY_FUNCTIONS(X) \
-  X(exp) X(expm1) X(log) X(log1p) X(sin) X(cos) X(tanh) X(erf) X(sigmoid) X(normal_cdf) \
+  X(exp) X(expm1) X(log) X(log1p) X(sin) X(cos) X(tanh) X(erf) X(sigmoid) X(normal_cdf) X(normal_pdf) \
   X(softplus) X(sqrt) X(rsqrt) X(asin) X(acos) X(atan) X(tan) X(sinh) X(cosh) X(asinh) \
   X(erfc) X(log2) X(log10)
 // clang-format on

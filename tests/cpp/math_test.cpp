@@ -42,6 +42,7 @@ const std::map<std::string, Function>& functions() {
       {"sigmoid", {[](double x) { return 1 / (1 + std::exp(-x)); }, 3}},
       {"softplus",
        {[](double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x))); }, 3}},
+      {"normal_pdf", {[](double x) { return 0.3989422804014327 * std::exp(-x * x / 2); }, 3}},
       {"normal_cdf", {[](double x) { return std::erfc(-x / std::sqrt(2.0)) / 2; }, 8}},
       {"asin", {[](double x) { return std::asin(x); }, 3}},
       {"acos", {[](double x) { return std::acos(x); }, 2}},

@@ -22,5 +22,19 @@ TEST(Divider, IsExactUpTo2To63) {
   }
 }
 
+TEST(Divider, IsExactIn32BitsUpTo2To31) {
+  std::mt19937 random(1);
+  const auto any_size = [&] { return static_cast<int>(random() >> (1 + random() % 31)); };
+  for (int round = 0; round < 200000; ++round) {
+    const int divisor = round == 0 ? INT32_MAX : std::max(any_size(), 1);
+    const int multiple = any_size() / divisor * divisor;
+    for (const int n : {any_size(), multiple, std::max(multiple - 1, 0), INT32_MAX}) {
+      int quotient = n;
+      ASSERT_EQ(Divider(divisor).take(quotient), n % divisor) << n << " / " << divisor;
+      ASSERT_EQ(quotient, n / divisor);
+    }
+  }
+}
+
 }  // namespace
 }  // namespace eaves::cuda

@@ -21,6 +21,8 @@ SEAMS = {
         "rms_norm(T[3,8192], T[8192])",
         "rms_norm(T[9,8199], T[8199])",
         "softmax(T[2,40000], -1)",
+        "layer_norm(T[11,8192], [8192], T[8192], T[8192])",
+        "softmax(T[5,1544], -1)",
     ],
     "rows side by side": [
         "rms_norm(T[2,72,45].permute(0,2,1), T[72])",
@@ -43,6 +45,17 @@ SEAMS = {
         "pixel_shuffle(T[2,12,5,37], 2)",
         "pad(T[2,3,9,37], [1,2,3,1], 'reflect')",
         "pad(T[3,4,3,5,4], [1,1,1,1,1,1], 'replicate')",
+    ],
+    "boxes in slabs": ["pad(T[5,1100,1003], [1,1,2,0], 'reflect')"],
+    "more axes than 32-bit places take": ["mul(T[3,2,3,2,3,8], T[3,1,3,1,3,1])"],
+    "planes in groups that overlap": [
+        "interpolate(T[3,7,9,11], scale_factor=1.5, mode='bicubic')",
+        "interpolate(T[2,20,50], [17], mode='linear')",
+        "max_pool(T[1,19,9,12], [3,3], [2,2], 'same')",
+    ],
+    "lines that share their angles": [
+        "rope(T[2,7,5,72], float32[5,72], float32[5,72])",
+        "rope(T[2,5,6,64], T[5,1,32], T[5,1,32], interleaved=True)",
     ],
     "segments and long lines": [
         "cumsum(T[700,40], 0)",

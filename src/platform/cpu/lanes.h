@@ -50,6 +50,7 @@ struct Lanes {
   static constexpr int kDepth = 0;
   static constexpr int kWidth = kLanes;
   static constexpr bool kCoarse = Coarse;
+  static constexpr bool kFuses = HWY_NATIVE_FMA != 0;  ///< Whether mul_add rounds once.
 
   RawLanes raw;
 
@@ -114,6 +115,7 @@ struct Lanes {
   friend EAVES_FN Lanes sigmoid(Lanes x) { return approx::sigmoid(x); }
   friend EAVES_FN Lanes softplus(Lanes x) { return approx::softplus(x); }
   friend EAVES_FN Lanes normal_cdf(Lanes x) { return approx::normal_cdf(x); }
+  friend EAVES_FN Lanes normal_pdf(Lanes x) { return approx::normal_pdf(x); }
   friend EAVES_FN Lanes pow(Lanes x, Lanes y) { return approx::pow(x, y); }
   friend EAVES_FN Lanes mul_add(Lanes a, Lanes b, Lanes c) {
     return hn::MulAdd(a.raw, b.raw, c.raw);

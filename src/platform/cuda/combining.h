@@ -13,13 +13,6 @@ struct Member {
   bool counts;
 };
 
-/// A run that moves by multiples of `step` keeps its vectors only if it stays aligned.
-template <class V>
-void keep_aligned(Format& format, std::int64_t step) {
-  if (format.access > Access::single && step % (kRun<V> * size_of(format.dtype)) != 0)
-    format.access = Access::other;
-}
-
 template <class V>
 struct Totals {
   using T = typename Wide<V>::Element;

@@ -112,8 +112,9 @@ sample_kernel(const __grid_constant__ Arguments a) {
     EAVES_UNROLL
     for (int c = 0; c < 4; ++c) {
       const V weight = weight_of(c);
+      const Values<V> x = runs[c].values(a.in[slot].format);
       EAVES_UNROLL
-      for (int i = 0; i < kRun<V>; ++i) sums[i] = mul_add(runs[c].at(i), weight, sums[i]);
+      for (int i = 0; i < kRun<V>; ++i) sums[i] = mul_add(x[i], weight, sums[i]);
     }
   };
   EAVES_ROLLED
@@ -157,13 +158,14 @@ point_kernel(const __grid_constant__ Arguments a) {
   EAVES_ROLLED
   for (std::int64_t channel = 0; channel < a.channels; channel += kRun<V>) {
     const int count = a.run_at<V>(channel);
-    const Run<V> g = Run<V>::load(grad.format, row + channel * grad.stride[3], count);
+    const Values<V> g = load_values<V>(grad.format, row + channel * grad.stride[3], count);
     EAVES_UNROLL
     for (int c = 0; c < 4; ++c) {
-      const Run<V> x = a.pixel<V>(kValue, point, corners.pixel[c], channel);
+      const Values<V> x =
+          a.pixel<V>(kValue, point, corners.pixel[c], channel).values(a.in[kValue].format);
       V dot = 0;
       EAVES_UNROLL
-      for (int i = 0; i < kRun<V>; ++i) dot = i < count ? mul_add(x.at(i), g.at(i), dot) : dot;
+      for (int i = 0; i < kRun<V>; ++i) dot = i < count ? mul_add(x[i], g[i], dot) : dot;
       dots[c] += dot.raw;
     }
   }

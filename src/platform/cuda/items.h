@@ -39,6 +39,11 @@ EAVES_DEVICE Items load_vector(Address from) {
   return {{v.x, v.y, v.z, v.w}};
 }
 
+EAVES_DEVICE Items load_half_vector(Address from) {
+  const uint2 v = memory_at<const uint2>(from);
+  return {{v.x, v.y}};
+}
+
 EAVES_DEVICE void store_vector(Address to, const Items& items) {
   memory_at<uint4>(to) = make_uint4(items.word[0], items.word[1], items.word[2], items.word[3]);
 }

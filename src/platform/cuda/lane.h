@@ -20,7 +20,7 @@ struct Flag {
   friend EAVES_FN bool any(Flag a) { return a.raw; }
 };
 
-/// One instruction each, within 2 ULP. Subnormals are kept, except by `reciprocal`.
+/// One instruction each, within 2 ULP. Only `rsqrt` keeps subnormals.
 namespace hardware {
 
 #ifdef __CUDA_ARCH__
@@ -34,8 +34,9 @@ namespace hardware {
 #define EAVES_SPECIAL(name, instruction, formula) \
   EAVES_FN float name(float x) { return (formula); }
 #endif
-EAVES_SPECIAL(exp2, "ex2.approx.f32", std::exp2(x))
-EAVES_SPECIAL(reciprocal, "rcp.approx.ftz.f32", 1 / x)
+EAVES_SPECIAL(exp2, "ex2.approx.ftz.f32", x < -126 ? 0 : std::exp2(x))
+EAVES_SPECIAL(reciprocal, "rcp.approx.ftz.f32",
+              std::fabs(x) > 0x1p126 ? std::copysign(0.0F, x) : 1 / x)
 EAVES_SPECIAL(rsqrt, "rsqrt.approx.f32", 1 / std::sqrt(x))
 #undef EAVES_SPECIAL
 
@@ -47,6 +48,7 @@ struct Lane {
   using Element = float;
   static constexpr int kDepth = 0;
   static constexpr bool kCoarse = Coarse;
+  static constexpr bool kFuses = true;
 
   float raw;
 
@@ -83,7 +85,8 @@ struct Lane {
 
   friend EAVES_FN Lane exp(Lane x) {
     if constexpr (Coarse) {
-      return hardware::exp2((x * approx::kLog2e).raw);
+      const Lane root = hardware::exp2((x * (approx::kLog2e / 2)).raw);  // Never a subnormal.
+      return root * root;
     } else {
       return approx::exp(x);
     }
@@ -91,10 +94,21 @@ struct Lane {
 
   friend EAVES_FN Lane sigmoid(Lane x) {
     if constexpr (Coarse) {
-      const Lane e = exp(-abs(x));
-      return select(x < 0, e, 1) * hardware::reciprocal(1 + e.raw);
+      // Scaled by 2^-32, so that exp(-x) stays finite while the result is a subnormal.
+      const float e = hardware::exp2(mul_add(x, -approx::kLog2e, -32).raw);
+      return 0x1p-32F * hardware::reciprocal(e + 0x1p-32F);
     } else {
       return approx::sigmoid(x);
+    }
+  }
+
+  friend EAVES_FN Lane tanh(Lane x) {
+    if constexpr (Coarse) {
+      const float e = hardware::exp2((abs(x) * (-2 * approx::kLog2e)).raw);
+      const Lane far = fmaf(2, hardware::reciprocal(1 + e), -1);
+      return select(abs(x) < 0x1p-4, x * mul_add(x * x, -1.0 / 3, 1), copysign(far, x));
+    } else {
+      return approx::tanh(x);
     }
   }
 
@@ -103,9 +117,9 @@ struct Lane {
   friend EAVES_FN Lane log1p(Lane x) { return approx::log1p(x); }
   friend EAVES_FN Lane sin(Lane x) { return approx::sine<0>(x); }
   friend EAVES_FN Lane cos(Lane x) { return approx::sine<1>(x); }
-  friend EAVES_FN Lane tanh(Lane x) { return approx::tanh(x); }
   friend EAVES_FN Lane erf(Lane x) { return approx::erf(x); }
   friend EAVES_FN Lane normal_cdf(Lane x) { return approx::normal_cdf(x); }
+  friend EAVES_FN Lane normal_pdf(Lane x) { return approx::normal_pdf(x); }
   friend EAVES_FN Lane pow(Lane x, Lane y) { return approx::pow(x, y); }
   friend EAVES_FN Lane mul_add(Lane a, Lane b, Lane c) { return fmaf(a.raw, b.raw, c.raw); }
   friend EAVES_FN Lane copysign(Lane x, Lane sign) { return copysignf(x.raw, sign.raw); }

@@ -12,15 +12,15 @@ struct Listed {
 };
 
 template <class Entry>
-EAVES_DEVICE Listed find_block(const Entry* entries, int count) {
+EAVES_DEVICE Listed find_block(const Entry* entries, int count, unsigned block) {
   int low = 0;
   for (int high = count - 1; low < high;) {
     const int middle = (low + high) / 2;
-    const bool later = entries[middle].end_block <= blockIdx.x;
+    const bool later = entries[middle].end_block <= block;
     low = later ? middle + 1 : low;
     high = later ? high : middle;
   }
-  return {low, blockIdx.x - (low == 0 ? 0 : entries[low - 1].end_block)};
+  return {low, block - (low == 0 ? 0 : entries[low - 1].end_block)};
 }
 
 }  // namespace eaves::cuda

@@ -51,7 +51,7 @@ struct MapList {
 template <class F, int N, int K>
 EAVES_KERNEL(kBlock)
 map_list_kernel(const __grid_constant__ MapList<N + K> list, const __grid_constant__ F f) {
-  const Listed mine = find_block(list.entries, list.count);
+  const Listed mine = find_block(list.entries, list.count, blockIdx.x);
   const auto& entry = list.entries[mine.entry];
   const std::int64_t first = (mine.block * kBlock + threadIdx.x) * kRun<Fine>;
   if (first >= entry.count) return;
@@ -59,10 +59,13 @@ map_list_kernel(const __grid_constant__ MapList<N + K> list, const __grid_consta
       entry.count - first < kRun<Fine> ? static_cast<int>(entry.count - first) : kRun<Fine>;
   const auto format = [&](int i) { return Format{entry.size[i], entry.dtype[i], entry.access[i]}; };
   const auto address = [&](int i) { return entry.data[i] + first * entry.size[i]; };
+  Run<Fine> runs[N];
   Values<Fine> x[N];
   Values<Fine> y[K];
   EAVES_UNROLL
-  for (int i = 0; i < N; ++i) x[i] = load_values<Fine>(format(i), address(i), count);
+  for (int i = 0; i < N; ++i) runs[i] = Run<Fine>::load(format(i), address(i), count);
+  EAVES_UNROLL
+  for (int i = 0; i < N; ++i) x[i] = runs[i].values(format(i));
   apply(f, x, y);
   EAVES_UNROLL
   for (int k = 0; k < K; ++k) Run<Fine>::store(format(N + k), address(N + k), count, y[k]);

@@ -19,8 +19,8 @@ bool lies_across(const Plan& plan) {
   return std::abs(x->stride[next - plan.shape]) < std::abs(x->stride[0]);
 }
 
-// Rows hold even their single values as bfloat16.
 bool holds_coarsely(const Plan& plan, unsigned numbers) {
+  if (plan.shape[0] % kRun<Coarse> != 0) return false;
   const Layout layout = lay_out_as<Coarse>(plan);
   for (int i = 0; i < plan.inputs; ++i) {
     const Port& x = layout.ports[i];
@@ -60,10 +60,12 @@ class RowRunner {
     const bool marks_rows = launchers_.may_overflow;
     const Scratch marks = marks_rows ? Scratch(plan_, work_.tasks * work_.steps) : Scratch();
     work_.marks = marks.get<std::uint8_t>();
-    const std::int64_t members = ceil_div(plan_.shape[0], launchers_.held);
+    const bool coarse = holds_coarsely(plan_, launchers_.numbers);
+    const std::int64_t members =
+        ceil_div(plan_.shape[0], coarse ? launchers_.coarse_held : launchers_.fine_held);
     if (members > kLargestGroup) {
       stream<Fine>(launchers_.streaming);
-    } else if (holds_coarsely(plan_, launchers_.numbers)) {
+    } else if (coarse) {
       start<Coarse>(launchers_.coarse, teams_of(members), work_.tasks);
     } else {
       start<Fine>(launchers_.fine, teams_of(members), work_.tasks);
@@ -125,6 +127,7 @@ Teams::Teams(int members, int abreast)
   group_mask = (1U << group_bits) - 1;
   distances = std::min<unsigned>(group, kWarp) - abreast;
   warps = static_cast<int>(ceil_div(group, kWarp));
+  entry_mask = std::min<unsigned>(std::bit_ceil<unsigned>(warps * abreast), kWarp) - 1;
   per_block = is_block ? abreast : kBlock / size;
 }
 

@@ -29,9 +29,12 @@ struct RowArguments {
 template <class F, int N>
 using RowOutputs = math::RowResults<F, N>;
 
-/// Runs of one input that a thread holds: as many as leave room for two rows of 4,096 on an SM.
+/// Runs of one input that a thread holds: as many as its registers have room for.
 template <class V, class F, int N>
-inline constexpr int kHeldRuns = (N <= 4 && kSummedOf<F> == 0 ? 16 : 8) / kRun<V>;
+inline constexpr int kHeldRuns = [] {
+  const bool is_light = kSummedOf<F> == 0 || (std::is_same_v<V, Coarse> && kActivationsOf<F> <= 2);
+  return (N <= 4 && is_light ? 16 : 8) / kRun<V>;
+}();
 
 template <class V, class F, int N, bool Streams>
 class RowWorker {
@@ -61,7 +64,9 @@ class RowWorker {
     });
     if constexpr (kIsFloat<V> && kMayOverflowOf<F>) {
       if (task < work_.tasks && work_.teams.member() == 0) {
-        work_.marks[task * work_.steps + step] = active && pass.overflowed() ? 1 : 0;
+        const bool has_steps = kSummedOf<F> > 0;
+        work_.marks[has_steps ? task * work_.steps + step : task] =
+            active && pass.overflowed() ? 1 : 0;
       }
       active = active && !pass.overflowed();
     }
@@ -180,7 +185,8 @@ struct RowLaunchers {
   RowLauncher fine;
   RowLauncher streaming;
   RowLauncher real;
-  int held;  ///< Elements of one input in one thread, for the first two.
+  int coarse_held;  ///< Elements of one input in one thread.
+  int fine_held;
   unsigned numbers;
   bool may_overflow;
 };
@@ -196,12 +202,12 @@ void launch_rows(const Plan& plan, const Layout& layout, const RowWork& work, Gr
 
 template <class F, int N>
 void run_rows(const Plan& plan, const F& f) {
-  run_rows(
-      plan,
-      {launch_rows<Coarse, F, N, false>, launch_rows<Fine, F, N, false>,
-       launch_rows<Fine, F, N, true>, launch_rows<Real, F, N, true>,
-       kHeldRuns<Fine, F, N> * kRun<Fine>, math::kNumbersIn<RowOutputs<F, N>>, kMayOverflowOf<F>},
-      &f);
+  run_rows(plan,
+           {launch_rows<Coarse, F, N, false>, launch_rows<Fine, F, N, false>,
+            launch_rows<Fine, F, N, true>, launch_rows<Real, F, N, true>,
+            kHeldRuns<Coarse, F, N> * kRun<Coarse>, kHeldRuns<Fine, F, N> * kRun<Fine>,
+            math::kNumbersIn<RowOutputs<F, N>>, kMayOverflowOf<F>},
+           &f);
 }
 
 }  // namespace eaves::cuda

@@ -8,11 +8,65 @@
 
 namespace eaves::cuda {
 
+/// A thread's runs of one input.
+template <class V, int Runs>
+class HeldRuns {
+ public:
+  template <class Where>
+  EAVES_DEVICE void load(const Format& format, const int (&counts)[Runs], Where address) {
+    EAVES_UNROLL
+    for (int k = 0; k < Runs; ++k) runs_[k] = Run<V>::load(format, address(k), counts[k]);
+  }
+
+  /// Once all inputs are on their way.
+  EAVES_DEVICE void settle(const Format& format) {
+    EAVES_UNROLL
+    for (int k = 0; k < Runs; ++k) values_[k] = runs_[k].values(format);
+  }
+
+  EAVES_DEVICE V at(int i) const { return values_[i / kRun<V>][i % kRun<V>]; }
+
+ private:
+  Run<V> runs_[Runs];
+  Values<V> values_[Runs];
+};
+
+/// They stay packed. Each run is whole or missing, and even a constant is a bfloat16.
+template <int Runs>
+class HeldRuns<Coarse, Runs> {
+ public:
+  template <class Where>
+  EAVES_DEVICE void load(const Format& format, const int (&counts)[Runs], Where address) {
+    if (format.access == Access::native) {
+      EAVES_UNROLL
+      for (int k = 0; k < Runs; ++k) items_[k] = counts[k] > 0 ? load_vector(address(k)) : Items{};
+    } else if (format.access == Access::constant) {
+      const auto bits = static_cast<std::uint32_t>(address(0));
+      const std::uint32_t pair = bits | bits >> 16;
+      EAVES_UNROLL
+      for (Items& items : items_) items = {{pair, pair, pair, pair}};
+    } else {
+      EAVES_UNROLL
+      for (int k = 0; k < Runs; ++k)
+        items_[k] = load_packed_run(address(k), format.step, DType::bfloat16, counts[k]);
+    }
+  }
+
+  EAVES_DEVICE void settle(const Format& /*format*/) {}
+
+  EAVES_DEVICE Coarse at(int i) const {
+    return bfloat16_at(items_[i / kRun<Coarse>], i % kRun<Coarse>);
+  }
+
+ private:
+  Items items_[Runs];
+};
+
 template <class V, int N, int Slots, int Runs, bool Streams>
 class RowPass {
  public:
   using Number = V;
-  using Count = std::conditional_t<Streams, std::int64_t, int>;
+  using Count = std::conditional_t<Streams, std::int64_t, unsigned>;
 
   /// A team that is not `active` touches no memory, and only keeps the others company.
   EAVES_DEVICE RowPass(const Operands<Slots>& operands, const Teams& teams, TeamFolder<V>& folder,
@@ -35,7 +89,7 @@ class RowPass {
   }
 
   /// Positions are those of the thread's own elements.
-  EAVES_DEVICE V at(int input, int i) const { return held_[input][i / kRun<V>].at(i % kRun<V>); }
+  EAVES_DEVICE V at(int input, int i) const { return held_[input].at(i); }
 
   /// Before address() is asked for an output. Finding them again costs less than holding them.
   EAVES_DEVICE void find_outputs() {
@@ -73,10 +127,7 @@ class RowPass {
     Sum block = zero;
     int tiles = 0;
     for_tiles([&] {
-      for_elements(x, [&](Sum term, bool exists) {
-        block =
-            componentwise([&](V sum, V more) { return exists ? sum + more : sum; }, block, term);
-      });
+      block = fold_own(x, block, plus);
       if (!Streams || !kIsFloat<V> || ++tiles % 16 != 0) return;
       // Blocks are added with Kahan's compensation.
       const Sum next = componentwise(plus, total, block);
@@ -85,17 +136,15 @@ class RowPass {
     });
     if constexpr (Streams) block = componentwise(plus, total, block);
     return componentwise([&](V all) { return magnitude_ = magnitude_ + abs(all), all; },
-                         folder_.fold(block, plus));
+                         folder_.fold(block, plus, 0));
   }
 
   template <math::Row R>
   EAVES_DEVICE V peak(const R& x) {
     const auto larger = [](V a, V b) { return V(fmax(a.raw, b.raw)); };
     V top = -math::kInfinity;
-    for_tiles([&] {
-      for_elements(x, [&](V term, bool exists) { top = exists ? larger(top, term) : top; });
-    });
-    return folder_.fold(top, larger);
+    for_tiles([&] { top = fold_own(x, top, larger); });
+    return folder_.fold(top, larger, -math::kInfinity);
   }
 
   /// The compiler keeps in registers what it would otherwise compute again.
@@ -105,26 +154,40 @@ class RowPass {
   }
 
  private:
+  static constexpr bool kWholeRuns = std::is_same_v<V, Coarse>;
+
   EAVES_DEVICE void load(Count first) {
     first_ = first;
     EAVES_UNROLL
     for (int run = 0; run < Runs; ++run) {
       const Count index = first + run * teams_.size;
-      counts_[run] = index < runs_ ? operands_.space.cut.count(index) : 0;
+      const int count = kWholeRuns ? kRun<V> : operands_.space.cut.count(index);
+      counts_[run] = index < runs_ ? count : 0;
     }
     EAVES_UNROLL
-    for (int i = 0; i < N; ++i) {
-      EAVES_UNROLL
-      for (int run = 0; run < Runs; ++run)
-        held_[i][run] =
-            Run<V>::template load<true>(operands_.format(i), address(i, run), counts_[run]);
-    }
+    for (int i = 0; i < N; ++i)
+      held_[i].load(operands_.format(i), counts_, [&](int run) { return address(i, run); });
+    EAVES_UNROLL
+    for (int i = 0; i < N; ++i) held_[i].settle(operands_.format(i));
   }
 
-  template <class R, class F>
-  EAVES_DEVICE void for_elements(const R& x, F f) const {
+  /// Folds the thread's elements into `total`.
+  template <class R, class T, class Op>
+  EAVES_DEVICE T fold_own(const R& x, T total, Op op) const {
+    const auto choose = [](bool exists, const T& with, const T& without) {
+      return componentwise([&](V a, V b) { return V(exists ? a.raw : b.raw); }, with, without);
+    };
     EAVES_UNROLL
-    for (int i = 0; i < Runs * kRun<V>; ++i) f(x.at(i), i % kRun<V> < counts_[i / kRun<V>]);
+    for (int run = 0; run < Runs; ++run) {
+      const T before = total;
+      EAVES_UNROLL
+      for (int i = 0; i < kRun<V>; ++i) {
+        const T next = componentwise(op, total, x.at(run * kRun<V> + i));
+        total = kWholeRuns ? next : choose(i < counts_[run], next, total);
+      }
+      if (kWholeRuns) total = choose(counts_[run] > 0, total, before);
+    }
+    return total;
   }
 
   const Operands<Slots>& operands_;
@@ -137,7 +200,7 @@ class RowPass {
   V magnitude_ = 0;
   Count first_ = 0;
   int counts_[Runs];
-  Run<V> held_[N][Runs];
+  HeldRuns<V, Runs> held_[N];
 };
 
 /// One of a functor's inputs.

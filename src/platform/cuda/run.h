@@ -1,4 +1,4 @@
-// Runs of numbers, to and from memory of any dtype. Vectors of bfloat16 and float32 are inlined,
+// Runs of numbers, to and from memory of any dtype. Vectors of the common ones are inlined,
 // and everything else shares a few functions. The branches between them go the same way in every
 // thread.
 #pragma once
@@ -19,6 +19,34 @@ EAVES_DEVICE std::uint32_t to_bfloat16_pair(float low, float high) {
 #else
   return std::uint32_t{math::to_bfloat16(high).bits} << 16 | math::to_bfloat16(low).bits;
 #endif
+}
+
+EAVES_DEVICE std::uint32_t to_float16_pair(float low, float high) {
+#ifdef __CUDA_ARCH__
+  std::uint32_t pair;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+#else
+  return std::uint32_t{math::to_float16(high).bits} << 16 | math::to_float16(low).bits;
+#endif
+}
+
+EAVES_DEVICE float from_float16(std::uint16_t bits) {
+#ifdef __CUDA_ARCH__
+  float x;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+  return x;
+#else
+  return widen(math::Float16{bits});
+#endif
+}
+
+EAVES_DEVICE float bfloat16_at(const Items& items, int i) {
+  return bits_as<float>(i % 2 == 0 ? items.word[i / 2] << 16 : items.word[i / 2] & 0xFFFF0000);
+}
+
+EAVES_DEVICE float flag_at(const Items& items, int i) {
+  return (items.word[i / 4] & 0xFFU << (i % 4 * 8)) != 0 ? 1 : 0;
 }
 
 template <class T>
@@ -84,24 +112,16 @@ struct Values {
   }
 };
 
-/// Bools or bfloat16, as bfloat16.
-inline EAVES_OUTLINED Items load_coarse_run(Address from, std::int64_t step, DType dtype,
+/// Bools or 16-bit elements, as they are.
+inline EAVES_OUTLINED Items load_packed_run(Address from, std::int64_t step, DType dtype,
                                             int count) {
-  if (dtype == DType::bfloat16) return load_items<std::uint16_t>(from, step, count);
+  if (dtype != DType::boolean) return load_items<std::uint16_t>(from, step, count);
   Items flags = {};
-  if (count == kRun<Coarse> && step == 1 && (from & 7) == 0) {
-    flags.put(0, memory_at<const std::uint64_t>(from));
-  } else {
-    EAVES_UNROLL
-    for (int i = 0; i < kRun<Coarse>; ++i, from += step) {
-      if (i < count) flags.put(i, memory_at<const std::uint8_t>(from));
-    }
-  }
-  Items items = {};
   EAVES_UNROLL
-  for (int i = 0; i < kRun<Coarse>; ++i)
-    items.put<std::uint16_t>(i, flags.get<std::uint8_t>(i) != 0 ? 0x3F80 : 0);
-  return items;
+  for (int i = 0; i < kRun<Coarse>; ++i, from += step) {
+    if (i < count) flags.put(i, memory_at<const std::uint8_t>(from));
+  }
+  return flags;
 }
 
 inline EAVES_OUTLINED void store_coarse_run(Address to, std::int64_t step, int count, Items items) {
@@ -113,8 +133,11 @@ EAVES_DEVICE bool is_float8_word(Address at, std::int64_t step, DType dtype, int
   return is_float8(dtype) && count == kRun<Fine> && step == 1 && (at & 3) == 0;
 }
 
-/// Any dtype, as float32.
-inline EAVES_OUTLINED Items load_fine_run(Address from, std::int64_t step, DType dtype, int count) {
+/// Any dtype, as float32, unless it is the end of a line whose whole runs stay packed.
+inline EAVES_OUTLINED Items load_fine_run(Address from, std::int64_t step, DType dtype, int count,
+                                          Access access) {
+  if (access == Access::narrow || access == Access::flags)
+    return load_packed_run(from, step, dtype, count);
   if (dtype == DType::float32) return load_items<std::uint32_t>(from, step, count);
   Items items = {};
   if (is_float8_word(from, step, dtype, count)) {
@@ -135,8 +158,8 @@ inline EAVES_OUTLINED Items load_fine_run(Address from, std::int64_t step, DType
     }
     EAVES_UNROLL
     for (std::uint32_t& word : items.word) {
-      const math::Float16 half = {static_cast<std::uint16_t>(word)};
-      word = dtype == DType::bfloat16 ? word << 16 : bits_as<std::uint32_t>(widen(half));
+      const float half = from_float16(static_cast<std::uint16_t>(word));
+      word = dtype == DType::bfloat16 ? word << 16 : bits_as<std::uint32_t>(half);
     }
     return items;
   }
@@ -150,12 +173,15 @@ inline EAVES_OUTLINED Items load_fine_run(Address from, std::int64_t step, DType
 
 inline EAVES_OUTLINED void store_fine_run(Address to, std::int64_t step, DType dtype, int count,
                                           Items items) {
-  const bool is_byte = dtype == DType::int8 || dtype == DType::uint8;
+  const bool is_byte = dtype == DType::int8 || dtype == DType::uint8 || dtype == DType::boolean;
   if (is_byte && count == kRun<Fine> && step == 1 && (to & 3) == 0) {
     std::uint32_t bytes = 0;
     EAVES_UNROLL
-    for (int i = 0; i < kRun<Fine>; ++i)
-      bytes |= std::uint32_t{math::convert<std::uint8_t>(bits_as<float>(items.word[i]))} << (8 * i);
+    for (int i = 0; i < kRun<Fine>; ++i) {
+      const auto x = bits_as<float>(items.word[i]);
+      const std::uint32_t byte = dtype == DType::boolean ? x != 0 : math::convert<std::uint8_t>(x);
+      bytes |= byte << (8 * i);
+    }
     memory_at<std::uint32_t>(to) = bytes;
     return;
   }
@@ -180,15 +206,13 @@ inline EAVES_OUTLINED void store_fine_run(Address to, std::int64_t step, DType d
 }
 
 /// A run as it comes from memory. Loading one does not wait for it, so a thread loads all that it
-/// needs before it looks at any. Elements past `count` have no meaning, and are not read.
+/// needs before it asks for any values. Elements past `count` have no meaning, and are not read.
 template <class V>
 struct Run {
-  template <bool Exact = false>
   static EAVES_DEVICE Run load(const Format& format, Address from, int count) {
     return {count > 0 ? load_one<V>(format, from) : V(0)};
   }
 
-  EAVES_DEVICE V at(int /*i*/) const { return value; }
   EAVES_DEVICE Values<V> values(const Format& /*format*/) const { return {{value}}; }
 
   static EAVES_DEVICE void store(const Format& format, Address to, int count, const Values<V>& x) {
@@ -198,26 +222,30 @@ struct Run {
   V value;
 };
 
+/// Holds float32, but narrow elements and flags stay packed: widening them would wait for the load.
 template <>
 struct Run<Fine> {
-  template <bool Exact = false>
   static EAVES_DEVICE Run load(const Format& format, Address from, int count) {
-    if (format.access == Access::native && count == kRun<Fine>) return {load_vector(from)};
-    if (format.access == Access::narrow && count == kRun<Fine>) {
-      const uint2 v = memory_at<const uint2>(from);
-      return {{{v.x << 16, v.x & 0xFFFF0000, v.y << 16, v.y & 0xFFFF0000}}};
+    if (count == kRun<Fine>) {
+      if (format.access == Access::native) return {load_vector(from)};
+      if (format.access == Access::narrow) return {load_half_vector(from)};
+      if (format.access == Access::flags) return {{{memory_at<const std::uint32_t>(from)}}};
     }
     if (count == 0) return {};
     if (format.access > Access::single)
-      return {load_fine_run(from, format.step, format.dtype, count)};
+      return {load_fine_run(from, format.step, format.dtype, count, format.access)};
     const auto word = bits_as<std::uint32_t>(load_one<Fine>(format, from).raw);
     return {{{word, word, word, word}}};
   }
 
-  EAVES_DEVICE Fine at(int i) const { return bits_as<float>(items.word[i]); }
-
-  EAVES_DEVICE Values<Fine> values(const Format& /*format*/) const {
-    return {{at(0), at(1), at(2), at(3)}};
+  EAVES_DEVICE Values<Fine> values(const Format& format) const {
+    if (format.access == Access::flags)
+      return Values<Fine>::of([&](int i) { return flag_at(items, i); });
+    if (format.access != Access::narrow)
+      return Values<Fine>::of([&](int i) { return bits_as<float>(items.word[i]); });
+    if (format.dtype == DType::bfloat16)
+      return Values<Fine>::of([&](int i) { return bfloat16_at(items, i); });
+    return Values<Fine>::of([&](int i) { return from_float16(items.get<std::uint16_t>(i)); });
   }
 
   static EAVES_DEVICE void store(const Format& format, Address to, int count,
@@ -228,8 +256,11 @@ struct Run<Fine> {
     if (format.access == Access::native && count == kRun<Fine>) {
       store_vector(to, items);
     } else if (format.access == Access::narrow && count == kRun<Fine>) {
-      memory_at<uint2>(to) =
-          make_uint2(to_bfloat16_pair(x[0].raw, x[1].raw), to_bfloat16_pair(x[2].raw, x[3].raw));
+      const auto pair = [&](int i) {
+        return format.dtype == DType::bfloat16 ? to_bfloat16_pair(x[i].raw, x[i + 1].raw)
+                                               : to_float16_pair(x[i].raw, x[i + 1].raw);
+      };
+      memory_at<uint2>(to) = make_uint2(pair(0), pair(2));
     } else if (count > 0 && format.access != Access::none) {
       store_fine_run(to, format.step, format.dtype, count, items);
     }
@@ -238,28 +269,25 @@ struct Run<Fine> {
   Items items;
 };
 
-/// Holds bfloat16, or for an operand that is one value, its float32. If the caller knows that to be
-/// an `Exact` bfloat16, it reads the run with at(), which has no branch, and not with values().
+/// Holds bfloat16 or bools, or for an operand that is one value, its float32.
 template <>
 struct Run<Coarse> {
-  template <bool Exact = false>
   static EAVES_DEVICE Run load(const Format& format, Address from, int count) {
-    if (format.access == Access::native && count == kRun<Coarse>) return {load_vector(from)};
+    if (count == kRun<Coarse>) {
+      if (format.access == Access::native) return {load_vector(from)};
+      if (format.access == Access::flags) return {load_half_vector(from)};
+    }
     if (count == 0) return {};
     if (format.access > Access::single)
-      return {load_coarse_run(from, format.step, format.dtype, count)};
-    auto word = bits_as<std::uint32_t>(load_one<Coarse>(format, from).raw);
-    if (Exact) word |= word >> 16;
-    return {{{word, word, word, word}}};
-  }
-
-  EAVES_DEVICE Coarse at(int i) const {
-    return bits_as<float>(i % 2 == 0 ? items.word[i / 2] << 16 : items.word[i / 2] & 0xFFFF0000);
+      return {load_packed_run(from, format.step, format.dtype, count)};
+    return {{{bits_as<std::uint32_t>(load_one<Coarse>(format, from).raw)}}};
   }
 
   EAVES_DEVICE Values<Coarse> values(const Format& format) const {
-    if (format.access > Access::single) return Values<Coarse>::of([&](int i) { return at(i); });
-    return Values<Coarse>::all(bits_as<float>(items.word[0]));
+    if (format.access <= Access::single) return Values<Coarse>::all(bits_as<float>(items.word[0]));
+    if (format.dtype == DType::boolean)
+      return Values<Coarse>::of([&](int i) { return flag_at(items, i); });
+    return Values<Coarse>::of([&](int i) { return bfloat16_at(items, i); });
   }
 
   static EAVES_DEVICE void store(const Format& format, Address to, int count,

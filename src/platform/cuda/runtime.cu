@@ -62,12 +62,14 @@ DeviceScope::~DeviceScope() {
   if (device_ != previous_) cudaSetDevice(previous_);
 }
 
+unsigned checked_blocks(std::int64_t blocks) {
+  if (blocks <= INT32_MAX) return static_cast<unsigned>(blocks);
+  throw Error(Error::Kind::unsupported, "CUDA: the work needs more than 2^31 blocks");
+}
+
 cudaLaunchConfig_t launch_config(const Plan& plan, Grid grid) {
-  if (grid.blocks > INT32_MAX) {
-    throw Error(Error::Kind::unsupported, "CUDA: the work needs more than 2^31 blocks");
-  }
   cudaLaunchConfig_t config = {};
-  config.gridDim = dim3(static_cast<unsigned>(grid.blocks));
+  config.gridDim = dim3(checked_blocks(grid.blocks));
   config.blockDim = dim3(grid.threads);
   config.dynamicSmemBytes = grid.shared_bytes;
   config.stream = stream_of(plan);

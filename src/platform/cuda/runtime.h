@@ -66,6 +66,9 @@ struct Grid {
 
 inline Grid grid_for(std::int64_t threads) { return {ceil_div(threads, kBlock)}; }
 
+/// Throws if a launch cannot have so many.
+unsigned checked_blocks(std::int64_t blocks);
+
 cudaLaunchConfig_t launch_config(const Plan& plan, Grid grid);
 
 template <class... Parameters, class... Arguments>

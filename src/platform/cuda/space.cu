@@ -25,7 +25,9 @@ Divider::Divider(std::int64_t divisor)
     : value_(divisor),
       shift_(static_cast<int>(std::bit_width(static_cast<std::uint64_t>(divisor - 1)))) {
   const __uint128_t excess = (std::uint64_t{1} << shift_) - divisor;
-  magic_ = static_cast<std::uint64_t>((excess << 64) / divisor) + 1;
+  const auto fraction = static_cast<std::uint64_t>((excess << 64) / divisor);
+  magic_ = fraction + 1;
+  short_magic_ = static_cast<std::uint32_t>(fraction >> 32) + 1;
 }
 
 Cut::Cut(std::int64_t length, int width, bool spaced)
@@ -55,7 +57,11 @@ Layout lay_out(const Plan& plan, const LayoutOptions& options) {
     space.size[space.rank++] = Divider(size);
   }
   if (space.rank == options.first) space.size[space.rank++] = Divider(1);
+  space.is_short =
+      fits_int(space.positions) && space.axis == 0 && space.rank - options.first <= kShortAxes;
   for (int i = 0; i < count; ++i) {
+    const std::int64_t* strides = layout.ports[i].stride;
+    space.is_short = space.is_short && std::all_of(strides, strides + space.rank, fits_int);
     const Operand& x = operand(plan, i);
     const bool is_wanted = i < plan.inputs || x.data != nullptr;
     layout.ports[i].data = address_of(x.data);
@@ -81,7 +87,9 @@ Layout lay_out_numbers(const Plan& plan, DType compute, int native_width,
     } else if (whole && has_vectors(plan, x, options.width, options.axis)) {
       const bool is_coarse = native_width == kRun<Coarse>;
       if (x.dtype == DType::bfloat16) access = is_coarse ? Access::native : Access::narrow;
+      if (x.dtype == DType::float16 && !is_coarse) access = Access::narrow;
       if (x.dtype == DType::float32 && !is_coarse) access = Access::native;
+      if (x.dtype == DType::boolean) access = Access::flags;
     }
   }
   return layout;

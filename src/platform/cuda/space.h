@@ -1,5 +1,5 @@
 // How threads find their elements. One axis of a plan is cut into runs, each of which is one
-// access where its operand allows. A position counts runs over all axes, in 64 bits.
+// access where its operand allows. A position counts runs over all axes.
 #pragma once
 
 #include "platform/cuda/lane.h"
@@ -22,9 +22,18 @@ class Divider {
     return whole - n * value_;
   }
 
+  /// The same in a quarter of the instructions, if the divisor too is under 2^31.
+  EAVES_DEVICE int take(int& n) const {
+    const auto whole = static_cast<std::uint32_t>(n);
+    const std::uint32_t quotient = (__umulhi(whole, short_magic_) + whole) >> shift_;
+    n = static_cast<int>(quotient);
+    return static_cast<int>(whole - quotient * static_cast<std::uint32_t>(value_));
+  }
+
  private:
   std::int64_t value_;
   std::uint64_t magic_;
+  std::uint32_t short_magic_;
   int shift_;
 };
 
@@ -38,13 +47,23 @@ EAVES_DEVICE T& memory_at(Address address) {
   return *static_cast<T*>(__cvta_global_to_generic(address));
 }
 
+/// The address `index` steps on. With a 32-bit index the step must fit too: that is one
+/// instruction.
+template <class Index>
+EAVES_DEVICE Address moved(Address from, Index index, std::int64_t step) {
+  return from + std::int64_t{index} * static_cast<Index>(step);
+}
+
+constexpr bool fits_int(std::int64_t x) { return x == static_cast<int>(x); }
+
 /// How a whole run is reached.
 enum class Access : std::uint8_t {
   none,      ///< An output that is not wanted.
   constant,  ///< The address holds the bits of a value of the compute type.
   single,    ///< One value in memory.
   native,    ///< 16 aligned bytes: bfloat16 for coarse lanes, and float32 for fine ones.
-  narrow,    ///< 8 aligned bytes of bfloat16, for fine lanes.
+  narrow,    ///< 8 aligned bytes of bfloat16 or float16, for fine lanes.
+  flags,     ///< Aligned bools.
   other,
 };
 
@@ -66,7 +85,11 @@ struct Cut {
   Cut() = default;
   Cut(std::int64_t length, int width, bool spaced);
 
-  EAVES_DEVICE int count(std::int64_t run) const { return run < boundary ? most : fewest; }
+  template <class Index>
+  EAVES_DEVICE int count(Index run) const {
+    const int counts[] = {most, fewest};  // Both are read, so that the choice is no branch.
+    return run < static_cast<Index>(boundary) ? counts[0] : counts[1];
+  }
 
   std::int64_t runs;
   std::int64_t pitch;    ///< Elements from one run to the next.
@@ -76,9 +99,14 @@ struct Cut {
   int fewest;
 };
 
+inline constexpr int kShortAxes = 4;
+
 struct Space {
   int rank;
   int axis;  ///< The one that is cut.
+  /// Whether positions and strides fit in 32 bits, at most kShortAxes are counted, and the cut axis
+  /// is the first.
+  bool is_short;
   Cut cut;
   std::int64_t positions;
   Divider size[kMaxAxes];
@@ -119,6 +147,13 @@ Layout lay_out_as(const Plan& plan) {
   return lay_out_as<V>(plan, {.width = kRun<V>});
 }
 
+/// A run that moves by multiples of `step` keeps its vectors only if it stays aligned.
+template <class V>
+void keep_aligned(Format& format, std::int64_t step) {
+  if (format.access > Access::single && step % (kRun<V> * size_of(format.dtype)) != 0)
+    format.access = Access::other;
+}
+
 /// Whether runs of `width` along `axis` are contiguous and aligned to their own size.
 bool has_vectors(const Plan& plan, const Operand& x, int width, int axis = 0);
 
@@ -146,21 +181,34 @@ struct Operands {
 
   EAVES_DEVICE const Format& format(int i) const { return ports[i].format; }
 
+  /// A position past the end gives the place of some other.
   template <int First = 0>
   EAVES_DEVICE Place<N> locate(std::int64_t position) const {
     Place<N> place;
     place.count = 1;
     EAVES_UNROLL
     for (int i = 0; i < N; ++i) place.at[i] = ports[i].data;
-    const auto move = [&](int axis, std::int64_t index) {
-      if (First == 0 && axis == space.axis) place.count = space.cut.count(index);
+    const auto move = [&](int axis, auto index) {
       EAVES_UNROLL
-      for (int i = 0; i < N; ++i) place.at[i] += index * ports[i].stride[axis];
+      for (int i = 0; i < N; ++i) place.at[i] = moved(place.at[i], index, ports[i].stride[axis]);
     };
+    if (space.is_short) {
+      auto rest = static_cast<int>(position);
+      EAVES_UNROLL
+      for (int axis = First; axis < First + kShortAxes; ++axis) {
+        const int index = axis + 1 == First + kShortAxes ? rest : space.size[axis].take(rest);
+        if (axis == 0) place.count = space.cut.count(index);
+        move(axis, index);
+        if (axis + 1 == space.rank) break;
+      }
+      return place;
+    }
     EAVES_ROLLED
-    for (int axis = First; axis < space.rank - 1; ++axis)
-      move(axis, space.size[axis].take(position));
-    move(space.rank - 1, position);
+    for (int axis = First; axis < space.rank; ++axis) {
+      const std::int64_t index = space.size[axis].take(position);
+      if (First == 0 && axis == space.axis) place.count = space.cut.count(index);
+      move(axis, index);
+    }
     return place;
   }
 

@@ -36,8 +36,9 @@ struct Teams {
   int abreast_bits;
   int group_bits;
   unsigned group_mask;
-  unsigned distances;  ///< The set of those between a team's lanes in one warp.
-  int warps;           ///< Of a group.
+  unsigned distances;   ///< The set of those between a team's lanes in one warp.
+  int warps;            ///< Of a group.
+  unsigned entry_mask;  ///< For the number of the first warp's result that a lane takes up.
   int per_block;
 };
 
@@ -49,37 +50,37 @@ class TeamFolder {
 
   /// `x` is a number, a dual or a pack, and `op` is commutative. All members get the same bits.
   template <class N, class Op>
-  EAVES_DEVICE N fold(N x, Op op) {
+  EAVES_DEVICE N fold(N x, Op op, V identity) {
     static_assert(sizeof(N) <= Teams::kMostParts * sizeof(V));
-    EAVES_UNROLL
-    for (int distance = 1; distance < kWarp; distance *= 2) {
-      if ((teams_.distances & distance) == 0) continue;
-      x = componentwise([&](V part) { return op(part, partner(part, distance)); }, x);
-    }
+    x = fold_lanes(x, op, teams_.distances);
     if (teams_.warps == 1) return x;
 
     // Folds take turns with two buffers, so that one barrier serves each.
-    const int abreast = 1 << teams_.abreast_bits;
-    const int part_size = teams_.warps * abreast;
-    V* const buffer = shared<V>() + (turn_ ^= 1) * Teams::kMostParts * part_size + teams_.column();
-    V* slot = buffer + threadIdx.x / kWarp * abreast;
-    if (static_cast<int>(threadIdx.x) % kWarp < abreast) {
-      componentwise([&](V part) { return *slot = part, slot += part_size, part; }, x);
-    }
+    const unsigned entries = teams_.warps << teams_.abreast_bits;
+    N* const buffer =
+        reinterpret_cast<N*>(shared<V>() + (turn_ ^= 1) * Teams::kMostParts * entries);
+    const unsigned lane = threadIdx.x % kWarp;
+    if (lane >> teams_.abreast_bits == 0)
+      buffer[(threadIdx.x / kWarp << teams_.abreast_bits) + lane] = x;
     __syncthreads();
-    slot = buffer;
-    return componentwise(
-        [&](V /*own*/) {
-          V all = slot[0];
-          EAVES_ROLLED
-          for (int i = abreast; i < part_size; i += abreast) all = op(all, slot[i]);
-          slot += part_size;
-          return all;
-        },
-        x);
+    x = componentwise([&](V) { return identity; }, x);
+    EAVES_ROLLED
+    for (unsigned i = lane & teams_.entry_mask; i < entries; i += kWarp)
+      x = componentwise(op, x, buffer[i]);
+    return fold_lanes(x, op, teams_.distances & teams_.entry_mask);
   }
 
  private:
+  template <class N, class Op>
+  static EAVES_DEVICE N fold_lanes(N x, Op op, unsigned distances) {
+    EAVES_UNROLL
+    for (int distance = 1; distance < kWarp; distance *= 2) {
+      if ((distances & distance) == 0) continue;
+      x = componentwise([&](V part) { return op(part, partner(part, distance)); }, x);
+    }
+    return x;
+  }
+
   const Teams& teams_;
   int turn_ = 0;
 };

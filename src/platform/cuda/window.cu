@@ -4,6 +4,7 @@
 
 #include "math/composite.h"
 #include "platform/cuda/run.h"
+#include "platform/cuda/window_planes.h"
 #include "platform/folds.h"
 #include "platform/register.h"
 
@@ -107,6 +108,7 @@ struct Tables {
 };
 
 void window(const Plan& given, const WindowKernel& job) {
+  if (try_planes(given, job)) return;
   Plan plan = given;
   plan.inputs = kOut;
   plan.in[kFirst] = plan.in[kSecond] = plan.in[kFurther] = counter();
@@ -145,9 +147,7 @@ void window(const Plan& given, const WindowKernel& job) {
   visit_compute<true>(plan, plan.in[kX].dtype == DType::bfloat16, [&]<class V>(V) {
     Layout layout =
         lay_out_as<V>(plan, {.width = run_axis < 0 ? 1 : kRun<V>, .axis = std::max(run_axis, 0)});
-    Format& x = layout.ports[kX].format;
-    if (x.access > Access::single && tap_strides % (kRun<V> * size_of(x.dtype)) != 0)
-      x.access = Access::other;
+    keep_aligned<V>(layout.ports[kX].format, tap_strides);
     a.operands = layout;
     launch(plan, job.fold == Fold::sum ? window_kernel<V, Fold::sum> : window_kernel<V, Fold::max>,
            grid_for(layout.space.positions), a);

@@ -44,6 +44,7 @@ T atomicAdd(T* p, T value) {
   return std::exchange(*p, *p + value);
 }
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
+inline unsigned __umulhi(unsigned a, unsigned b) { return std::uint64_t{a} * b >> 32; }
 inline std::uint64_t __umul64hi(std::uint64_t a, std::uint64_t b) {
   return __uint128_t{a} * b >> 64;
 }
