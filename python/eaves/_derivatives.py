@@ -54,7 +54,8 @@ def jvp(
     tangents = spread(_operator(function), tangents)
     op, arguments = _bound(function, args, kwargs)
     everything = (*arguments, *tangents.values())
-    kind, ready = kind_of(op, everything).prepare(op, everything)
+    kind = kind_of(op, everything)
+    ready = kind.prepare(op, everything)
     count = len(arguments)
     values, changes = op.jvp(kind, ready[:count], _positions(op, tangents), ready[count:], True)
     return package(op, values), package(op, changes)
@@ -72,7 +73,8 @@ def vjp(
     known = [p.name for p in op.parameters]
     names = [item for name in wrt for item in [k for k in known if list_name(k) == name] or [name]]
     everything = (*arguments, *(grad if isinstance(grad, tuple | list) else (grad,)))
-    kind, ready = kind_of(op, everything).prepare(op, everything)
+    kind = kind_of(op, everything)
+    ready = kind.prepare(op, everything)
     count = len(arguments)
     gradients = dict(
         zip(names, op.vjp(kind, ready[:count], _positions(op, names), ready[count:]), strict=True)

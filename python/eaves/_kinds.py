@@ -29,19 +29,20 @@ class DLPackArray(Protocol):
 class Kind:
     """How `_core` makes one library's arrays, and the context in which their calls run."""
 
-    stream = 0
     shape_only = False
 
+    #: GPU index -> its current stream. None means the default stream.
+    stream_of: Callable[[int], int] | None = None
     #: (shape, strides, one of `dtypes`) -> array. None lets eaves allocate, on any device.
     empty_on_cpu: Callable[[Sizes, Sizes, Any], Any] | None = None
-    #: (shape, strides, dtype name, GPU index) -> array
-    empty_on_gpu: Callable[[Sizes, Sizes, str, int], Any] | None = None
+    #: (shape, strides, one of `dtypes`, GPU index) -> array
+    empty_on_gpu: Callable[[Sizes, Sizes, Any, int], Any] | None = None
     #: The library's own for each of `DTYPE_NAMES`.
     dtypes: tuple[Any, ...] = DTYPE_NAMES
 
     @staticmethod
     def is_plain(*arrays: Any) -> bool:
-        """Whether a call may skip `run` and `prepare`, if these arrays are in the CPU's memory.
+        """Whether a call may skip `run` and `prepare`, if these arrays are in memory.
         It is asked only about types that were given to `add_plain_type`."""
         return True
 
@@ -60,9 +61,9 @@ class Kind:
         """Wraps memory that eaves allocated."""
         raise NotImplementedError
 
-    def prepare(self, op: Operator, values: tuple[Any, ...]) -> tuple[Kind, tuple[Any, ...]]:
-        """The kind and the values to give to `_core`."""
-        return self, values
+    def prepare(self, op: Operator, values: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The values to give to `_core`."""
+        return values
 
     def run(self, op: Operator, arguments: tuple[Any, ...], outs: tuple[Any, ...]) -> Sequence[Any]:
         if not outs:

@@ -224,24 +224,26 @@ Tensor Arrays::view_of(nb::handle array, const Place& place, bool writable) {
 Tensor Arrays::read(nb::handle array, const Place& place, bool writable) {
   if (kind_.shape_only && nb::isinstance<nb::tuple>(array)) return from_description(array, place);
   Tensor tensor = view_of(array, place, writable);
-  if (!allocates() && std::ranges::find(devices_, tensor.device()) == devices_.end()) {
-    devices_.push_back(tensor.device());
-  }
+  const Device device = tensor.device();
+  if (device.kind != Device::cpu && std::ranges::find(gpus_, device) == gpus_.end())
+    gpus_.push_back(device);
   known_.emplace_back(nb::borrow(array), tensor);
   return tensor;
 }
 
-bool Arrays::are_on_cpu() const {
-  return std::ranges::all_of(known_, [](const Known& k) {
-    return k.tensor.device().kind == Device::cpu && k.tensor.data() != nullptr;
-  });
+bool Arrays::have_values() const {
+  return std::ranges::all_of(known_, [](const Known& k) { return k.tensor.data() != nullptr; });
+}
+
+void* Arrays::stream() const {
+  if (gpus_.empty() || kind_.stream_of.is_none()) return nullptr;
+  return PyLong_AsVoidPtr(kind_.stream_of(gpus_.back().index).ptr());
 }
 
 nb::object Arrays::empty(const Dims& shape, const Dims& strides, DType dtype, Device device) const {
-  if (device.kind == Device::cuda) {
-    return kind_.empty_on_gpu(to_tuple(shape), to_tuple(strides), dtype_name(dtype), device.index);
-  }
   const nb::handle own = PyTuple_GET_ITEM(kind_.dtypes.ptr(), static_cast<int>(dtype));
+  if (device.kind == Device::cuda)
+    return kind_.empty_on_gpu(to_tuple(shape), to_tuple(strides), own, device.index);
   return kind_.empty_on_cpu(to_tuple(shape), to_tuple(strides), own);
 }
 
@@ -267,7 +269,8 @@ std::shared_ptr<void> Arrays::scratch(std::size_t bytes, Device device) {
 }
 
 void Arrays::wait() const {
-  for (const Device device : devices_) synchronize(device);
+  if (allocates()) return;
+  for (const Device device : gpus_) synchronize(device);
 }
 
 const Arrays::Known* Arrays::find(const void* array) const {

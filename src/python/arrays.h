@@ -31,8 +31,11 @@ class Arrays : public Allocator {
   /// False if the kind leaves allocation to eaves.
   bool allocates() const { return !kind_.empty_on_cpu.is_none(); }
 
-  /// Whether the values of all that were read are in the CPU's memory.
-  bool are_on_cpu() const;
+  /// Whether the values of all that were read are in memory.
+  bool have_values() const;
+
+  /// The kind's current stream, if one of them is on a GPU.
+  void* stream() const;
 
   Tensor read(nb::handle array, const Place& place, bool writable = false);
   nb::object to_python(const Tensor& x) const;
@@ -59,7 +62,7 @@ class Arrays : public Allocator {
   const Kind& kind_;
   std::vector<Known> known_;
   mutable std::size_t last_found_ = 0;  // A list's results are asked for in the order of making.
-  std::vector<Device> devices_;
+  std::vector<Device> gpus_;
   std::vector<std::shared_ptr<void>> imports_;  // DLPack hand-overs that must stay open.
 };
 

@@ -50,6 +50,9 @@ Dims to_dims(nb::handle x, const Place& place) {
   return dims;
 }
 
+// Whether it runs one small call for each item of its lists.
+bool is_itemwise(const Operator& op) { return op.family == "foreach"; }
+
 }  // namespace
 
 Call::Call(const Operator& op, const Kind& kind, const nb::tuple& arguments, std::size_t arrays,
@@ -57,9 +60,7 @@ Call::Call(const Operator& op, const Kind& kind, const nb::tuple& arguments, std
     : op_(op),
       arrays_(kind, std::max<std::size_t>(
                         2 * std::max(arrays, arguments.size() > 8 ? arguments.size() : 0), 3)),
-      scope_({.allocator = arrays_.allocates() ? &arrays_ : nullptr,
-              .stream = kind.stream,
-              .shape_only = kind.shape_only}) {
+      shape_only_(kind.shape_only) {
   if (arguments.size() != op.parameters.size()) throw nb::type_error("wrong number of arguments");
   values_.reserve(arguments.size());
   for (const Parameter& parameter : op.parameters) {
@@ -73,8 +74,11 @@ Call::Call(const Operator& op, const Kind& kind, const nb::tuple& arguments, std
 // So do short lists, which need it back for each result.
 template <class F>
 std::invoke_result_t<F> Call::released(const F& f) {
+  const ContextScope scope({.allocator = arrays_.allocates() ? &arrays_ : nullptr,
+                            .stream = arrays_.stream(),
+                            .shape_only = shape_only_});
   std::optional<nb::gil_scoped_release> release;
-  if (work_ >= 16384 && (elements_ >= 1 << 22 || op_.family != "foreach")) release.emplace();
+  if (work_ >= 16384 && (elements_ >= 1 << 22 || !is_itemwise(op_))) release.emplace();
   try {
     auto results = f();
     arrays_.wait();
@@ -107,7 +111,7 @@ void Call::read_outs(nb::handle outs) {
 void Call::fill_outs() {
   const std::function<Tensors()> f = [&] { return op_.call(values_); };
   released([&] {
-    if (op_.family != "foreach" || !try_into_items(*outs_, f, op_.name.c_str())) into(*outs_, f);
+    if (!is_itemwise(op_) || !try_into_items(*outs_, f, op_.name.c_str())) into(*outs_, f);
     return 0;
   });
 }

@@ -15,8 +15,8 @@ class Call {
   Call(const detail::Operator& op, const Kind& kind, const nb::tuple& arguments,
        std::size_t arrays = 0, nb::handle out = {});
 
-  /// Whether the values of all arrays read so far are in the CPU's memory.
-  bool is_on_cpu() const { return arrays_.are_on_cpu(); }
+  /// Whether the values of all arrays read so far are in memory.
+  bool has_values() const { return arrays_.have_values(); }
 
   nb::list results();
   /// A single result is not put in a list.
@@ -42,7 +42,7 @@ class Call {
 
   const detail::Operator& op_;
   Arrays arrays_;
-  ContextScope scope_;
+  bool shape_only_;
   std::vector<detail::Value> values_;
   Tensors own_outs_;
   const Tensors* outs_ = nullptr;  // Those, or one of the values.

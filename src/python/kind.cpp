@@ -37,12 +37,12 @@ bool is_option(nb::handle value) {
 Kind::Kind(nb::handle described) : self(nb::borrow(described)) {
   static const nb::handle names[] = {
       PyUnicode_InternFromString("empty_on_gpu"), PyUnicode_InternFromString("empty_on_cpu"),
-      PyUnicode_InternFromString("dtypes"), PyUnicode_InternFromString("stream"),
+      PyUnicode_InternFromString("dtypes"), PyUnicode_InternFromString("stream_of"),
       PyUnicode_InternFromString("shape_only")};
   empty_on_gpu = nb::getattr(self, names[0]);
   empty_on_cpu = nb::getattr(self, names[1]);
   dtypes = nb::getattr(self, names[2]);
-  stream = PyLong_AsVoidPtr(nb::getattr(self, names[3]).ptr());
+  stream_of = nb::getattr(self, names[3]);
   shape_only = nb::getattr(self, names[4]).is(Py_True);
 }
 

@@ -15,7 +15,7 @@ struct Kind {
   nb::object empty_on_cpu;
   nb::object empty_on_gpu;
   nb::object dtypes;
-  void* stream;
+  nb::object stream_of;
   bool shape_only;
 };
 

@@ -29,7 +29,7 @@ nb::object call_plain(const Operator& op, const nb::tuple& arguments) {
   } catch (const Error&) {
     return nb::none();  // The kind may know arrays that cannot be read, such as PyTorch's meta.
   }
-  return call->is_on_cpu() ? call->plain_results() : nb::none();
+  return call->has_values() ? call->plain_results() : nb::none();
 }
 
 // The same for an operator with lists, which need not be taken apart in Python, and with `out` or
@@ -68,7 +68,7 @@ nb::object call_plain_lists(const Operator& op, const nb::tuple& given, nb::hand
   } catch (const Error&) {
     return nb::none();
   }
-  if (!call->is_on_cpu()) return nb::none();
+  if (!call->has_values()) return nb::none();
   nb::object results = out.is_none() ? call->results() : (call->fill_outs(), nb::borrow(out));
   if (writes) kind->self.attr("mark_changed")(targets);
   return results;
@@ -86,7 +86,7 @@ bool are_plain(const nb::tuple& values) {
   } catch (const Error&) {
     return false;
   }
-  return arrays.are_on_cpu();
+  return arrays.have_values();
 }
 
 nb::object default_of(const Parameter& parameter) {

@@ -35,10 +35,8 @@ class Shuttle:
         self.device = torch.device(device)
 
     def call(self, method, arguments):
-        on_gpu = self.device.type == "cuda"
-        there = kind.TorchKind(torch.cuda.current_stream(self.device).cuda_stream if on_gpu else 0)
         mover = Mover(self.device)
-        results = method(there, *mover(arguments))
+        results = method(kind.TORCH, *mover(arguments))
         mover.copy_back()
         return Mover(HOST)(results)
 
@@ -66,7 +64,8 @@ class Emulator:
         self.allocated = []
         self._lock = threading.Lock()
         self.waits_at_once = True
-        self._kind = kind.TorchKind(self.STREAM)
+        self._kind = kind.TorchKind()
+        self._kind.stream_of = lambda _: self.STREAM
         self._kind.empty_on_gpu = self._empty
 
     def _disguise_tensors(self):
@@ -80,7 +79,7 @@ class Emulator:
     def _empty(self, shape, strides, dtype, gpu):
         """Full of NaN, and like a stream's memory kept until the work on it is done."""
         assert gpu == self.DEVICE
-        x = torch.empty_strided(shape, strides, dtype=getattr(torch, dtype))
+        x = torch.empty_strided(shape, strides, dtype=dtype)
         x.untyped_storage().fill_(255)
         self.allocated.append(x.untyped_storage())
         return x

@@ -77,3 +77,17 @@ def test_writes_that_take_the_short_way_are_noticed():
 def test_a_grad_that_is_lazily_negated_keeps_its_sign():
     x = torch.full((3,), 3.0, requires_grad=True)
     assert torch.autograd.grad(eaves.square(x), x, torch.ones(3)._neg_view())[0].eq(-6).all()
+
+
+@pytest.mark.parametrize("name, options", [("sort", {"dim": 0}), ("topk", {"k": 2})])
+def test_a_sorting_backward_uses_the_indices_that_it_gave(name, options):
+    x = torch.randn(5, 7, dtype=torch.float64, generator=torch.manual_seed(0), requires_grad=True)
+
+    def ours(x):
+        return getattr(eaves, name)(x, **options).values.square()
+
+    assert torch.autograd.gradgradcheck(ours, [x])
+    y, expected = ours(x), getattr(torch, name)(x, **options).values.square()
+    (gradient,) = torch.autograd.grad(expected.sum(), x)
+    x.data.neg_()  # Another sort would find another order.
+    torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], gradient)

@@ -22,6 +22,10 @@ PROGRAMS = {
         with torch.cuda.stream(torch.cuda.Stream()):
             torch.cuda._sleep(100_000_000)
             assert eaves.mul(x.fill_(3), 2).eq(6).all()
+            torch.cuda._sleep(100_000_000)
+            assert eaves.mul(x.fill_(4), 2, out=torch.empty_like(x)).eq(8).all()
+            torch.cuda._sleep(100_000_000)
+            assert eaves.foreach_mul([x.fill_(5)], 2)[0].eq(10).all()
     """,
     "a graph": """
         index = torch.randint(64, (64,), device="cuda")
@@ -50,12 +54,27 @@ PROGRAMS = {
         torch.optim.AdamW([theirs]).step()
         torch.testing.assert_close(ours, theirs)
     """,
+    "plain PyTorch under enabled()": """
+        torch.manual_seed(0)
+        layers = torch.nn.LayerNorm(2048), torch.nn.Linear(2048, 2048), torch.nn.GELU()
+        model = torch.nn.Sequential(*layers, torch.nn.RMSNorm(2048), torch.nn.Softmax(-1)).cuda()
+        x, seed = torch.randn(2, 4096, 2048, device="cuda")
+        def step():
+            y = model(x)
+            return y, *torch.autograd.grad(y, list(model.parameters()), seed)
+        with eaves.enabled() as log:
+            ours = step()
+        assert len(log.served) >= 4, log.served
+        torch.testing.assert_close(ours, step(), atol=1e-5, rtol=1e-4)
+    """,
     "more than 2^32 elements": """
         big = torch.zeros(2**32 + 8, dtype=torch.bfloat16, device="cuda")
         big[-1] = 1
         doubled = eaves.add(big, big)
         assert eaves.max(doubled, 0).indices == 2**32 + 7 and eaves.sum(doubled) == 2
         assert eaves.permute(big.view(-1, 8), [1, 0])[-1, -1] == 1
+        assert eaves.cat([big[1:], big[-1:]])[-3:].tolist() == [0, 1, 1]
+        assert eaves.add(big.view(2, -1), big[-1:].expand(2, 1))[1, -1] == 2
         assert eaves.softmax(big.view(-1, 8), -1)[-1].argmax() == 7
     """,
 }

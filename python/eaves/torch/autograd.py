@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from eaves._core import are_plain
-from eaves._ops import FUNCTIONS
+from eaves._core import Operator, are_plain
+from eaves._ops import FUNCTIONS, OPERATORS
 from eaves.torch.batching import batch
 from eaves.torch.formulas import STATISTICS
 from eaves.torch.hessian import hessian, pull_by_formula
@@ -217,6 +217,25 @@ class Apply(torch.autograd.Function):
         return results, (0,) * len(results)
 
 
+#: The operators that sort, with the place of their `dim`.
+_RANKS = {"sort": 1, "topk": 2}
+
+
+def _as_gather(
+    op: Operator, values: tuple[Any, ...], indices: Tensor
+) -> tuple[Operator, tuple[Any, ...]]:
+    """A call with the same backward that need not sort again, unless the indices are a caller's."""
+    x, gather = values[0], OPERATORS["gather"]
+    if x.ndim == 0 or any(isinstance(value, Tensor) for value in values[1:]):
+        return op, values
+    return gather, (
+        x,
+        values[_RANKS[op.name]],
+        indices,
+        *(p.default for p in gather.parameters[3:]),
+    )
+
+
 class Eager(torch.autograd.Function):
     """`Apply` for an operator itself, where only autograd follows the call. That is nearly every
     call of a training step, and this takes a third of the time."""
@@ -226,18 +245,22 @@ class Eager(torch.autograd.Function):
         found = step.op.call_plain(values)
         if found is None:
             found = TORCH.compute(step, values)
-        constants, tensors = list(values), {}
-        for i, x in enumerate(values):
+        op, saved = step.op, values
+        if op.name in _RANKS:
+            op, saved = _as_gather(op, values, found[1])
+        constants, tensors = list(saved), {}
+        for i, x in enumerate(saved):
             if isinstance(x, Tensor):
                 constants[i], tensors[i] = None, x
-        ctx.call = step.op, constants, tuple(tensors)
+        ctx.call = op, constants, tuple(tensors), op is step.op
         ctx.save_for_backward(*tensors.values())
         ctx.set_materialize_grads(False)
-        return _own(found if isinstance(found, list) else [found], tensors.values())
+        return _own(found if isinstance(found, list) else [found], values)
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
-        op, constants, positions = ctx.call
+        op, constants, positions, is_own = ctx.call
+        grads = grads if is_own else grads[:1]
         values, needs, wanted = list(constants), ctx.needs_input_grad, []
         for i, x in zip(positions, ctx.saved_tensors, strict=True):
             values[i] = x

@@ -34,9 +34,9 @@ class _Done(Step):
 
 
 def _both(step: Step, values: tuple[Any, ...], moves: dict[int, Tensor]) -> list[tuple[Any, Any]]:
-    kind, ready = TORCH.prepare(step.op, (*values, *moves.values()))
+    ready = TORCH.prepare(step.op, (*values, *moves.values()))
     with torch.no_grad():
-        ys, dys = step.op.jvp(kind, ready[: len(values)], tuple(moves), ready[len(values) :], True)
+        ys, dys = step.op.jvp(TORCH, ready[: len(values)], tuple(moves), ready[len(values) :], True)
         ys = [y.contiguous() if 0 in y.stride() else y for y in ys]
         dys = own_tangents((dy for dy in dys if dy is not None), moves.values())
     results = _Done(step.op, found=ys).record(values)

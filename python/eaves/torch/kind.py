@@ -23,8 +23,14 @@ is_alias = torch._C._is_alias_of  # type: ignore[attr-defined]
 _forward = functools.lru_cache(maxsize=1024)(Step)
 
 
-def _empty_on_gpu(shape: Sizes, strides: Sizes, dtype: str, gpu: int) -> torch.Tensor:
-    return torch.empty_strided(shape, strides, dtype=getattr(torch, dtype), device=f"cuda:{gpu}")
+# What compiled graphs allocate with. They take a third of the time of torch.empty_strided.
+_allocators: Any = torch._C._dynamo.guards
+
+
+def _empty_on_gpu(shape: Sizes, strides: Sizes, dtype: torch.dtype, gpu: int) -> Any:
+    if gpu == torch._C._cuda_getDevice():
+        return _allocators._empty_strided_cuda(shape, strides, dtype)
+    return torch.empty_strided(shape, strides, dtype=dtype, device=f"cuda:{gpu}")
 
 
 def _in_memory(op: Operator, x: torch.Tensor) -> torch.Tensor:
@@ -103,11 +109,10 @@ class Shapes(Kind):
 class TorchKind(Kind):
     dtypes = tuple(getattr(torch, name) for name in DTYPE_NAMES)
 
-    def __init__(self, stream: int = 0) -> None:
-        # What compiled graphs allocate with. It takes a third of the time of torch.empty_strided.
-        self.empty_on_cpu = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
+    def __init__(self) -> None:
+        self.empty_on_cpu = _allocators._empty_strided_cpu
         self.empty_on_gpu = _empty_on_gpu
-        self.stream = stream
+        self.stream_of = getattr(torch._C, "_cuda_getCurrentRawStream", None)
 
     @staticmethod
     def is_plain(*arrays: Any) -> bool:
@@ -124,7 +129,7 @@ class TorchKind(Kind):
 
     def are_plain(self, arrays: list[Any], targets: list[Any]) -> bool:
         return (
-            arrays[0].is_cpu
+            not arrays[0].is_meta
             and self.is_plain()
             and not any(map(torch.Tensor.is_neg, arrays))
             and not (torch.is_grad_enabled() and any(map(_requires_grad, arrays)))
@@ -138,15 +143,8 @@ class TorchKind(Kind):
         # Detached, so that autograd does not hold a result to the rules for views.
         return base.as_strided(shape, strides, base.storage_offset() + offset).detach()
 
-    def prepare(self, op: Operator, values: tuple[Any, ...]) -> tuple[Kind, tuple[Any, ...]]:
-        kind = self
-        ready = list(values)
-        for i, x in enumerate(values):
-            if isinstance(x, torch.Tensor):
-                ready[i] = _in_memory(op, x)
-                if x.is_cuda:
-                    kind = TorchKind(torch._C._cuda_getCurrentRawStream(x.get_device()))
-        return kind, tuple(ready)
+    def prepare(self, op: Operator, values: tuple[Any, ...]) -> tuple[Any, ...]:
+        return tuple(_in_memory(op, x) if isinstance(x, torch.Tensor) else x for x in values)
 
     def compute(self, step: Step, values: tuple[Any, ...]) -> list[Any]:
         """The results, unseen by autograd."""
@@ -166,7 +164,7 @@ class TorchKind(Kind):
                 torch.empty_strided(shape, strides, dtype=getattr(torch, dtype), device="meta")
                 for shape, strides, dtype in step.compute(Shapes(), described)
             ]
-        return step.compute(*self.prepare(step.op, values))
+        return step.compute(self, self.prepare(step.op, values))
 
     def run(self, op: Operator, arguments: tuple[Any, ...], outs: tuple[Any, ...]) -> Sequence[Any]:
         if outs and _writes_plainly(arguments + outs, outs):
@@ -185,7 +183,7 @@ class TorchKind(Kind):
             library.change(op, arguments, outs)
             return outs
         _check_targets(op, "out", outs)
-        op.call_into(*self.prepare(op, arguments), outs)
+        op.call_into(self, self.prepare(op, arguments), outs)
         _increment_version(outs)
         return outs
 

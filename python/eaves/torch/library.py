@@ -44,7 +44,7 @@ def _ready(request: Request) -> tuple[Any, tuple[Any, ...]]:
     for i, p in enumerate(op.parameters):
         if p.name == "seed" and isinstance(values[i], Tensor):
             values[i] = int(values[i])
-    return TORCH.prepare(op, tuple(values))
+    return TORCH, TORCH.prepare(op, tuple(values))
 
 
 def _memory(x: Tensor) -> int:

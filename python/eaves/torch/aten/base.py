@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 
 from eaves._core import Operator
-from eaves._kinds import Kind
 from eaves._lists import flatten, takes_lists
 from eaves._ops import OPERATORS
 from eaves.torch.kind import TORCH, Shapes, is_traced, tracks_derivatives
@@ -64,32 +63,30 @@ def first_call(handler: Handler, args: Sequence[Any], kwargs: Any) -> tuple[Any,
 
 def _ready(
     name: str, given: tuple[Any, ...], direction: str = "forward"
-) -> tuple[Operator, Kind, tuple[Any, ...]]:
+) -> tuple[Operator, tuple[Any, ...]]:
     if _only_asks.get():
         raise _AskedError(name, direction, given)
     op, flat = OPERATORS[name], given + _DEFAULTS[name][len(given) :]
     if name in _WITH_LISTS:
         op, flat = flatten(op, flat)
-    if torch.cuda._initialized:
-        return op, *TORCH.prepare(op, flat)
-    return op, TORCH, flat
+    return op, flat
 
 
 def run(name: str, *arguments: Any) -> list[Tensor]:
-    op, kind, values = _ready(name, arguments)
-    return op.call(kind, values)
+    op, values = _ready(name, arguments)
+    return op.call(TORCH, values)
 
 
 def run_into(outs: tuple[Tensor, ...], name: str, *arguments: Any) -> None:
-    op, kind, values = _ready(name, arguments)
-    op.call_into(kind, values, outs)
+    op, values = _ready(name, arguments)
+    op.call_into(TORCH, values, outs)
 
 
 def gradients(name: str, grad: Tensor, wanted: Sequence[bool], *arguments: Any) -> list[Any]:
     """The gradients of the leading arguments; None where not `wanted`."""
     chosen = [i for i, flag in enumerate(wanted) if flag and arguments[i] is not None]
-    op, kind, values = _ready(name, arguments, "backward")
-    found = iter(op.vjp(kind, values, chosen, (grad,)))
+    op, values = _ready(name, arguments, "backward")
+    found = iter(op.vjp(TORCH, values, chosen, (grad,)))
     return [next(found) if i in chosen else None for i in range(len(wanted))]
 
 
@@ -130,7 +127,7 @@ class Direct:
     def into(self, outs: tuple[Tensor, ...], args: tuple[Any, ...], kwargs: Any) -> None:
         arguments = self._arguments(args, kwargs)
         if not (self.in_place and self.floating and is_floating(outs[0])):
-            op, _, values = _ready(self.name, arguments)
+            op, values = _ready(self.name, arguments)
             dtypes = [getattr(torch, dtype) for _, _, dtype in op.call(Shapes(), values)]
             need([out.dtype for out in outs] == dtypes, "out has another dtype")
         run_into(outs, self.name, *arguments)
