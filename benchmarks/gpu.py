@@ -93,7 +93,9 @@ def kernels_of(runs: Sequence[Run]) -> list[dict[str, float]]:
             found.append(collections.defaultdict(float))
         elif found:
             name = re.sub(r"void |\w+::|\(anonymous namespace\)::", "", event.name)
-            found[-1][name.split("(")[0][:100]] += event.time_range.elapsed_us() / PROFILED_CALLS / 1e6
+            found[-1][name.split("(")[0][:100]] += (
+                event.time_range.elapsed_us() / PROFILED_CALLS / 1e6
+            )
     return found
 
 

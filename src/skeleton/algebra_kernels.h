@@ -35,7 +35,4 @@ bool try_distance_gradient(const Launch& launch, const Tensor& y, const Tensor& 
 bool try_split_heads(const Launch& launch, const Tensor& y, const Tensor& x, const Tensor& bias,
                      double scale);
 
-/// tril or triu, with their derivatives. Undefined where the kernel does not suit.
-Tensor try_triangle(const Tensor& x, const TriangleKernel& job, Site site);
-
 }  // namespace eaves

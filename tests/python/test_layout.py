@@ -132,7 +132,8 @@ def test_wide_triangles(name, dtype):
     for diagonal in (-(2**63), -90, -89, 0, 7, 130, 131, 2**63 - 1):
         expected = getattr(torch, name)(x, max(-200, min(diagonal, 200)))
         assert torch.equal(getattr(eaves, name)(x, diagonal), expected)
-        for y, out in ((same := x.clone(), same), (x, torch.empty_like(x.mT.contiguous().mT))):
+        turned, stepped = x.new_zeros(2, 131, 90).mT, x.new_zeros(2, 90, 262)[..., ::2]
+        for y, out in ((same := x.clone(), same), (x, turned), (x, stepped)):
             assert torch.equal(getattr(eaves, name)(y, diagonal, out=out), expected)
 
 

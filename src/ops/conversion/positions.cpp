@@ -2,9 +2,9 @@
 #include "eaves/ops/conversion.h"
 #include "eaves/ops/math.h"
 #include "ops/operator.h"
-#include "skeleton/algebra_kernels.h"
 #include "skeleton/each_index.h"
 #include "skeleton/sequence.h"
+#include "skeleton/triangle.h"
 
 namespace eaves {
 namespace {

@@ -112,33 +112,37 @@ class RunWorker {
   // Short, so that the stores of one batch drain while the next is computed.
   static constexpr std::int64_t kBatch = 256;
 
-  // Whole steps are stored where they belong, and anything else by way of the outlet.
+  // Steps are stored where they belong if they can be, and otherwise by way of the outlet.
   template <class Ask, class F>
   EAVES_FN void put(std::int64_t first, std::int64_t count, Ask ask, F f) {
+    constexpr std::int64_t kPair = 2 * kLanes;
     const bool streams = streams_;
     char* target = out_.data + first * size_of(out_.dtype);
     const auto ends = reinterpret_cast<std::intptr_t>(target) | count * sizeof(S);
     const bool direct =
-        out_.dtype == kDTypeOf<S> && count % (2 * kLanes) == 0 && (!streams || ends % 64 == 0);
+        out_.dtype == kDTypeOf<S> && (!streams || (count % kPair == 0 && ends % 64 == 0));
     S* results = reinterpret_cast<S*>(target);
+    // A last step that is not whole waits here, so that nothing past the run is written.
+    alignas(64) S last[kPair];
     for (std::int64_t start = 0; start < count; start += kBatch) {
       const std::int64_t end = std::min(count, start + kBatch);
       float* held = direct ? nullptr
                            : outlet_->template claim<float>(target + start * size_of(out_.dtype),
                                                             end - start);
-      for (std::int64_t i = start; i < end; i += 2 * kLanes) {
+      for (std::int64_t i = start; i < end; i += kPair) {
         ask(i);
-        if constexpr (2 * kLanes * sizeof(S) > 64) ask(i + kLanes);
+        if constexpr (kPair * sizeof(S) > 64) ask(i + kLanes);
         const auto a = f(i);
         const auto b = f(i + kLanes);
         if (direct) {
-          if (!streams) prefetch<2 * kLanes * sizeof(S)>(results + i);
-          store_pair(results + i, a, b, streams);
+          if (!streams) prefetch<kPair * sizeof(S)>(results + i);
+          store_pair(i + kPair <= count ? results + i : last, a, b, streams);
         } else {
           store_pair(held + (i - start), a, b, false);
         }
       }
     }
+    if (direct && count % kPair != 0) std::copy_n(last, count % kPair, results + (count & -kPair));
   }
 
   const ChannelNormKernel& job_;

@@ -127,7 +127,7 @@ struct DecodeChunk : Chunks {
     damaged[chunk] = 1;
     if (begin < 0 || end < begin || end > coded_bytes) return;
     if (chunk + 1 == spans.count() && end != coded_bytes) return;
-    std::uint8_t tops[kChunk + 1];
+    std::uint8_t tops[kChunk + 1] = {};
     if (!read_codes(coded + begin, end - begin, spans.end(chunk) - spans.begin(chunk), tops))
       return;
     visit(chunk, [&](auto* x, int count) {
