@@ -160,14 +160,16 @@ def _stacked_clouds(a: Arguments) -> dict[str, Tensor]:
 
 
 def _map_index(keys: Tensor, table: Tensor) -> Tensor:
+    # Made at once: small results between large temporaries would keep the heap from reusing them.
+    found = keys.new_full(keys.shape[:1], -1, dtype=torch.int64)
     if not len(table):
-        return keys.new_full(keys.shape[:1], -1, dtype=torch.int64)
-    found = []
-    for part in keys.split(max(_PAIRS // max(table.numel(), 1), 1)):
+        return found
+    size = max(_PAIRS // max(table.numel(), 1), 1)
+    for part, places in zip(keys.split(size), found.split(size), strict=True):
         hit = part[:, None] == table[None]
         hit = hit.all(-1) if keys.ndim > 1 else hit
-        found.append(torch.where(hit.any(1), hit.int().argmax(1), -1))
-    return torch.cat(found)
+        places.copy_(torch.where(hit.any(1), hit.int().argmax(1), -1))
+    return found
 
 
 SPECS = [
