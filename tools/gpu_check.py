@@ -23,9 +23,6 @@ WORK = Path(os.environ.get("EAVES_HOME", tempfile.gettempdir()), "eaves-gpu-chec
 BUILD = WORK / "build"
 PYTEST = [sys.executable, "-m", "pytest", "--device", "cuda", "-p", "no:cacheprovider"]
 PYTEST += ["--tb=short", "-rf"]
-TESTS = (
-    "specs cuda cuda_hardware 16_bit hazards hazards_of_data hazards_of_products composites optim"
-)
 
 Command = Sequence[object]
 
@@ -62,9 +59,15 @@ def build() -> Iterator[Command]:
 
 
 def specs() -> Iterator[Command]:
-    workers = ["-n", "8"] if importlib.util.find_spec("xdist") else []
-    files = [f"tests/python/test_{name}.py" for name in TESTS.split()]
-    yield ["env", "OMP_NUM_THREADS=2", "OMP_WAIT_POLICY=passive", *PYTEST, *workers, *files]
+    """Only the files with tests for a GPU, since others import packages that it does not need."""
+    workers = ["-n", min(os.cpu_count() or 1, 15)] if importlib.util.find_spec("xdist") else []
+    files = sorted(ROOT.glob("tests/python/test_*.py"))
+    files = [path for path in files if re.search(r"mark\.(portable|cuda)\b", path.read_text())]
+    yield ["env", "OMP_NUM_THREADS=1", "OMP_WAIT_POLICY=passive", *PYTEST, *workers, *files]
+
+
+def speed() -> Iterator[Command]:
+    yield [sys.executable, "benchmarks/gpu.py", "--json", WORK / "kernels.json"]
 
 
 def qualify(name: str, half: int, compiles: bool) -> Iterator[Command]:
@@ -104,6 +107,7 @@ def sanitize() -> Iterator[Command]:
 STEPS: dict[str, Callable[[], Iterator[Command]]] = {
     "build": build,
     "specs": specs,
+    "speed": speed,
     "qualify1": lambda: qualify("qualify1", 0, False),
     "qualify2": lambda: qualify("qualify2", 1, False),
     "compile1": lambda: qualify("compile1", 0, True),
@@ -172,6 +176,8 @@ def report(out: Path) -> None:
     out.mkdir(parents=True, exist_ok=True)
     (out / "report.md").write_text("\n".join(lines) + "\n")
     (out / "qualify.json").write_text(json.dumps(parts))
+    if (WORK / "kernels.json").exists():
+        shutil.copy(WORK / "kernels.json", out)
     logs = (
         f"== {path.stem}\n{path.read_text()[-2_000_000:]}" for path in sorted(WORK.glob("*.log"))
     )

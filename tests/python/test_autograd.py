@@ -84,7 +84,9 @@ def test_a_sorting_backward_uses_the_indices_that_it_gave(name, options):
     x = torch.randn(5, 7, dtype=torch.float64, generator=torch.manual_seed(0), requires_grad=True)
 
     def ours(x):
-        return getattr(eaves, name)(x, **options).values.square()
+        values, indices = getattr(eaves, name)(x, **options)
+        indices.zero_()
+        return values.square()
 
     assert torch.autograd.gradgradcheck(ours, [x])
     y, expected = ours(x), getattr(torch, name)(x, **options).values.square()

@@ -93,6 +93,26 @@ def test_a_scan_in_segments_of_segments(dtype):
     assert torch.equal(eaves.cumsum(x, 0), x.cumsum(0))
 
 
+FAR_APART = {
+    "vectors": lambda x: eaves.cat([x, x], 0),
+    "shifted": lambda x: eaves.pad(x, [1, 2, 1, 0], "reflect"),
+    "carried": lambda x: eaves.contiguous(x[..., :5]),
+    "turned": lambda x: eaves.permute(x, [0, 2, 1]),
+    "map": lambda x: eaves.mul(x, x[:, :1]),
+    "row": lambda x: eaves.softmax(x, -1),
+    "fold": lambda x: eaves.max(x, 0).values,
+    "gather": lambda x: eaves.index_select(x, 1, torch.tensor([3, 0])),
+    "window": lambda x: eaves.interpolate(x, [48]),
+}
+
+
+@pytest.mark.parametrize("name", FAR_APART)
+def test_strides_that_32_bits_do_not_hold(name):
+    x = torch.randn(2, 17, 24, generator=torch.manual_seed(0)).bfloat16()
+    apart = torch.empty_strided(x.shape, (2**30, 24, 1), dtype=x.dtype).copy_(x)
+    assert torch.equal(FAR_APART[name](apart), FAR_APART[name](x))
+
+
 def test_a_transpose_with_ragged_tiles():
     x = torch.arange(70 * 130.0).view(70, 130)
     assert torch.equal(eaves.permute(x, [1, 0]), x.T)

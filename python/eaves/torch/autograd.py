@@ -228,12 +228,8 @@ def _as_gather(
     x, gather = values[0], OPERATORS["gather"]
     if x.ndim == 0 or any(isinstance(value, Tensor) for value in values[1:]):
         return op, values
-    return gather, (
-        x,
-        values[_RANKS[op.name]],
-        indices,
-        *(p.default for p in gather.parameters[3:]),
-    )
+    kept = indices.clone()  # The caller may change its own.
+    return gather, (x, values[_RANKS[op.name]], kept, *(p.default for p in gather.parameters[3:]))
 
 
 class Eager(torch.autograd.Function):
