@@ -47,11 +47,19 @@ EAVES_DEVICE T& memory_at(Address address) {
   return *static_cast<T*>(__cvta_global_to_generic(address));
 }
 
-/// The address `index` steps on. With a 32-bit index the step must fit too: that is one
-/// instruction.
-template <class Index>
-EAVES_DEVICE Address moved(Address from, Index index, std::int64_t step) {
-  return from + std::int64_t{index} * static_cast<Index>(step);
+/// The address `index` steps on.
+EAVES_DEVICE Address moved(Address from, std::int64_t index, std::int64_t step) {
+  return from + index * step;
+}
+
+/// For a step that fits in 32 bits too. nvcc by itself would still multiply in 64.
+EAVES_DEVICE Address moved(Address from, int index, std::int64_t step) {
+#ifdef __CUDA_ARCH__
+  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(from) : "r"(index), "r"(static_cast<int>(step)));
+  return from;
+#else
+  return from + std::int64_t{index} * static_cast<int>(step);
+#endif
 }
 
 constexpr bool fits_int(std::int64_t x) { return x == static_cast<int>(x); }

@@ -34,8 +34,8 @@ struct Arguments {
   const Tap* taps;
   Side columns;
   Side rows;
-  int x_plane;  // Bytes from one to the next.
-  int out_plane;
+  std::int64_t x_plane;  // Bytes from one to the next.
+  std::int64_t out_plane;
   int planes;
   int threads;
 };
@@ -85,10 +85,10 @@ planes_kernel(const __grid_constant__ Arguments a) {
     EAVES_ROLLED
     for (int j = left; j < right; ++j) {
       const Tap tap = a.taps[j];
-      const Address from = moved(a.x, plane, a.x_plane) + line.offset + tap.offset;
+      Address from = moved(a.x, plane, a.x_plane) + line.offset + tap.offset;
       S x[kPlanes<S>];
       EAVES_UNROLL
-      for (int k = 0; k < kPlanes<S>; ++k) x[k] = memory_at<const S>(moved(from, k, a.x_plane));
+      for (int k = 0; k < kPlanes<S>; ++k, from += a.x_plane) x[k] = memory_at<const S>(from);
       EAVES_UNROLL
       for (int k = 0; k < kPlanes<S>; ++k) {
         const Fine term = widened(x[k]);
@@ -97,10 +97,11 @@ planes_kernel(const __grid_constant__ Arguments a) {
       }
     }
   }
-  const Address to = moved(moved(a.out, column, a.columns.step), row, a.rows.step);
+  Address to = moved(moved(a.out, column, a.columns.step), row, a.rows.step);
+  to = moved(to, plane, a.out_plane);
   EAVES_UNROLL
-  for (int k = 0; k < kPlanes<S>; ++k)
-    memory_at<S>(moved(to, plane + k, a.out_plane)) = narrowed<S>(totals[k].raw);
+  for (int k = 0; k < kPlanes<S>; ++k, to += a.out_plane)
+    memory_at<S>(to) = narrowed<S>(totals[k].raw);
 }
 
 std::int64_t most_taps(const TapTable& table, std::int64_t outputs) {
@@ -155,8 +156,8 @@ bool run_planes(const Plan& plan, const WindowKernel& job) {
   launch(plan, job.fold == Fold::sum ? planes_kernel<S, Fold::sum> : planes_kernel<S, Fold::max>,
          grid_for(threads),
          Arguments{address_of(plan.in[0].data), address_of(plan.out[0].data), memory.get<Tap>(),
-                   columns, rows, static_cast<int>(from[sides]), static_cast<int>(to[sides]),
-                   static_cast<int>(planes), static_cast<int>(threads)});
+                   columns, rows, from[sides], to[sides], static_cast<int>(planes),
+                   static_cast<int>(threads)});
   return true;
 }
 
