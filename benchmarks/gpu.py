@@ -2,8 +2,8 @@
 
     python benchmarks/gpu.py [ROW, FAMILY or CALL ...] [--compile] [--json FILE]
 
-Samples are made on the GPU, so that a case takes a tenth of a second. Each has two times: that of
-calls one after another, interleaved with its peers, and that of its kernels alone.
+Samples are made on the GPU, to save time. A case has two times: that of calls one after another,
+interleaved with its peers, and that of its kernels alone. The status is 1 if a case did not run.
 """
 
 import argparse
@@ -13,6 +13,7 @@ import json
 import multiprocessing
 import re
 import statistics
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -154,14 +155,15 @@ def summary(results: Sequence[dict[str, Any]]) -> Iterator[str]:
         yield line
 
 
-def run(items: Sequence[Item], options: argparse.Namespace) -> None:
+def run(items: Sequence[Item], options: argparse.Namespace) -> bool:
+    """Whether there were cases, and all of them ran."""
     device, deadline = torch.device(options.device), time.monotonic() + options.seconds
     compiled = [x for x in items if options.compile and is_compiled(x, items[0].dtype)]
     if compiled:
         with multiprocessing.get_context("spawn").Pool(min(len(compiled), 12)) as pool:
             pool.starmap(fill_compile_cache, [(item, device) for item in compiled], chunksize=1)
     print("Microseconds; then speed over a copy, eager and compile: for calls | for kernels alone.")
-    results = []
+    results, is_complete = [], bool(items)
     for item in items:
         try:
             if time.monotonic() > deadline:
@@ -170,10 +172,12 @@ def run(items: Sequence[Item], options: argparse.Namespace) -> None:
                 results.append(result)
                 print(line_of(result), flush=True)
         except Exception as error:  # PyTorch lacks some peers on a GPU.
+            is_complete = False
             print(f"{item.group:11}{item.call:62.62} not run: {error!r:.200}", flush=True)
     print(*summary(results), sep="\n")
     if options.json:
         options.json.write_text(json.dumps(results))
+    return is_complete
 
 
 def parser() -> argparse.ArgumentParser:
@@ -192,4 +196,4 @@ def parser() -> argparse.ArgumentParser:
 if __name__ == "__main__":
     given = parser().parse_args()
     chosen = items_of(given.only, given.dtypes.split(","), given.mib << 20)
-    run(list(dict.fromkeys(chosen)), given)
+    sys.exit(not run(list(dict.fromkeys(chosen)), given))

@@ -23,7 +23,7 @@ is_alias = torch._C._is_alias_of  # type: ignore[attr-defined]
 _forward = functools.lru_cache(maxsize=1024)(Step)
 
 
-# What compiled graphs allocate with. They take a third of the time of torch.empty_strided.
+# What compiled graphs allocate with. The CPU's takes a third of torch.empty_strided's time.
 _allocators: Any = torch._C._dynamo.guards
 
 

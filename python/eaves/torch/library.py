@@ -39,12 +39,12 @@ def change(op: Operator, arguments: tuple[Any, ...], targets: Sequence[Tensor]) 
     torch.ops.eaves.change(list(targets), *Request(Step(op), arguments).packed(targets))
 
 
-def _ready(request: Request) -> tuple[Any, tuple[Any, ...]]:
+def _ready(request: Request) -> tuple[Any, ...]:
     op, values = request.step.op, list(request.values)
     for i, p in enumerate(op.parameters):
         if p.name == "seed" and isinstance(values[i], Tensor):
             values[i] = int(values[i])
-    return TORCH, TORCH.prepare(op, tuple(values))
+    return TORCH.prepare(op, tuple(values))
 
 
 def _memory(x: Tensor) -> int:
@@ -55,7 +55,9 @@ def _call(text: str, tensors: list[Tensor], sizes: list[int]) -> list[Tensor]:
     request = Request.unpacked(text, tensors, sizes)
     taken = set(map(_memory, tensors))
     results = []
-    for y, (order, _) in zip(request.step.compute(*_ready(request)), request.forms, strict=True):
+    for y, (order, _) in zip(
+        request.step.compute(TORCH, _ready(request)), request.forms, strict=True
+    ):
         if _memory(y) in taken or y.storage_offset() or not y.permute(order).is_contiguous():
             y = torch.empty_permuted(y.shape, order, dtype=y.dtype, device=y.device).copy_(y)
         taken.add(_memory(y))
@@ -67,9 +69,9 @@ def _change(targets: list[Tensor], text: str, tensors: list[Tensor], sizes: list
     request = Request.unpacked(text, targets + tensors, sizes)
     op = request.step.op
     if any(p.changed for p in op.parameters):
-        op.call(*_ready(request))
+        op.call(TORCH, _ready(request))
     else:
-        op.call_into(*_ready(request), tuple(targets))
+        op.call_into(TORCH, _ready(request), tuple(targets))
     torch.autograd.graph.increment_version(targets)
 
 
