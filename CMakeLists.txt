@@ -52,9 +52,9 @@ endfunction()
 # Files that hold functors. They go into libeaves and into every platform's module.
 file(GLOB EAVES_OPERATOR_SOURCES CONFIGURE_DEPENDS src/ops/*/*.cpp)
 list(APPEND EAVES_OPERATOR_SOURCES
-  ${PROJECT_SOURCE_DIR}/src/skeleton/attention_steps.cpp
   ${PROJECT_SOURCE_DIR}/src/skeleton/basic.cpp
   ${PROJECT_SOURCE_DIR}/src/skeleton/channel_steps.cpp
+  ${PROJECT_SOURCE_DIR}/src/skeleton/index_lists.cpp
   ${PROJECT_SOURCE_DIR}/src/skeleton/reduce_derivatives.cpp
   ${PROJECT_SOURCE_DIR}/src/skeleton/rotate.cpp)
 

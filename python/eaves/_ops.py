@@ -54,7 +54,8 @@ def _draw(op: _core.Operator, arguments: tuple[Any, ...], out: Any) -> Any:
     if op.family == "random" and "dtype" in places:
         values = [kind.constant(x) if hasattr(type(x), "__dlpack__") else x for x in values]
     if values[places["seed"]] is None:
-        values[places["seed"]] = kind.seed()
+        draws = "dropout_p" not in places or values[places["dropout_p"]] != 0
+        values[places["seed"]] = kind.seed() if draws else 0
     return _call_with_lists(op, tuple(values), out)
 
 
@@ -74,7 +75,7 @@ def _change(op: _core.Operator, arguments: tuple[Any, ...], out: None) -> Any:
     if op.result_type == "void" and op.call_plain_lists(arguments, None) is not None:
         return None
     op, arguments = flatten(op, arguments)
-    targets = tuple(map(arguments.__getitem__, _changed(op)))
+    targets = tuple(x for i in _changed(op) if (x := arguments[i]) is not None)
     if targets:
         kind_of(op, arguments).change(op, arguments, targets)
     return None if op.result_type == "void" else targets[0]

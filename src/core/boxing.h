@@ -15,24 +15,37 @@ using detail::Value;
 /// References to the members of an aggregate, such as an operator's options.
 template <class T>
 auto members(T& x) {
+  using U = std::remove_const_t<T>;
   // clang-format off
 #define EAVES_TIE(...) { auto& [__VA_ARGS__] = x; return std::tie(__VA_ARGS__); }
-  if constexpr (requires { T{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}}; }) EAVES_TIE(a, b, c, d, e, f, g, h, i, j)
-  else if constexpr (requires { T{{}, {}, {}, {}, {}, {}, {}, {}, {}}; }) EAVES_TIE(a, b, c, d, e, f, g, h, i)
-  else if constexpr (requires { T{{}, {}, {}, {}, {}, {}, {}, {}}; }) EAVES_TIE(a, b, c, d, e, f, g, h)
-  else if constexpr (requires { T{{}, {}, {}, {}, {}, {}, {}}; }) EAVES_TIE(a, b, c, d, e, f, g)
-  else if constexpr (requires { T{{}, {}, {}, {}, {}, {}}; }) EAVES_TIE(a, b, c, d, e, f)
-  else if constexpr (requires { T{{}, {}, {}, {}, {}}; }) EAVES_TIE(a, b, c, d, e)
-  else if constexpr (requires { T{{}, {}, {}, {}}; }) EAVES_TIE(a, b, c, d)
-  else if constexpr (requires { T{{}, {}, {}}; }) EAVES_TIE(a, b, c)
-  else if constexpr (requires { T{{}, {}}; }) EAVES_TIE(a, b)
+  if constexpr (requires { U{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}; }) EAVES_TIE(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, u, v)
+  else if constexpr (requires { U{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}; }) EAVES_TIE(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, u)
+  else if constexpr (requires { U{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}; }) EAVES_TIE(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t)
+  else if constexpr (requires { U{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}; }) EAVES_TIE(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s)
+  else if constexpr (requires { U{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}; }) EAVES_TIE(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r)
+  else if constexpr (requires { U{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}; }) EAVES_TIE(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q)
+  else if constexpr (requires { U{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}; }) EAVES_TIE(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p)
+  else if constexpr (requires { U{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}; }) EAVES_TIE(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o)
+  else if constexpr (requires { U{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}; }) EAVES_TIE(a, b, c, d, e, f, g, h, i, j, k, l, m, n)
+  else if constexpr (requires { U{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}; }) EAVES_TIE(a, b, c, d, e, f, g, h, i, j, k, l, m)
+  else if constexpr (requires { U{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}; }) EAVES_TIE(a, b, c, d, e, f, g, h, i, j, k, l)
+  else if constexpr (requires { U{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}; }) EAVES_TIE(a, b, c, d, e, f, g, h, i, j, k)
+  else if constexpr (requires { U{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}}; }) EAVES_TIE(a, b, c, d, e, f, g, h, i, j)
+  else if constexpr (requires { U{{}, {}, {}, {}, {}, {}, {}, {}, {}}; }) EAVES_TIE(a, b, c, d, e, f, g, h, i)
+  else if constexpr (requires { U{{}, {}, {}, {}, {}, {}, {}, {}}; }) EAVES_TIE(a, b, c, d, e, f, g, h)
+  else if constexpr (requires { U{{}, {}, {}, {}, {}, {}, {}}; }) EAVES_TIE(a, b, c, d, e, f, g)
+  else if constexpr (requires { U{{}, {}, {}, {}, {}, {}}; }) EAVES_TIE(a, b, c, d, e, f)
+  else if constexpr (requires { U{{}, {}, {}, {}, {}}; }) EAVES_TIE(a, b, c, d, e)
+  else if constexpr (requires { U{{}, {}, {}, {}}; }) EAVES_TIE(a, b, c, d)
+  else if constexpr (requires { U{{}, {}, {}}; }) EAVES_TIE(a, b, c)
+  else if constexpr (requires { U{{}, {}}; }) EAVES_TIE(a, b)
   else EAVES_TIE(a)
 #undef EAVES_TIE
   // clang-format on
 }
 
 template <class T>
-void describe(std::vector<Parameter>& out, T initial, bool is_option) {
+void describe(std::vector<Parameter>& out, const T& initial, bool is_option) {
   if constexpr (std::is_aggregate_v<T>) {
     std::apply([&](auto&... m) { (describe(out, m, true), ...); }, members(initial));
   } else if constexpr (requires { initial.has_value(); }) {

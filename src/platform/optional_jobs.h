@@ -7,20 +7,22 @@ namespace eaves {
 
 bool has_kernel(const std::type_info& job, Device::Kind kind);
 
-/// Softmax attention: see skeleton/attention.h. The plan's axes are the channels (for a mask, the
-/// keys), the tokens, the query heads that share a key head, and then the batch. It has the shape
-/// of the queries. Operands without data are left out.
-struct AttentionKernel {
-  enum Direction {
-    forward,   ///< (q, k, v, mask) -> (y, lse)
-    jvp,       ///< (q, k, v, mask, and their tangents) -> (y, lse, and their tangents)
-    backward,  ///< (q, k, v, mask, the grads of y and lse) -> the gradients of q, k, v and mask
-  };
-  Direction direction;
-  double scale;
-  bool causal;
-  std::int64_t keys;
-  std::int64_t value_channels;
+/// A GemmKernel that may keep only 11 bits of each float32 operand.
+struct RoughGemmKernel {};
+
+/// Copies each of `tokens` rows to the rows that it names in `row_map`, and clears those of the
+/// result whose `order` is negative. It reads each row once, where a gather would again and again.
+struct SpreadRowsKernel {
+  const char* from;
+  std::int64_t from_step;
+  char* to;
+  std::int64_t to_step;
+  std::int64_t bytes;
+  const std::int64_t* row_map;
+  std::int64_t tokens;
+  std::int64_t choices;
+  const std::int64_t* order;
+  std::int64_t rows;
 };
 
 /// One of the three tensors of a convolution, from the other two. All are float32 and dense: the
@@ -43,6 +45,7 @@ struct ConvolutionKernel {
 struct WeightOnlyKernel {
   static constexpr std::int64_t kUnit = 32;
   std::int64_t group;  ///< A multiple of kUnit.
+  float sign;          ///< Of the offsets.
 };
 
 /// Reports a GPU's memory, in bytes.

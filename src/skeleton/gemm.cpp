@@ -3,6 +3,7 @@
 #include "core/layout.h"
 #include "core/promotion.h"
 #include "platform/jobs.h"
+#include "platform/optional_jobs.h"
 #include "skeleton/basic.h"
 #include "skeleton/launch.h"
 #include "skeleton/planning.h"
@@ -22,7 +23,7 @@ Dims result_shape(const Tensor& a, const Tensor& b) {
 }
 
 void execute(const Launch& launch, const Tensor& target, const Tensor& a, const Tensor& b,
-             const Tensor& addend) {
+             const Tensor& addend, bool is_rough = false) {
   if (!Launch::computes() || target.numel() == 0) return;
   if (a.size(-1) == 0) return assign(target, value_or(addend, 0));
   const Tensor inputs[] = {a, b, addend};
@@ -35,6 +36,8 @@ void execute(const Launch& launch, const Tensor& target, const Tensor& a, const 
   plan.shape[kRows] = a.size(-2);
   plan.shape[kDepth] = a.size(-1);
   plan.compute = compute_type(target.dtype());
+  if (is_rough && has_kernel(typeid(RoughGemmKernel), launch.device().kind))
+    return launch.run(plan, RoughGemmKernel{});
   launch.run(plan, GemmKernel{});
 }
 
@@ -58,9 +61,8 @@ Tensor gradient_of(const Tensor& x, const Tensor& a, const Tensor& b, Site site)
   return transposed(gemm(transposed(b), transposed(a), x.dtype(), {}, site));
 }
 
-}  // namespace
-
-Tensor gemm(const Tensor& a, const Tensor& b, DType dtype, const Tensor& addend, Site site) {
+Tensor multiply(const Tensor& a, const Tensor& b, DType dtype, const Tensor& addend, bool is_rough,
+                Site site) {
   const Input inputs[] = {a, b, addend};
   Launch launch(site, {inputs, addend.defined() ? 3U : 2U});
   if (launch.traced()) {
@@ -81,8 +83,18 @@ Tensor gemm(const Tensor& a, const Tensor& b, DType dtype, const Tensor& addend,
   }
   const Dims shape = result_shape(a, b);
   Tensor result = launch.exact_output(0, shape, contiguous_order(shape.size()), dtype, 2);
-  execute(launch, result, a, b, addend);
+  execute(launch, result, a, b, addend, is_rough);
   return result;
+}
+
+}  // namespace
+
+Tensor gemm(const Tensor& a, const Tensor& b, DType dtype, const Tensor& addend, Site site) {
+  return multiply(a, b, dtype, addend, false, site);
+}
+
+Tensor rough_gemm(const Tensor& a, const Tensor& b, DType dtype, const Tensor& addend, Site site) {
+  return multiply(a, b, dtype, addend, true, site);
 }
 
 void gemm_into(const Tensor& target, const Tensor& a, const Tensor& b, const Tensor& addend,

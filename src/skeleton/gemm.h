@@ -10,7 +10,10 @@ namespace eaves {
 Tensor gemm(const Tensor& a, const Tensor& b, DType dtype, const Tensor& addend = {},
             Site site = EAVES_CALLER);
 
-/// The same into `target`, which may be the addend. It has no derivative.
+/// The same, but a forward may keep only 11 bits of each float32 operand.
+Tensor rough_gemm(const Tensor& a, const Tensor& b, DType dtype, const Tensor& addend, Site site);
+
+/// The first into `target`, which may be the addend. It has no derivative.
 void gemm_into(const Tensor& target, const Tensor& a, const Tensor& b, const Tensor& addend = {},
                Site site = EAVES_CALLER);
 

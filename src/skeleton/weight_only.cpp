@@ -9,11 +9,14 @@
 
 namespace eaves {
 
-bool try_weight_only(const Launch& launch, const Tensor& y, const Tensor& x,
+bool suits_weight_only(const Tensor& y, const QuantizedLayer& layer) {
+  return y.dtype() != DType::float64 && layer.weight.strides()[1] == 1 && layer.group() > 0 &&
+         layer.group() % WeightOnlyKernel::kUnit == 0 &&
+         has_kernel(typeid(WeightOnlyKernel), y.device().kind);
+}
+
+void run_weight_only(const Launch& launch, const Tensor& y, const Tensor& x,
                      const QuantizedLayer& layer) {
-  const bool suits = x.dtype() != DType::float64 && layer.weight.strides()[1] == 1 &&
-                     layer.group() > 0 && layer.group() % WeightOnlyKernel::kUnit == 0;
-  if (!suits || !has_kernel(typeid(WeightOnlyKernel), x.device().kind)) return false;
   const Tensor rows = as_dtype(x.is_contiguous() ? x : arranged(x), DType::float32);
   Plan plan;
   plan.inputs = 0;
@@ -24,8 +27,7 @@ bool try_weight_only(const Launch& launch, const Tensor& y, const Tensor& x,
   plan.out[0] = operand_of(y);
   plan.rank = 3;
   std::ranges::copy(Dims{y.size(0), y.size(1), layer.depth()}, plan.shape);
-  launch.run(plan, WeightOnlyKernel{layer.group()});
-  return true;
+  launch.run(plan, WeightOnlyKernel{layer.group(), layer.sign});
 }
 
 }  // namespace eaves

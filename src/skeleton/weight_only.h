@@ -11,14 +11,21 @@ struct QuantizedLayer {
   Tensor scales;
   Tensor offsets;
   Tensor bias;
+  float sign = 1;  ///< Of the offsets.
 
   bool is_packed() const { return weight.dtype() == DType::uint8; }
   std::int64_t depth() const { return weight.size(1) * (is_packed() ? 2 : 1); }
   std::int64_t group() const { return depth() / scales.size(1); }
 };
 
-/// Writes the layer's result for the matrix `x` to `y`. False if there is no kernel for these.
-bool try_weight_only(const Launch& launch, const Tensor& y, const Tensor& x,
+/// With more rows, products of tiles are faster.
+inline constexpr std::int64_t kMostWeightOnlyRows = 64;
+
+/// Whether there is a kernel for the layer, with `y` as its result.
+bool suits_weight_only(const Tensor& y, const QuantizedLayer& layer);
+
+/// Writes the layer's result for the matrix `x` to `y`.
+void run_weight_only(const Launch& launch, const Tensor& y, const Tensor& x,
                      const QuantizedLayer& layer);
 
 }  // namespace eaves

@@ -9,8 +9,10 @@
 #include <ucontext.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstdio>
 #include <cstdlib>
+#include <map>
 
 dim3 threadIdx;
 dim3 blockIdx;
@@ -45,6 +47,7 @@ std::uint64_t offers[kMostThreads];
 std::uint64_t agreed[kMostThreads];
 bool asserted;
 bool falling;
+std::map<const void*, std::size_t> allowances;
 
 [[noreturn]] void die(const char* why) {
   std::fprintf(stderr, "emulation: block %u: %s\n", blockIdx.x, why);
@@ -117,6 +120,33 @@ const std::uint64_t* exchange(unsigned mask, std::uint64_t offer) {
   offers[threadIdx.x] = offer;
   pause(State::at_shuffle);
   return agreed + threadIdx.x / kWarp * kWarp;
+}
+
+void multiply_tf32(float (&c)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
+  // A lane may be one product ahead of the others, so products use two sets of operands in turn.
+  static float operands[2][kMostThreads][6];
+  static unsigned turns[kMostThreads];
+  const unsigned lane = threadIdx.x % kWarp;
+  const unsigned first = threadIdx.x - lane;
+  const auto all = operands[turns[threadIdx.x] ^= 1] + first;
+  for (int i = 0; i < 6; ++i)
+    all[lane][i] = std::bit_cast<float>((i < 4 ? a[i] : b[i - 4]) & ~0x1FFFU);
+  exchange(~0U, 0);
+  for (unsigned i = 0; i < 4; ++i) {
+    const unsigned column = lane % 4 * 2 + i % 2;
+    double sum = c[i];
+    for (unsigned k = 0; k < 8; ++k)
+      sum +=
+          double{all[lane / 4 * 4 + k % 4][i / 2 + k / 4 * 2]} * all[column * 4 + k % 4][4 + k / 4];
+    c[i] = static_cast<float>(sum);
+    if (std::fabs(c[i]) > std::fabs(sum)) c[i] = std::nextafter(c[i], 0.0F);
+  }
+}
+
+void allow_shared(const void* kernel, std::size_t bytes) { allowances[kernel] = bytes; }
+
+std::size_t allowed_shared(const void* kernel) {
+  return allowances.contains(kernel) ? allowances[kernel] : 48 << 10;
 }
 
 bool run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thread) {

@@ -4,7 +4,7 @@
 
 namespace emulation {
 
-inline constexpr std::size_t kSharedBytes = 48 << 10;
+inline constexpr std::size_t kSharedBytes = 99 << 10;  ///< The least that a GPU can give.
 inline constexpr unsigned kMostThreads = 1024;
 
 /// Runs every thread of a launch. False if one failed an assertion.

@@ -11,7 +11,7 @@ from eaves._lists import flatten, gathered
 from eaves._ops import FUNCTIONS, OPERATORS
 from eaves.spec import SPECS
 from eaves.spec.calls import Call
-from eaves.spec.check import differentiable
+from eaves.spec.check import differentiable, with_derivatives
 from eaves.spec.directions import Problem, changed
 from eaves.spec.samples import Sampler
 from eaves.torch import formulas, library
@@ -33,7 +33,9 @@ def sample(call, dtype=torch.float64, sizes=(3, 2, 4), seed=0):
     arguments = Sampler(seed).arguments(SPECS[call.name], case)
     if dtype != torch.float64:
         return arguments
-    wide = {k: arguments[k].double() for k in differentiable(arguments)}
+    wide = {
+        k: arguments[k].double() for k in differentiable(arguments) if arguments[k].itemsize > 1
+    }
     return (
         arguments
         | wide
@@ -48,31 +50,51 @@ def sample(call, dtype=torch.float64, sizes=(3, 2, 4), seed=0):
 def as_function(call, arguments, names):
     """Of the named arguments, giving the first result."""
     problem = Problem(call.name, "forward", arguments)
-    return lambda *xs: problem.call(FUNCTIONS[call.name], dict(zip(names, xs, strict=True)))[0]
+
+    def f(*xs):
+        y = problem.call(FUNCTIONS[call.name], dict(zip(names, xs, strict=True)))[0]
+        return y.masked_fill(y.isneginf(), 0) if call.name == "lightning_indexer" else y  # Padding.
+
+    return f
 
 
 def smooth(call):
     """A function and its inputs; None if there is nothing to differentiate."""
     arguments = sample(call)
-    names = differentiable(arguments)
-    if not SPECS[call.name].has_derivatives or not names:
+    names = with_derivatives(SPECS[call.name], arguments)
+    if not names:
         return None
     f, inputs = as_function(call, arguments, names), [arguments[k].clone() for k in names]
     return (f, [x.requires_grad_() for x in inputs]) if f(*inputs).is_floating_point() else None
 
 
 # A padding row moves the result, yet by definition gets no gradient.
-@over([call for call in CALLS if smooth(call) and sample(call).get("padding_idx") is None])
+@over(
+    [
+        c
+        for c in CALLS
+        if smooth(c) and SPECS[c.name].has_slope and sample(c).get("padding_idx") is None
+    ]
+)
 def test_gradcheck(call):
     f, inputs = smooth(call)
     torch.manual_seed(0)
     options = {"fast_mode": True, "atol": 1e-7, "rtol": 1e-5}
     assert gradcheck(f, inputs, check_forward_ad=True, **options)
-    if call.name != "fill":  # Its gradient depends on nothing.
+    if not SPECS[call.name].has_second_derivatives:
+        with pytest.raises(NotImplementedError, match="no second derivative"):
+            gradgradcheck(f, inputs, **options)
+    elif call.name != "fill":  # Its gradient depends on nothing.
         assert gradgradcheck(f, inputs, check_fwd_over_rev=True, **options)
 
 
-@over([call for call in FIRST_CALLS if smooth(call)])
+@over(
+    [
+        c
+        for c in FIRST_CALLS
+        if smooth(c) and SPECS[c.name].has_second_derivatives and SPECS[c.name].has_slope
+    ]
+)
 def test_derivatives_of_a_jvp(call):
     f, inputs = smooth(call)
     torch.manual_seed(0)
@@ -172,7 +194,9 @@ def test_vmap_corners():
 def test_opcheck(call):
     arguments = sample(call, torch.float32)
     if smooth(call):
-        arguments |= {k: arguments[k].requires_grad_() for k in differentiable(arguments)}
+        arguments |= {
+            k: arguments[k].requires_grad_() for k in with_derivatives(SPECS[call.name], arguments)
+        }
     op, values = flatten(OPERATORS[call.name], tuple(gathered(arguments).values()))
     results = torch.library.opcheck(torch.ops.eaves.call, library.packed(Step(op), values))
     assert set(results.values()) == {"SUCCESS"}
@@ -185,7 +209,10 @@ def test_compile_with_dynamic_shapes(call):
     for sizes in ((7, 17, 11), (13, 9, 19)):
         arguments = sample(call, torch.float32, sizes)
         if smooth(call):
-            arguments |= {k: arguments[k].requires_grad_() for k in differentiable(arguments)}
+            arguments |= {
+                k: arguments[k].requires_grad_()
+                for k in with_derivatives(SPECS[call.name], arguments)
+            }
         problems.append(Problem(call.name, "forward", arguments))
     torch.compiler.reset()
     counter = torch._dynamo.testing.CompileCounterWithBackend("aot_eager")

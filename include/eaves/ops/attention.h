@@ -18,7 +18,7 @@ struct AttentionOptions {
 /// Tensors are `[..., heads, tokens, channels]`, and `scale` is `1 / sqrt(channels)` by default.
 /// A bool mask says which keys a query sees; with `is_causal`, query `i` sees no key after `i`. One
 /// that sees none gives zeros. With `enable_gqa`, neighbouring query heads share a key head.
-/// `dropout_p` must be zero.
+/// `dropout_p` must be zero: `flash_attention` has dropout.
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                     const Tensor& attn_mask = {}, double dropout_p = 0.0,
                                     bool is_causal = false, const AttentionOptions& options = {});

@@ -18,7 +18,7 @@ def _quadratic_attention(q: Tensor, k: Tensor, v: Tensor, eps: float) -> Tensor:
     return v @ (scores / (scores.sum(-2, keepdim=True) + eps)).to(v.dtype)
 
 
-def _rope(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
+def rope(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
     width = cos.shape[-1]
     head = x[..., :width]
     if interleaved:
@@ -116,7 +116,7 @@ SPECS = [
     ),
     Spec(
         "rope",
-        _rope,
+        rope,
         (
             "T[2,A,B,2*C], float32[B,2*C], float32[B,2*C]",
             "T[2,A,B,2*C], float32[A,1,2*C], float32[A,1,2*C], True",

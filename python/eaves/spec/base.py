@@ -1,7 +1,7 @@
 """The form of a spec."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -118,6 +118,13 @@ class Spec:
     constants: Sequence[str] = ()
     """Arguments that models do not train. Timed backwards leave their gradients out."""
     has_derivatives: bool = True
+    frozen: Callable[[Arguments], Collection[str]] = lambda _: ()
+    """The floating arguments that have none in this call, such as scales."""
+    has_slope: bool = True
+    """False where a derivative is defined to be something other than the slope."""
+    has_second_derivatives: bool = True
+    near_ties: bool = False
+    """Whether the reference rounds or ranks inexact values, with the functions of `ties.py`."""
     graded: int | None = 1
     """How many of the floating results get a grad in a backward; None for all."""
     judge: Callable[[Arguments, Sequence[torch.Tensor]], Miss] | None = None

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from eaves._ops import OPERATORS
+from eaves.spec import ties
 from eaves.spec.accuracy import LOOSE_SLACK, SLACK, Miss, compare, compare_rounded
 from eaves.spec.base import Arguments, Spec
 from eaves.spec.chunks import Chunks, frame, repeats
@@ -19,6 +20,11 @@ from eaves.spec.sizing import results_of
 
 def differentiable(arguments: Arguments) -> list[str]:
     return [k for k, x in arguments.items() if isinstance(x, Tensor) and x.is_floating_point()]
+
+
+def with_derivatives(spec: Spec, arguments: Arguments) -> list[str]:
+    frozen = spec.frozen(arguments)
+    return [k for k in differentiable(arguments) if spec.has_derivatives and k not in frozen]
 
 
 def as_in_a_model(spec: Spec, arguments: Arguments, direction: str) -> list[str]:
@@ -38,8 +44,9 @@ def pose(
     problem = Problem(spec.name, direction, arguments)
     if direction == "forward":
         return problem
-    varied = differentiable(arguments) if varied is None else varied
-    if not varied or not spec.has_derivatives:
+    possible = with_derivatives(spec, arguments)
+    varied = possible if varied is None else [k for k in varied if k in possible]
+    if not varied:
         return None
     results = results_of(spec, arguments)
     if not (results and results[0].is_floating_point()):
@@ -156,7 +163,7 @@ class _Checker:
                 gain = 1.0
         count = self.frame.numel() / max(self.got[k].numel(), 1)
         size: Tensor | float = sum(map(_typical, sources)) * math.sqrt(max(count, 1))
-        if self.spec.dense and reference.numel():
+        if self.spec.dense and reference.numel() and reference.is_floating_point():
             size = size + float(torch.linalg.vector_norm(reference, math.inf).nan_to_num(0, 0))
         if self.period and k in self.summed:
             # Every period brings the same rounding error, so they do not cancel.
@@ -199,6 +206,10 @@ class _Checker:
                     terms = terms * self.spec.steps(part.arguments, references)
                     miss = compare_rounded(got, reference, terms, self.slack[self.precision()])
                 else:
+                    miss = compare(got, reference, self.ulps, terms, self.slack)
+                if miss.error > 1 and self.spec.near_ties and got.shape == reference.shape:
+                    others = [y[k] for y in ties.either_way(part.prepare, self.spec.reference)]
+                    got = ties.excused(got, reference, others)
                     miss = compare(got, reference, self.ulps, terms, self.slack)
                 worst = max(worst, miss)
         return worst

@@ -190,6 +190,10 @@ def _dropout(x: Tensor, p: float, seed: int, offset: int) -> tuple[Tensor, Tenso
     return x * mask / (1 - p if p < 1 else 1), mask
 
 
+def dropout_factors(like: Tensor, p: float, seed: int, offset: int) -> Tensor:
+    return _dropout(torch.ones(like.shape, dtype=like.dtype), p, seed, offset)[0].to(like.device)
+
+
 def _native_dropout(x: Tensor, p: float, **_: Any) -> tuple[Tensor, Tensor]:
     y, mask = torch.native_dropout(x, p, True)
     return y, mask.bool()  # An empty one has the dtype of x.

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from eaves._lists import flatten, gathered
 from eaves._ops import FUNCTIONS, OPERATORS
 from eaves.spec.base import Arguments, Spec
 from eaves.spec.directions import Problem
@@ -12,7 +13,8 @@ from eaves.torch.kind import Shapes
 def needs_data(spec: Spec, arguments: Arguments) -> bool:
     """Whether the results' sizes depend on the values of a tensor."""
     deciding = (isinstance(arguments[name], Tensor) for name in spec.sized_by)
-    return any(deciding) and all(arguments.get(k) is None for k in ("output_size", "padded_size"))
+    sizes = ("output_size", "padded_size", "capacity")
+    return any(deciding) and all(arguments.get(k) is None for k in sizes)
 
 
 def results_of(spec: Spec, arguments: Arguments) -> list[Tensor]:
@@ -21,11 +23,10 @@ def results_of(spec: Spec, arguments: Arguments) -> list[Tensor]:
     assumed = {}
     if needs_data(spec, arguments):
         if not any(x.is_meta for x in tensors.values()):
+            op, values = flatten(OPERATORS[spec.name], tuple(gathered(arguments).values()))
             return [
                 torch.empty_strided(shape, strides, dtype=getattr(torch, dtype), device="meta")
-                for shape, strides, dtype in OPERATORS[spec.name].call(
-                    Shapes(), tuple(arguments.values())
-                )
+                for shape, strides, dtype in op.call(Shapes(), values)
             ]
         assumed["output_size"] = spec.assumed_size(arguments)
     described = {k: x.to("meta") for k, x in tensors.items()}

@@ -1,23 +1,13 @@
-// Activations that several operators apply.
+// Activations whose options several operators share.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/check.h"
-#include "math/composite.h"
+#include "math/activations.h"
 
 namespace eaves {
-
-EAVES_FN auto gelu_by_erf(auto x) {
-  return self_gated(x, 40, [](auto v) EAVES_INLINE { return normal_cdf(v); });
-}
-
-// (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and does not cancel for negative u.
-EAVES_FN auto gelu_by_tanh(auto x) {
-  return self_gated(x, 40, [](auto v) EAVES_INLINE {
-    return sigmoid(v * (1.5957691216057308 + 1.5957691216057308 * 0.044715 * square(v)));
-  });
-}
 
 /// For kernels that serve both forms.
 struct EitherGelu {
@@ -46,5 +36,13 @@ struct SlopedSilu {
     return sign * self_gated(sign * x, limit, gate);
   }
 };
+
+inline Activation activation_named(std::string_view name, Site site = EAVES_CALLER) {
+  constexpr std::string_view kNames[] = {"none", "relu", "gelu", "gelu_tanh", "silu"};
+  const auto* found = std::ranges::find(kNames, name);
+  require(found != std::end(kNames), "activation", "none, relu, gelu, gelu_tanh or silu", name,
+          site);
+  return static_cast<Activation>(found - kNames);
+}
 
 }  // namespace eaves

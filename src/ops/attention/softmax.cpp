@@ -22,9 +22,9 @@ Tensor spread(const Tensor& x, const Dims& batch, std::int64_t heads) {
   return (sums ? as_dtype(x, compute_type(x.dtype())) : x).expand(shape);
 }
 
-Tensors attention(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& mask,
-                  double dropout_p, bool causal, const AttentionOptions& options, bool stats,
-                  Site site = EAVES_CALLER) {
+Tensors attended(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& mask,
+                 double dropout_p, bool causal, const AttentionOptions& options, bool stats,
+                 Site site = EAVES_CALLER) {
   Dims batch;
   for (const Input x : {Input(q, "query"), Input(k, "key"), Input(v, "value")}) {
     require_floating(*x, x.name, site);
@@ -53,9 +53,14 @@ Tensors attention(const Tensor& q, const Tensor& k, const Tensor& v, const Tenso
     require_broadcasts(mask, joined(queries, k.size(-2)), "attn_mask", site);
   }
   const double scale = options.scale.value_or(1 / std::sqrt(std::max<std::int64_t>(q.size(-1), 1)));
-  const Tensors both =
-      attend(spread(q, batch, heads[0]), spread(k, batch, shared[0]), spread(v, batch, shared[0]),
-             mask, {scale, causal, q.dtype(), stats}, site);
+  attention::Call call = {
+      .is_token_major = false, .scale = scale, .dtype = q.dtype(), .stats = stats, .site = site};
+  call.in[attention::kQ] = spread(q, batch, heads[0]);
+  call.in[attention::kK] = spread(k, batch, shared[0]);
+  call.in[attention::kV] = spread(v, batch, shared[0]);
+  call.in[attention::kBias] = mask;
+  if (causal) call.sight.right = 0;
+  const Tensors both = attend(call);
   return {reshape(both[0], joined(queries, v.size(-1))),
           stats ? reshape(both[1], queries) : Tensor()};
 }
@@ -65,14 +70,14 @@ Tensors attention(const Tensor& q, const Tensor& k, const Tensor& v, const Tenso
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                     const Tensor& attn_mask, double dropout_p, bool is_causal,
                                     const AttentionOptions& options) {
-  return attention(query, key, value, attn_mask, dropout_p, is_causal, options, false)[0];
+  return attended(query, key, value, attn_mask, dropout_p, is_causal, options, false)[0];
 }
 EAVES_OP(scaled_dot_product_attention);
 
 AttentionStats attention_with_stats(const Tensor& query, const Tensor& key, const Tensor& value,
                                     const Tensor& attn_mask, double dropout_p, bool is_causal,
                                     const AttentionOptions& options) {
-  const Tensors both = attention(query, key, value, attn_mask, dropout_p, is_causal, options, true);
+  const Tensors both = attended(query, key, value, attn_mask, dropout_p, is_causal, options, true);
   return {both[0], both[1]};
 }
 EAVES_OP(attention_with_stats);

@@ -192,21 +192,6 @@ Tensor combined(const Tensor& base, const Tensor& index, const Tensor& source, c
   return Launch(site, inputs).trace(forward, {jvp, vjp})[0];
 }
 
-void check_bounds(const Tensor& bounds, std::int64_t total, const char* argument, Site site) {
-  const Aside aside;
-  const auto check = [&](const Tensor& x, std::int64_t low, std::int64_t high,
-                         const std::string& expected) {
-    if (const auto found = first_outside(x, low, high, argument, site))
-      fail(Error::Kind::value, site, argument, expected, text(*found));
-  };
-  const std::int64_t count = bounds.numel() - 1;
-  check(bounds.narrow(0, 0, 1), 0, 0, "a start at 0");
-  check(bounds.narrow(0, count, 1), total, total, "an end at " + text(total));
-  check(bounds, 0, total, "positions from 0 to " + text(total));
-  check(sub(bounds.narrow(0, 1, count), bounds.narrow(0, 0, count)), 0, total,
-        "ranges of length 0 or more");
-}
-
 Tensor owners(const Tensor& bounds, std::int64_t total) {
   const Aside aside;
   const Tensor ends = bounds.narrow(0, 1, bounds.numel() - 1);

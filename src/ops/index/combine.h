@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "skeleton/index_lists.h"
 #include "skeleton/scatter.h"
 
 namespace eaves {
@@ -13,10 +14,6 @@ Combine combine_named(const std::string& reduce, const Tensor& x, Site site = EA
 /// scatter_along. A derivative needs `source` to cover all of `base`'s other axes.
 Tensor combined(const Tensor& base, const Tensor& index, const Tensor& source, const Indexed& how,
                 const Combining& with, Site site = EAVES_CALLER);
-
-/// Checks that `bounds`, 1-D int64, never fall and run from 0 to `total`.
-void check_bounds(const Tensor& bounds, std::int64_t total, const char* argument,
-                  Site site = EAVES_CALLER);
 
 /// For each of the `total` places, the number of the range between `bounds` that it lies in.
 Tensor owners(const Tensor& bounds, std::int64_t total);

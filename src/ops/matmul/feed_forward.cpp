@@ -1,17 +1,17 @@
 // Feed-forward blocks take the hidden units a block at a time, so that the activations stay small
 // and every weight is read once for many rows.
+#include "ops/matmul/feed_forward.h"
+
 #include <cmath>
 
 #include "eaves/ops/activation.h"
 #include "eaves/ops/matmul.h"
-#include "ops/operator.h"
 #include "skeleton/gemm.h"
 
 namespace eaves {
 namespace {
 
-// A block's inputs, tangents or gradients are x and then a weight and a bias for each layer: the
-// output layer first, then one hidden layer, or a gate and an up layer. An absent bias is a number.
+// Of a block's inputs, tangents or gradients.
 enum Slot { kX, kDown, kDownBias, kHidden };
 
 struct Range {
@@ -46,32 +46,6 @@ std::vector<Range> unit_blocks(const Tensors& in, std::int64_t rows) {
                 std::max(side / 2, side * side / std::max<std::int64_t>(rows, 1)));
 }
 
-// A sum of products that stays wide until its last term is added.
-class Total {
- public:
-  explicit Total(Tensor target, const Tensor& start = {})
-      : target_(std::move(target)), sum_(start.is_number() ? Tensor() : start) {}
-
-  void add(const Tensor& a, const Tensor& b, bool last) {
-    if (!target_.defined()) return;
-    const DType wide = compute_type(target_.dtype());
-    const bool direct = last || (wide == target_.dtype());
-    if (!direct && !partial_.defined())
-      partial_ = Tensor::empty(target_.shape(), wide, target_.device());
-    gemm_into(direct ? target_ : partial_, a, b, sum_);
-    sum_ = direct ? target_ : partial_;
-  }
-
- private:
-  Tensor target_;
-  Tensor sum_;
-  Tensor partial_;
-};
-
-Tensors activate(const Tensors& pre) {
-  return {pre.size() == 2 ? swiglu(pre[0], pre[1]) : gelu(pre[0], {.approximate = "tanh"})};
-}
-
 Tensors preactivations(const Tensors& in, const Tensor& x, Range units) {
   Tensors pre;
   for (std::size_t i = kHidden; i < in.size(); i += 2) {
@@ -95,7 +69,8 @@ Tensors preactivation_tangents(const Tensors& in, const Tensors& moves, Range ro
 }
 
 // Writes the result to `y` and its tangent to `dy`, where those are defined.
-void forward(const Tensors& in, const Tensors& moves, const Tensor& y, const Tensor& dy) {
+void forward(const Function& activate, const Tensors& in, const Tensors& moves, const Tensor& y,
+             const Tensor& dy) {
   const Aside aside;
   for (const Range rows : blocks(in[kX].size(0), block_side(in))) {
     Total value(rows.of(y), in[kDownBias]);
@@ -117,7 +92,7 @@ void forward(const Tensors& in, const Tensors& moves, const Tensor& y, const Ten
 }
 
 // All rows go at once, so that each block of a weight's gradient is complete and rounded once.
-void backward(const Tensors& in, const Tensor& grad, const Tensors& out) {
+void backward(const Function& activate, const Tensors& in, const Tensor& grad, const Tensors& out) {
   const Aside aside;
   const Tensor& x = in[kX];
   const auto sum_rows = [](const Tensor& target, const Tensor& rows) {
@@ -140,38 +115,6 @@ void backward(const Tensors& in, const Tensor& grad, const Tensors& out) {
   }
 }
 
-Tensor feed_forward(const Tensors& in, Site site) {
-  std::vector<Input> inputs = as_inputs(in);
-  for (Input& input : inputs) input.name = "weights";
-  Launch launch(site, inputs);
-  const std::int64_t rows = in[kX].size(0);
-  const std::int64_t outputs = in[kDown].size(0);
-  if (!launch.traced()) {
-    Tensor y = launch.exact_output(0, {rows, outputs}, contiguous_order(2), in[kX].dtype());
-    if (Launch::computes()) forward(in, {}, y, {});
-    return y;
-  }
-  const auto along = [=](const Tensors& plain, const Tensors& moves, bool values) {
-    const auto fresh = [&] {
-      return Tensor::empty({rows, outputs}, plain[kX].dtype(), plain[kX].device());
-    };
-    Jvp both = {{values ? fresh() : Tensor()}, {fresh()}};
-    forward(plain, moves, both.values[0], both.tangents[0]);
-    return both;
-  };
-  const auto back = [](const Tensors& plain, const Tensors& grads, unsigned wanted) {
-    Tensors out(plain.size());
-    for (int i = 0; i < std::ssize(plain); ++i) {
-      if (has(wanted, i))
-        out[i] = Tensor::empty(plain[i].shape(), plain[i].dtype(), plain[i].device());
-    }
-    backward(plain, grads[0], out);
-    return out;
-  };
-  return launch.trace([&](const Tensors& plain) { return Tensors{feed_forward(plain, site)}; },
-                      {along, back})[0];
-}
-
 // Checks a layer that takes `inputs`, and gives its number of outputs.
 std::int64_t require_layer(const Tensor& w, std::int64_t inputs, std::string_view argument,
                            Site site = EAVES_CALLER) {
@@ -189,17 +132,40 @@ Tensor checked_bias(const Tensor& bias, std::int64_t size, std::string_view argu
   return bias;
 }
 
-Tensor as_rows(const Tensor& x, Site site = EAVES_CALLER) {
-  require_floating(x, "x", site);
-  require(x.rank() > 0, "x", "at least one axis", x.shape(), site);
-  return reshape(x, {reduced_count(x, (1U << (x.rank() - 1)) - 1), x.size(-1)});
-}
-
-Tensor like_rows_of(const Tensor& x, const Tensor& y) {
-  return reshape(y, with_item(x.shape(), x.rank() - 1, y.size(1)));
-}
-
 }  // namespace
+
+Tensor feed_forward(const Tensors& in, const Function& activate, Site site) {
+  std::vector<Input> inputs = as_inputs(in);
+  for (Input& input : inputs) input.name = "weights";
+  Launch launch(site, inputs);
+  const std::int64_t rows = in[kX].size(0);
+  const std::int64_t outputs = in[kDown].size(0);
+  if (!launch.traced()) {
+    Tensor y = launch.exact_output(0, {rows, outputs}, contiguous_order(2), in[kX].dtype());
+    if (Launch::computes()) forward(activate, in, {}, y, {});
+    return y;
+  }
+  const auto along = [=](const Tensors& plain, const Tensors& moves, bool values) {
+    const auto fresh = [&] {
+      return Tensor::empty({rows, outputs}, plain[kX].dtype(), plain[kX].device());
+    };
+    Jvp both = {{values ? fresh() : Tensor()}, {fresh()}};
+    forward(activate, plain, moves, both.values[0], both.tangents[0]);
+    return both;
+  };
+  const auto back = [=](const Tensors& plain, const Tensors& grads, unsigned wanted) {
+    Tensors out(plain.size());
+    for (int i = 0; i < std::ssize(plain); ++i) {
+      if (has(wanted, i))
+        out[i] = Tensor::empty(plain[i].shape(), plain[i].dtype(), plain[i].device());
+    }
+    backward(activate, plain, grads[0], out);
+    return out;
+  };
+  return launch.trace(
+      [&](const Tensors& plain) { return Tensors{feed_forward(plain, activate, site)}; },
+      {along, back})[0];
+}
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   const Tensor rows = as_rows(x);
@@ -213,7 +179,9 @@ Tensor swiglu_ffn(const Tensor& x, const Tensor& w_gate, const Tensor& w_up, con
   require_layer(w_down, require_layer(w_gate, x.size(-1), "w_gate"), "w_down");
   require_floating(w_up, "w_up");
   require_shape(w_up, w_gate.shape(), "w_up", "w_gate's");
-  return like_rows_of(x, feed_forward({rows, w_down, 0.0, w_gate, 0.0, w_up, 0.0}, "swiglu_ffn"));
+  const auto activate = [](const Tensors& pre) { return Tensors{swiglu(pre[0], pre[1])}; };
+  return like_rows_of(
+      x, feed_forward({rows, w_down, 0.0, w_gate, 0.0, w_up, 0.0}, activate, "swiglu_ffn"));
 }
 EAVES_OP(swiglu_ffn);
 
@@ -223,7 +191,8 @@ Tensor gelu_ffn(const Tensor& x, const Tensor& w1, const Tensor& b1, const Tenso
   const std::int64_t units = require_layer(w1, x.size(-1), "w1");
   const std::int64_t outputs = require_layer(w2, units, "w2");
   const Tensors in = {rows, w2, checked_bias(b2, outputs, "b2"), w1, checked_bias(b1, units, "b1")};
-  return like_rows_of(x, feed_forward(in, "gelu_ffn"));
+  const auto activate = [](const Tensors& pre) { return Tensors{gelu(pre[0], {"tanh"})}; };
+  return like_rows_of(x, feed_forward(in, activate, "gelu_ffn"));
 }
 EAVES_OP(gelu_ffn);
 

@@ -44,7 +44,7 @@ Tensor product(const Tensor& x, const QuantizedLayer& layer) {
   Tensor y = launch.exact_output(0, {x.size(0), outputs}, contiguous_order(2), x.dtype());
   if (!Launch::computes() || y.numel() == 0) return y;
   const Aside aside;
-  if (try_weight_only(launch, y, x, layer)) return y;
+  if (suits_weight_only(y, layer)) return run_weight_only(launch, y, x, layer), y;
   const std::int64_t block = working_set(x.device()) / (layer.depth() + 1) + 1;
   for (std::int64_t first = 0; first < outputs; first += block) {
     const QuantizedLayer part = part_of(layer, first, std::min(block, outputs - first));

@@ -25,10 +25,11 @@ void take(typename V::Element* out, const Term* given, std::int64_t count, bool 
     weights[k] = given[k].weight;
   }
   const auto at = [&](std::int64_t i) EAVES_INLINE {
-    V total = first ? V(0) : load<V>(out + i);
+    V total = first ? V(-0.0) : load<V>(out + i);
     math::unrolled<N>([&](auto k) EAVES_INLINE {
-      const V x = Max ? load<V>(rows[k] + i) : load<V>(rows[k] + i) * weights[k];
-      total = k == 0 && first ? x : (Max ? maximum(total, x) : total + x);
+      const V x = load<V>(rows[k] + i);
+      // Fused by name, so that the bits do not depend on how many rows are taken at once.
+      total = Max ? (k == 0 && first ? x : maximum(total, x)) : mul_add(x, weights[k], total);
     });
     return total;
   };

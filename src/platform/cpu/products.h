@@ -61,6 +61,20 @@ EAVES_FN void for_row_groups(std::int64_t rows, F f) {
   if (i < rows) f(math::Index<1>{}, i);
 }
 
+/// Adds up the lanes of each. Every round halves the vectors, until each sum has one lane.
+template <class V, int Count>
+EAVES_FN void store_lane_sums(typename V::Element* to, V (&sums)[Count]) {
+  if constexpr (V::kWidth > 1) {
+    math::unrolled<std::countr_zero(unsigned{V::kWidth})>([&](auto round) EAVES_INLINE {
+      math::unrolled<(Count >> (decltype(round)::kValue + 1))>([&](auto k) EAVES_INLINE {
+        sums[k] = evens(sums[2 * k], sums[2 * k + 1]) + odds(sums[2 * k], sums[2 * k + 1]);
+      });
+    });
+  }
+  math::unrolled<Count / V::kWidth>([&](auto k)
+                                        EAVES_INLINE { store(to + k * V::kWidth, sums[k]); });
+}
+
 template <class V, int Rows, class S, class T>
 EAVES_FN void dot_tile(Matrix<T> c, Matrix<T> a, const S* const (&b)[kVectors], int columns,
                        const ProductSize& size) {
@@ -90,15 +104,8 @@ EAVES_FN void dot_tile(Matrix<T> c, Matrix<T> a, const S* const (&b)[kVectors], 
       const LaneMask live = !LaneMask::first(at - from) && LaneMask::first(size.depth - from);
       step(from, [&](V x) EAVES_INLINE { return select(live, x, 0); });
     }
-    // Each round halves the vectors, until each sum has one lane.
-    math::unrolled<std::countr_zero(unsigned{V::kWidth})>([&](auto round) EAVES_INLINE {
-      math::unrolled<(kSums >> (decltype(round)::kValue + 1))>([&](auto k) EAVES_INLINE {
-        sums[k] = evens(sums[2 * k], sums[2 * k + 1]) + odds(sums[2 * k], sums[2 * k + 1]);
-      });
-    });
   }
-  math::unrolled<kSums / V::kWidth>([&](auto k)
-                                        EAVES_INLINE { store(totals + k * V::kWidth, sums[k]); });
+  store_lane_sums(totals, sums);
   math::unrolled<Rows>([&](auto i) EAVES_INLINE {
     T* row = c.row(i);
     for (int j = 0; j < columns && size.fresh; ++j) row[j * c.column_step] = 0;

@@ -2,7 +2,7 @@
 #include "platform/cpu/parallel.h"
 #include "platform/cpu/products.h"
 #include "platform/cpu/transfer.h"
-#include "platform/optional_jobs.h"
+#include "platform/cpu/weight_only_row.h"
 #include "platform/register.h"
 
 namespace eaves::cpu {
@@ -74,6 +74,7 @@ class Factors {
 struct Weight {
   const Operand& values;
   std::int64_t group;
+  float sign;
   Factors scales;
   Factors offsets;
 };
@@ -99,7 +100,7 @@ EAVES_FN void for_each_unit(Weight& weight, const Run run, F f) {
   for (std::int64_t g = 0, at = 0; at < run.depth; at += kUnit, unit += kUnit / (Packed + 1)) {
     if (at == group_end) ++g, group_end += group;
     prefetch<1>(unit);
-    f(unit, at, hn::Set(floats, scales[g]), hn::Set(floats, offsets[g]));
+    f(unit, at, hn::Set(floats, scales[g]), hn::Set(floats, weight.sign * offsets[g]));
   }
 }
 
@@ -117,31 +118,9 @@ void widen(float* to, Weight& weight, const Run& run) {
   for_each_unit<Packed>(weight, run, one);
 }
 
-// For a single row of x and no offsets: the weights never leave the registers, and each unit is
-// scaled once.
 template <bool Packed>
-float dot(const float* x, Weight& weight, const Run& run) {
-  auto total = hn::Zero(floats);
-  const auto one = [&](const char* unit, std::int64_t at, auto scale, auto) EAVES_INLINE {
-    auto sum = hn::Zero(floats);
-    unpack<Packed>(unit, [&](int i, auto w, [[maybe_unused]] auto... odd) EAVES_INLINE {
-      if constexpr (Packed) {
-        decltype(w) first;
-        decltype(w) second;
-        hn::LoadInterleaved2(floats, x + at + i, first, second);
-        sum = hn::MulAdd(odd..., second, hn::MulAdd(w, first, sum));
-      } else {
-        sum = hn::MulAdd(w, hn::LoadU(floats, x + at + i), sum);
-      }
-    });
-    total = hn::MulAdd(sum, scale, total);
-  };
-  for_each_unit<Packed>(weight, run, one);
-  return hn::GetLane(hn::SumOfLanes(floats, total));
-}
-
-template <bool Packed>
-void multiply_tile(const Plan& plan, std::int64_t group, std::int64_t top, std::int64_t left) {
+void multiply_tile(const Plan& plan, const WeightOnlyKernel& job, std::int64_t top,
+                   std::int64_t left) {
   const Operand& x = plan.in[0];
   const Operand& bias = plan.in[4];
   const Operand& y = plan.out[0];
@@ -152,21 +131,15 @@ void multiply_tile(const Plan& plan, std::int64_t group, std::int64_t top, std::
   read_run(sums, bias, bias.data == nullptr ? 0 : left * bias.stride[0], columns, bias.stride[0]);
   for (std::int64_t i = 1; i < rows; ++i) std::copy_n(sums, columns, sums + i * kColumns);
 
-  const std::int64_t per_row = plan.shape[2] / group;
-  Weight weight = {plan.in[1], group, Factors(plan.in[2], per_row, left + columns),
+  const std::int64_t per_row = plan.shape[2] / job.group;
+  Weight weight = {plan.in[1], job.group, job.sign, Factors(plan.in[2], per_row, left + columns),
                    Factors(plan.in[3], per_row, left + columns)};
-  const bool is_dot = rows == 1 && plan.in[3].data == nullptr;
-  const std::int64_t together = is_dot ? 1 : kVectors;
-  for (std::int64_t j = 0; j < columns; j += together) {
-    const std::int64_t count = std::min(together, columns - j);
+  for (std::int64_t j = 0; j < columns; j += kVectors) {
+    const std::int64_t count = std::min<std::int64_t>(kVectors, columns - j);
     for (std::int64_t k = 0; k < plan.shape[2]; k += kDepth) {
       const std::int64_t depth = std::min(kDepth, plan.shape[2] - k);
       const Matrix<float> a = {reinterpret_cast<float*>(x.data + top * x.stride[0]) + k,
                                x.stride[0] / 4};
-      if (is_dot) {
-        sums[j] += dot<Packed>(a.data, weight, {left + j, k, depth});
-        continue;
-      }
       for (int n = 0; n < count; ++n) widen<Packed>(wide[n], weight, {left + j + n, k, depth});
       multiply_rows<FineLanes>(Matrix<float>{sums + j, kColumns}, a,
                                Matrix<float>{wide[0], kDepth + 16}, {rows, count, depth});
@@ -181,13 +154,14 @@ void multiply_tile(const Plan& plan, std::int64_t group, std::int64_t top, std::
 }
 
 void weight_only(const Plan& plan, const WeightOnlyKernel& job) {
+  if (plan.shape[0] == 1 && try_weight_only_row(plan, job)) return;
   const std::int64_t across = ceil_div(plan.shape[1], kColumns);
   const std::int64_t tasks = across * ceil_div(plan.shape[0], kRows);
   const auto tile = plan.in[1].dtype == DType::uint8 ? multiply_tile<true> : multiply_tile<false>;
   const std::int64_t work = plan.shape[1] * plan.shape[2] * ceil_div(plan.shape[0], 4);
   parallel(plan, tasks, work, [&](std::int64_t first, std::int64_t last) {
     for (std::int64_t task = first; task < last; ++task) {
-      tile(plan, job.group, task / across * kRows, task % across * kColumns);
+      tile(plan, job, task / across * kRows, task % across * kColumns);
     }
   });
 }

@@ -8,6 +8,7 @@
 #include "platform/batch.h"
 #include "platform/cuda/library.h"
 #include "platform/cuda/map.h"
+#include "platform/optional_jobs.h"
 #include "platform/register.h"
 
 namespace eaves::cuda {
@@ -45,7 +46,8 @@ struct Side {
 
 class Multiplier {
  public:
-  explicit Multiplier(const Plan& plan) : plan_(plan), out_{plan.out[0], kRows, kColumns} {}
+  Multiplier(const Plan& plan, bool narrows)
+      : plan_(plan), out_{plan.out[0], kRows, kColumns}, narrows_(narrows) {}
 
   void run() {
     const Side a = {plan_.in[0], kRows, kDepth};
@@ -67,6 +69,7 @@ class Multiplier {
                        plan_.shape[kBatch],
                        lefts[0],
                        rights[0]};
+    product.narrows = narrows_ && dtype == DType::float32;
     if (lefts.size() == rights.size() && multiply_at_once(product)) return;
 
     // An output that can hold the sums starts from the addend, wherever that lies, so that working
@@ -196,11 +199,13 @@ class Multiplier {
 
   const Plan& plan_;
   Side out_;
+  bool narrows_;
   std::vector<Scratch> scratch_;
 };
 
 // The library takes one batch axis, so it gets the longest.
-void gemm(const Plan& given, const GemmKernel& /*job*/) {
+template <class Job>
+void gemm(const Plan& given, const Job& /*job*/) {
   Plan plan = given;
   const auto longest = std::max_element(plan.shape + kBatch, plan.shape + plan.rank) - plan.shape;
   const auto each_operand = [&](auto f) {
@@ -217,12 +222,13 @@ void gemm(const Plan& given, const GemmKernel& /*job*/) {
         x.data = whole.data + first * x.stride[kBatch];
         x.data = batch_item(plan, x, kBatch + 1, item);
       });
-      Multiplier(plan).run();
+      Multiplier(plan, std::is_same_v<Job, RoughGemmKernel>).run();
     }
   }
 }
 
-const Register<GemmKernel, gemm> registered;
+const Register<GemmKernel, gemm<GemmKernel>> registered;
+const Register<RoughGemmKernel, gemm<RoughGemmKernel>> rough;
 
 }  // namespace
 }  // namespace eaves::cuda

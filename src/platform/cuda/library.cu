@@ -67,12 +67,13 @@ Matrix transposed(Matrix x) {
 bool multiply(const Plan& plan, const Product& p) {
   if (p.c.transposed) {
     return multiply(plan, {p.columns, p.rows, p.depth, p.batch, transposed(p.b), transposed(p.a),
-                           transposed(p.c), p.adds});
+                           transposed(p.c), p.narrows, p.adds});
   }
   const DeviceScope scope(plan.device);
   const bool is_double = p.a.dtype == DType::float64;
   cublasLtMatmulDescOpaque_t operation = {};
-  check(cublasLtMatmulDescInit(&operation, is_double ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F,
+  const auto single = p.narrows ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+  check(cublasLtMatmulDescInit(&operation, is_double ? CUBLAS_COMPUTE_64F : single,
                                is_double ? CUDA_R_64F : CUDA_R_32F));
   const auto set = [&](cublasLtMatmulDescAttributes_t attribute, auto value) {
     check(cublasLtMatmulDescSetAttribute(&operation, attribute, &value, sizeof value));

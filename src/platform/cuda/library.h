@@ -23,7 +23,8 @@ struct Product {
   Matrix a;
   Matrix b;
   Matrix c;
-  bool adds = false;  ///< To what `c` holds.
+  bool narrows = false;  ///< Whether float32 may be multiplied as TF32.
+  bool adds = false;     ///< To what `c` holds.
   const char* bias =
       nullptr;  ///< A dense row of c's dtype for each of its rows. `c` is not transposed.
 };

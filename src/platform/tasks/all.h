@@ -5,6 +5,7 @@
 #include "platform/tasks/coordinates.h"
 #include "platform/tasks/exponents.h"
 #include "platform/tasks/nucleus.h"
+#include "platform/tasks/routing.h"
 #include "platform/tasks/search.h"
 
 namespace eaves::tasks {
@@ -15,6 +16,7 @@ using All =
     std::tuple<Registered<Ravel>, Registered<Unravel>, Registered<Ramps>, Registered<MeasureChunk>,
                Registered<EncodeChunk>, Registered<DecodeChunk>, Registered<WeighSegment>,
                Registered<CutRow>, Registered<KeepSegment>, Registered<PickWinner>,
-               Registered<BallQuery>, Registered<HashRow>, Registered<FindRow>>;
+               Registered<BallQuery>, Registered<HashRow>, Registered<FindRow>,
+               Registered<CountChunk>, Registered<PlaceChunk>, Registered<TallyExpert>>;
 
 }  // namespace eaves::tasks

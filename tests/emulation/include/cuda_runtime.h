@@ -72,6 +72,13 @@ T value_of_lane(unsigned mask, T x, unsigned lane) {
   return x;
 }
 
+/// The tensor cores' mma.m16n8k8. Operands lose their low 13 bits, and sums are cut off.
+void multiply_tf32(float (&c)[4], const unsigned (&a)[4], const unsigned (&b)[2]);
+
+/// Lets a kernel have more than the default of shared memory.
+void allow_shared(const void* kernel, std::size_t bytes);
+std::size_t allowed_shared(const void* kernel);
+
 }  // namespace emulation
 
 template <class T>
@@ -96,6 +103,7 @@ enum cudaError_t {
 };
 enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost };
 enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone, cudaStreamCaptureStatusActive };
+enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize };
 enum { cudaMemAllocationTypePinned, cudaMemLocationTypeDevice, cudaMemPoolAttrReleaseThreshold };
 
 using cudaStream_t = struct CUstream_st*;
@@ -143,10 +151,18 @@ cudaError_t enqueue_grid(const cudaLaunchConfig_t& config, std::function<void()>
 
 }  // namespace emulation
 
+template <class Kernel>
+cudaError_t cudaFuncSetAttribute(Kernel* kernel, cudaFuncAttribute /*attribute*/, int bytes) {
+  emulation::allow_shared(reinterpret_cast<const void*>(kernel), bytes);
+  return cudaSuccess;
+}
+
 template <class... Parameters, class... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
                                const Arguments&... arguments) {
   static_assert((sizeof(Parameters) + ...) <= 32764);  // NOLINT(bugprone-sizeof-expression)
+  if (config->dynamicSmemBytes > emulation::allowed_shared(reinterpret_cast<const void*>(kernel)))
+    return cudaErrorInvalidValue;
   return emulation::enqueue_grid(
       *config,
       [kernel, copies = std::tuple<Parameters...>(arguments...)] { std::apply(kernel, copies); });
