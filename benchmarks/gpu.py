@@ -50,7 +50,7 @@ def items_of(names: Sequence[str], dtypes: Sequence[str], budget: int) -> Iterat
     for row in workload.load(workload.BUILT_IN).rows:
         if row.id in names or not names:
             for task in planning.plan(row, planning.Limits(budget, has_device=True)):
-                dtype = dtypes[0] if task.is_first_dtype else dtypes[-1]
+                dtype = str(row.dtypes[0 if task.is_first_dtype else -1]).removeprefix("torch.")
                 if task.kind == "typical" and (task.is_first_dtype or len(dtypes) > 1):
                     yield Item(row.id, str(task.case), dtype, task.direction)
     for dtype in dtypes:
