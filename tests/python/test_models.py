@@ -1,6 +1,7 @@
 """Whole models give what they give without eaves."""
 
 import gc
+import itertools
 
 import pytest
 import torch
@@ -40,6 +41,24 @@ def test_a_step_leaves_no_tensor_to_the_garbage_collector(mode):
         finally:
             gc.set_debug(0)
             gc.garbage.clear()
+
+
+@pytest.mark.parametrize("norm_topk_prob", [False, True])
+def test_the_paged_mixture_of_experts_follows_transformers(norm_topk_prob):
+    import moe_decoder
+
+    model, steps = moe_decoder.small_model(norm_topk_prob), 7
+    for name, weight in model.named_parameters():
+        if "norm" in name:  # They all start as ones, which would hide a swap.
+            torch.nn.init.uniform_(weight, 0.5, 1.5)
+    prompts = [torch.randint(256, (length,)).tolist() for length in (11, 1, 4, 6)]
+    stock = torch.stack([moe_decoder.stock_logits(model, prompt, steps) for prompt in prompts], 1)
+    generated = moe_decoder.generate(model, prompts, pool=13)
+    ours = torch.stack([*itertools.islice(generated, steps)])
+    torch.testing.assert_close(ours, stock, rtol=1e-4, atol=1e-4)
+    assert torch.equal(ours.argmax(-1), stock.argmax(-1))
+    with pytest.raises(MemoryError, match="0 are free"):
+        next(generated)
 
 
 @pytest.mark.long
