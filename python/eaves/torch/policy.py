@@ -97,6 +97,8 @@ _WORK: dict[str, Callable[[tuple[Any, ...]], int]] = {
     **dict.fromkeys(["cat", "stack"], lambda args: sum(map(Tensor.numel, args[0]))),
     "embedding": lambda args: _taken(args[0], 0, args[1]),
     "index_select": lambda args: _taken(*args),
+    "searchsorted": lambda args: args[1].numel(),
+    "bucketize": lambda args: args[0].numel(),
     "gather": lambda args: args[2].numel(),
     **dict.fromkeys(
         ["_cdist_forward", "_euclidean_dist"],
@@ -146,6 +148,7 @@ def _product_objection(on_blas: bool, args: tuple[Any, ...]) -> str | None:
 
 
 _PRODUCTS = """mm bmm addmm baddbmm mv dot convolution convolution_backward
+    _int_mm _weight_int8pack_mm _scaled_mm _grouped_mm
     _scaled_dot_product_flash_attention_for_cpu
     _scaled_dot_product_flash_attention_for_cpu_backward""".split()  # noqa: SIM905
 

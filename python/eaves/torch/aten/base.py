@@ -72,6 +72,12 @@ def _ready(
     return op, flat
 
 
+def positional(name: str, *leading: Any, **options: Any) -> tuple[Any, ...]:
+    """All of an operator's arguments, from the first few and some by name."""
+    rest = OPERATORS[name].parameters[len(leading) :]
+    return *leading, *(options.get(p.name, p.default) for p in rest)
+
+
 def run(name: str, *arguments: Any) -> list[Tensor]:
     op, values = _ready(name, arguments)
     return op.call(TORCH, values)
@@ -92,6 +98,10 @@ def gradients(name: str, grad: Tensor, wanted: Sequence[bool], *arguments: Any) 
 
 def is_floating(x: Any) -> bool:
     return isinstance(x, Tensor) and x.dtype in FLOATING
+
+
+def has_nan(x: Tensor) -> bool:
+    return is_floating(x) and x.numel() > 0 and math.isnan(run("amax", x)[0].item())
 
 
 def need_fits(value: Any, dtype: torch.dtype) -> None:

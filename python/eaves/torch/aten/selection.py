@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from eaves.torch.aten.base import handles, need, run, serve
+from eaves.torch.aten.base import FLOATING, handles, has_nan, need, run, serve
 
 _SIGNED = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 
@@ -43,3 +43,28 @@ def _histc(x: Tensor, bins: int = 100, min: Any = 0, max: Any = 0) -> tuple[Any,
 
 
 serve("histc", "histc", _histc)
+
+
+@handles("searchsorted.Tensor")
+def _searchsorted(
+    sequence: Tensor,
+    values: Tensor,
+    out_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
+    sorter: Tensor | None = None,
+) -> Tensor:
+    need(sorter is None, "it has a sorter")
+    need(side in (None, "right") or (side == "left" and not right))
+    need(sequence.dtype == values.dtype, "mixed dtypes")
+    need(sequence.dtype in (*FLOATING, *_SIGNED) and sequence.ndim > 0)
+    need(sequence.ndim == 1 or sequence.shape[:-1] == values.shape[:-1])
+    need(not has_nan(sequence[..., -1:]), "PyTorch's search goes past NaN")
+    return run("searchsorted", sequence, values, out_int32, right or side == "right")[0]
+
+
+@handles("bucketize.Tensor")
+def _bucketize(x: Tensor, boundaries: Tensor, **options: Any) -> Tensor:
+    need(boundaries.ndim == 1)
+    found: Tensor = _searchsorted(boundaries, x, **options)
+    return found
