@@ -8,10 +8,15 @@ import warnings
 import eaves
 import numpy as np
 import onnx
+import onnx_attention
+import onnx_nodes
+import onnx_quantized
 import pytest
 import torch
 from onnx.backend.test.case import node
-from onnx_nodes import NODES, BeyondError, Leading, beyond
+from onnx_nodes import BeyondError, Leading, beyond
+
+NODES = onnx_nodes.NODES | onnx_attention.NODES | onnx_quantized.NODES
 
 #: They ask for log(1 + t) to full relative accuracy, where t is under a rounding of 1.
 KNOWN_MISSES = [
@@ -27,8 +32,10 @@ def cases_of(module):
     return [case for case in node._NodeTestCases[before:] if "_expanded" not in case.name]
 
 
-def tensor(x):
+def tensor(x, packs=False):
     x = onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x)
+    if packs and x.dtype.name in onnx_quantized.FORMATS:
+        return onnx_quantized.Packed(x)
     beyond(x.dtype.name not in eaves._kinds.DTYPE_NAMES, "a dtype that eaves lacks")
     bits = torch.from_numpy(x.reshape(-1).view(f"i{x.itemsize}").copy())
     return bits.view(getattr(torch, x.dtype.name)).view(x.shape)
@@ -43,7 +50,8 @@ def attribute(given):
 
 def run(function, case):
     (op,), ((inputs, outputs),) = case.model.graph.node, case.data_sets
-    given, expected = map(tensor, inputs), [*map(tensor, outputs)]
+    packs = op.op_type in ("QuantizeLinear", "DequantizeLinear")
+    given, expected = (tensor(x, packs) for x in inputs), [tensor(x, packs) for x in outputs]
     arguments = [next(given) if name else None for name in op.input]
     options = {a.name: attribute(a) for a in op.attribute}
     if "outputs" in inspect.signature(function).parameters:
@@ -54,6 +62,8 @@ def run(function, case):
         beyond("a dtype that int64 holds" in str(error), "arithmetic in uint64")
         raise
     for ours, theirs in zip(found if isinstance(found, tuple) else [found], expected, strict=False):
+        if isinstance(theirs, onnx_quantized.Packed):
+            theirs = theirs.bytes
         if isinstance(ours, Leading):
             theirs = theirs.narrow(ours.axis, 0, ours.values.shape[ours.axis])
             ours = ours.values
