@@ -73,8 +73,12 @@ def decode() -> None:
             eaves.cached_attention, q, k, v, lengths, table, key_scale=scale, value_scale=scale
         )
         words = [x.view(torch.float32) for x in (k, v)]
-        compare(f"paged decoding, {dtype}, {group} to a key head", ours,
-                a_copy=copy_of(2 * k.nbytes), a_sum=lambda words=words: [eaves.sum(x) for x in words])  # fmt: skip
+        compare(
+            f"paged decoding, {dtype}, {group} to a key head",
+            ours,
+            a_copy=copy_of(2 * k.nbytes),
+            a_sum=lambda words=words: [eaves.sum(x) for x in words],
+        )
 
 
 def onnx_session(node: str, x: Tensor, constants: list[Tensor], **attributes: Any) -> Run:
@@ -138,8 +142,11 @@ def grouped() -> None:
         x, w = randn(rows, inputs, dtype=dtype), randn(experts, outputs, inputs, dtype=dtype).mT
         shares = torch.rand(experts).square() * (torch.arange(experts) != 3)
         ends = (shares.cumsum(0) / shares.sum() * rows).round().long()
-        compare(f"{experts} uneven groups of {rows} rows, {dtype}", partial(eaves.grouped_mm, x, w, ends),
-                a_dense_product=partial(eaves.matmul, x, w[0]))  # fmt: skip
+        compare(
+            f"{experts} uneven groups of {rows} rows, {dtype}",
+            partial(eaves.grouped_mm, x, w, ends),
+            a_dense_product=partial(eaves.matmul, x, w[0]),
+        )
 
 
 def moves() -> None:
@@ -154,10 +161,12 @@ def moves() -> None:
         "quantize to int8 by channel": (x, partial(eaves.quantize, x, scale)),
         "dynamic_quantize to int8": (x, partial(eaves.dynamic_quantize, x)),
         "dynamic_quantize to float8, blocks of 128": (
-            x, partial(eaves.dynamic_quantize, x, block=128, dtype=torch.float8_e4m3fn)),
+            x,
+            partial(eaves.dynamic_quantize, x, block=128, dtype=torch.float8_e4m3fn),
+        ),
         "mx_quantize to float8": (x, partial(eaves.mx_quantize, x)),
         "mx_quantize to fp4": (x, partial(eaves.mx_quantize, x, format="fp4")),
-    }  # fmt: skip
+    }
     for label, (source, run) in calls.items():
         found = run()
         written = sum(y.nbytes for y in (found if isinstance(found, tuple) else [found]))
@@ -179,8 +188,13 @@ def delta() -> None:
                 if tokens > 1
                 else qwen.torch_recurrent_gated_delta_rule
             )
-            compare(f"delta rule {list(q.shape)} {dtype}", partial(eaves.gated_delta_rule, q, k, v, g, beta, state),
-                    transformers=partial(rule, q, k, v, g, beta, initial_state=state, output_final_state=True))  # fmt: skip
+            compare(
+                f"delta rule {list(q.shape)} {dtype}",
+                partial(eaves.gated_delta_rule, q, k, v, g, beta, state),
+                transformers=partial(
+                    rule, q, k, v, g, beta, initial_state=state, output_final_state=True
+                ),
+            )
 
 
 def peak() -> None:

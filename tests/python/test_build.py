@@ -122,7 +122,13 @@ def test_the_stubs_type_a_users_program(tmp_path):
 
 
 def test_the_python_examples_in_the_docs_run():
-    for page in ("README.md", "docs/python.md", "docs/pytorch.md"):
+    for page in (
+        "README.md",
+        "docs/python.md",
+        "docs/pytorch.md",
+        "docs/sequences.md",
+        "docs/quantization.md",
+    ):
         examples = blocks(page, "python")
         assert examples
         exec("\n".join(examples), {})

@@ -163,11 +163,13 @@ def variants(name, arguments):
     tensors = [k for k, x in arguments.items() if torch.is_tensor(x)]
     yield from ([k] for k in tensors)
     yield [k for k in tensors if arguments[k].is_floating_point()]
-    if not SPECS[name].steps:  # Those that quantise have no float32 form: see test_fused_norms.py.
+    # Those that quantise have no float32 form: see test_fused_norms.py and test_quantization.py.
+    quantises = name.endswith(("_quant", "_quantize")) or name == "quantize"
+    if not (SPECS[name].steps or quantises or arguments.get("output_scale") is not None):
         yield from ([p.name] for p in OPERATORS[name].parameters if p.type == "dtype")
 
 
-def is_right(run, stored, got):
+def is_right(run, stored, got, is_product):
     """Whether `got` is what the same values give as reals, which `run` takes a function to."""
     if stored.is_complex:
         real, imaginary, zero = map(run, (torch.real, torch.imag, lambda z: z.real * 0))
@@ -179,6 +181,12 @@ def is_right(run, stored, got):
             return False
     else:
         expected = run(lambda x: x.float())
+        if is_product:  # float8 has kernels of its own, which add in another order.
+            pairs = zip(got, expected, strict=True)
+            return all(
+                compare(y, x, None, x.double().nan_to_num(0, 0, 0).abs().max()).error <= 1
+                for y, x in pairs
+            )
     return all(compare(y, x, 1).error <= 1 for y, x in zip(got, expected, strict=True))
 
 
@@ -194,7 +202,7 @@ def test_an_operator_refuses_them_or_is_right(name):
             continue
         for names in filter(None, variants(name, arguments)):
             stored = {
-                k: (x * (1 + 2j) if dtype.is_complex else x).to(dtype)
+                k: (x.cfloat() * (1 + 2j) if dtype.is_complex else x).to(dtype)
                 for k in names
                 if torch.is_tensor(x := arguments[k])
             }
@@ -213,4 +221,4 @@ def test_an_operator_refuses_them_or_is_right(name):
                 expected = [y.cdouble() if dtype.is_complex else y for y in run()]
                 assert got[0].dtype == dtype and compare(got[0], expected[0], 1).error <= 1, case
             else:
-                assert is_right(run, dtype, got), (case, names, dtype)
+                assert is_right(run, dtype, got, name == "grouped_mm"), (case, names, dtype)

@@ -16,7 +16,8 @@ def _fused_matmul(a: Tensor, b: Tensor, bias: Any, **o: Any) -> Tensor:
     y = y if o["addend"] is None else y + o["addend"]
     if o["output_scale"] is not None:
         return codes.encoded(y / o["output_scale"], o["dtype"] or torch.int8)
-    return y.to(codes.as_dtype(o["dtype"]) or a.dtype)
+    rounded: Tensor = y.to(codes.as_dtype(o["dtype"]) or a.dtype)
+    return rounded
 
 
 def _ffn(x: Tensor, w1: Tensor, w2: Tensor, b1: Any, b2: Any, **o: Any) -> Tensor:
@@ -34,7 +35,8 @@ def _ffn(x: Tensor, w1: Tensor, w2: Tensor, b1: Any, b2: Any, **o: Any) -> Tenso
 def _layer_norm_linear(
     x: Tensor, *rest: Any, chunks: int, heads: Any, **o: Any
 ) -> tuple[Tensor, ...]:
-    gamma, beta, w, bias = (p if p is None else p.to(wide(x).dtype) for p in rest[:4])
+    widened: list[Any] = [p if p is None else p.to(wide(x).dtype) for p in rest[:4]]
+    gamma, beta, w, bias = widened
     h = F.layer_norm(wide(x), x.shape[-1:], gamma, beta, rest[4])
     if o["input_scale"] is not None:
         zero = 0 if o["input_zero_point"] is None else o["input_zero_point"]
@@ -83,9 +85,12 @@ def _backward(grad: Tensor, x: Tensor, weight: Tensor, target: Tensor, **o: Any)
 
 def _head(name: str, reference: Any, *calls: str, **fields: Any) -> Spec:
     def flops(a: Arguments) -> float:
-        return 2.0 * a["x"].numel() * len(a["weight"])
+        return float(2 * a["x"].numel() * len(a["weight"]))
 
-    usual = {"indices": {"target": lambda a: range(len(a["weight"]))}, "unit_rows": ["weight"]}
+    usual: dict[str, Any] = {
+        "indices": {"target": lambda a: range(len(a["weight"]))},
+        "unit_rows": ["weight"],
+    }
     return Spec(
         name,
         reference,
@@ -118,10 +123,14 @@ SPECS = [
         "ffn",
         _ffn,
         "T[A,B], T[C,B].permute(1,0), T[B,C].permute(1,0), T[C], T[B]",
-        "T[2,A,B], T[2*C,B].permute(1,0), T[5,C].permute(1,0), T[2*C], activation='silu', gated=True",
-        "T[A,B], T[3,2*C,B].permute(0,2,1), T[3,6,C].permute(0,2,1), T[3,2*C], T[3,6], gated=True, offsets=int32[3]",
-        "T[A,16], uint8[8,2*B], uint8[B,5], w1_scale=T[2,2*B], w2_scale=T[5], w2_zero_point=T[5], format='int4', activation='gelu_tanh'",
-        "T[A,16], int8[2,16,B], int8[2,B,5], w1_scale=T[2,B], w2_scale=T[2,5], quantizes=True, offsets=int64[2], counts=True, activation='relu'",
+        "T[2,A,B], T[2*C,B].permute(1,0), T[5,C].permute(1,0), T[2*C], activation='silu', "
+        "gated=True",
+        "T[A,B], T[3,2*C,B].permute(0,2,1), T[3,6,C].permute(0,2,1), T[3,2*C], T[3,6], "
+        "gated=True, offsets=int32[3]",
+        "T[A,16], uint8[8,2*B], uint8[B,5], w1_scale=T[2,2*B], w2_scale=T[5], w2_zero_point=T[5], "
+        "format='int4', activation='gelu_tanh'",
+        "T[A,16], int8[2,16,B], int8[2,B,5], w1_scale=T[2,B], w2_scale=T[2,5], quantizes=True, "
+        "offsets=int64[2], counts=True, activation='relu'",
         shaped=dict.fromkeys(
             ["w1", "w2"], lambda w: w / max(w.shape[-1], 1) ** 0.5 if w.is_floating_point() else w
         ),
@@ -157,7 +166,8 @@ SPECS = [
     _head(
         "linear_cross_entropy_backward",
         _backward,
-        "wide[A], T[A,B], T[C,B], int64[A], max=wide[A], sum=wide[A], first_class=1, classes=C+9, label_smoothing=0.1",
+        "wide[A], T[A,B], T[C,B], int64[A], max=wide[A], sum=wide[A], first_class=1, classes=C+9, "
+        "label_smoothing=0.1",
         "T[A], T[A,B], T[C,B], int32[A], probabilities=T[A,C]",
         domains={"sum": positive, "max": lambda x: x + 3, "probabilities": torch.sigmoid},
         has_derivatives=False,

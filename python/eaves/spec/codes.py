@@ -87,12 +87,14 @@ def block_numbers(rows: int, size: int, offsets: Any, device: Any, counts: bool 
 def spread(
     scale: Any, like: Tensor, block: Any, inner: int, groups: Any = None, exponents: bool = True
 ) -> Any:
-    """A value for each of `like`'s, from one for each block. `groups` are (axis, offsets, counts)."""
+    """A value for each of `like`'s, from one for each block. `groups`: (axis, offsets, counts)."""
     if not isinstance(scale, Tensor):
         return scale
     block = [block] if isinstance(block, int) else block
     sizes = (
-        dict(zip((-2, -1), block, strict=True)) if len(block) == 2 else {inner: n for n in block}
+        dict(zip((-2, -1), block, strict=True))
+        if len(block) == 2
+        else dict(zip([inner], block, strict=False))
     )
     if scale.dtype == torch.uint8 and exponents:
         scale = torch.ldexp(torch.ones_like(scale, dtype=like.dtype), scale.int() - 127)

@@ -8,10 +8,9 @@ from eaves.spec.base import Arguments, Spec, wide
 from eaves.spec.codes import WHOLE
 
 
-def _steps(
-    q: Tensor, k: Tensor, v: Tensor, g: Any, beta: Tensor, state: Tensor, scale: Any
-) -> tuple[Tensor, list[Tensor]]:
+def _steps(sequence: Any, state: Tensor, scale: Any) -> tuple[Tensor, list[Tensor]]:
     """For one sequence: the results, and the state before it and after each token."""
+    q, k, v, g, beta = sequence
     q, k = (wide(x).repeat_interleave(v.shape[1] // x.shape[1], 1)[..., None] for x in (q, k))
     decay = (
         torch.ones_like(k)
@@ -41,7 +40,7 @@ def _delta_rule(*given: Any, scale: Any, offsets: Any, form: str) -> tuple[Tenso
     q, v, state, parts = given[0], given[2], given[5], _sequences(given[:5], offsets)
     if state is None:
         state = wide(v).new_zeros(len(parts), v.shape[-2], q.shape[-1], v.shape[-1])
-    found = [_steps(*part, wide(start), scale) for part, start in zip(parts, state, strict=True)]
+    found = [_steps(part, wide(start), scale) for part, start in zip(parts, state, strict=True)]
     y = torch.cat([y for y, _ in found]).view(v.shape).to(v.dtype)
     return y, torch.stack([states[-1] for _, states in found])
 
@@ -55,7 +54,7 @@ def _delta_step(
         _sequences([y, *given[:5]], offsets), rows, firsts, strict=True
     ):
         start = wide(pool[row[first - 1]]) * (row[first - 1] >= 0)
-        found, states = _steps(*part, start, scale)
+        found, states = _steps(part, start, scale)
         out.copy_(found)
         for index, state in zip(row, states[1:] if len(row) > 1 else states[-1:], strict=False):
             if index >= 0:
@@ -106,9 +105,8 @@ SPECS = [
         "gated_delta_rule",
         _delta_rule,
         "T[1,A,2,16], T[1,A,2,16], T[1,A,2,16], T[1,A,2], T[1,A,2]".replace("A", "min(A,100)"),
-        "T[A,1,5], T[A,1,5], T[A,2,B], wide[A,2], T[A,2], wide[3,2,5,B], offsets=int32[4], form='chunked'".replace(
-            "A", "min(A,70)"
-        ).replace("B", "min(B,300)"),
+        "T[A,1,5], T[A,1,5], T[A,2,B], wide[A,2], T[A,2], wide[3,2,5,B], offsets=int32[4], "
+        "form='chunked'".replace("A", "min(A,70)").replace("B", "min(B,300)"),
         "T[2,A,1,9], T[2,A,1,9], T[2,A,1,B], T[2,A,1,9], T[2,A,1], T[2,1,9,B]".replace(
             "A", "min(A,40)"
         ).replace("B", "min(B,300)"),
@@ -122,8 +120,10 @@ SPECS = [
     _spec(
         "gated_delta_rule_step",
         _delta_step,
-        "T[3,1,4,B], wide[6,4,8,B], T[3,1,2,8], T[3,1,2,8], T[3,1,4,B], T[3,1,4], T[3,1,4], int32[3]",
-        "T[5,1,B], T[20,1,6,B], T[5,1,6], T[5,1,6], T[5,1,B], T[5,1,6], T[5,1], int64[2,5], offsets=int32[3], accepted=int32[2]",
+        "T[3,1,4,B], wide[6,4,8,B], T[3,1,2,8], T[3,1,2,8], T[3,1,4,B], T[3,1,4], T[3,1,4], "
+        "int32[3]",
+        "T[5,1,B], T[20,1,6,B], T[5,1,6], T[5,1,6], T[5,1,B], T[5,1,6], T[5,1], int64[2,5], "
+        "offsets=int32[3], accepted=int32[2]",
         has_derivatives=False,
     ),
 ]

@@ -237,7 +237,8 @@ SPECS = [
         (
             "T[2*A,B], int64[A,2], T[A,2]",
             "T[3,C,B], int32[4,A].permute(1,0)",
-            "T[A,B], int64[C,3], float32[C,3], bias=T[4,B], ids=int32[C,3], residual=T[C,B], first_row=2",
+            "T[A,B], int64[C,3], float32[C,3], bias=T[4,B], ids=int32[C,3], residual=T[C,B], "
+            "first_row=2",
         ),
         indices={
             "row_map": lambda a: range(

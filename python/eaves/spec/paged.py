@@ -289,7 +289,8 @@ SPECS = [
         "nsa_compress_step",
         _nsa_step,
         (
-            "T[4,5,2,B], T[6,4,2,B], T[3,2], 2, int32[min(A,40),5], int32[min(A,40)], int64[min(A,40)]",
+            "T[4,5,2,B], T[6,4,2,B], T[3,2], 2, int32[min(A,40),5], int32[min(A,40)], "
+            "int64[min(A,40)]",
         ),
         consistent=_pages,
         dense=True,
@@ -321,8 +322,11 @@ SPECS = [
         "norm_rope_concat",
         _norm_rope_concat,
         (
-            "T[2,A,2,8], T[2,A,2,8], T[2,A,2,5], T[2,B,2,8], T[2,B,2,8], T[2,B,2,5], T[A+B,1,8], T[A+B,1,8], query_weight=T[8], key_weight=T[8], query2_weight=T[8], key2_weight=T[8]",
-            "T[1,A,3,22], T[1,A,1,22], T[1,A,1,22], T[1,B,3,22], T[1,B,1,22], T[1,B,1,22], float32[A+B,1,6], float32[A+B,1,6], norm='layer', norm2='none', query_weight=T[22], query_bias=T[22], key_bias=T[22], second_first=True, style='half'",
+            "T[2,A,2,8], T[2,A,2,8], T[2,A,2,5], T[2,B,2,8], T[2,B,2,8], T[2,B,2,5], T[A+B,1,8], "
+            "T[A+B,1,8], query_weight=T[8], key_weight=T[8], query2_weight=T[8], key2_weight=T[8]",
+            "T[1,A,3,22], T[1,A,1,22], T[1,A,1,22], T[1,B,3,22], T[1,B,1,22], T[1,B,1,22], "
+            "float32[A+B,1,6], float32[A+B,1,6], norm='layer', norm2='none', query_weight=T[22], "
+            "query_bias=T[22], key_bias=T[22], second_first=True, style='half'",
         ),
         constants=("cos", "sin"),
         **_TURNS,
@@ -345,7 +349,8 @@ SPECS = [
         "mla_preprocess",
         _mla_preprocess,
         (
-            "T[A,2,14], T[5,7,1,10], T[5,7,1,4], T[A,B+8], T[B+8,12], T[12], T[12,18], T[2,5,10], T[B+8,14], T[10], T[A,1,4], T[A,1,4], int64[A]",
+            "T[A,2,14], T[5,6,1,10], T[5,6,1,4], T[A,B+8], T[B+8,12], T[12], T[12,18], T[2,5,10], "
+            "T[B+8,14], T[10], T[A,1,4], T[A,1,4], int64[A]",
         ),
         dense=True,
         uses_library=True,

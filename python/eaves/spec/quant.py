@@ -10,7 +10,7 @@ from eaves.spec import codes, ties
 from eaves.spec.base import Arguments, Spec, positive, wide
 from eaves.spec.codes import WHOLE, by_group, encoded, in_groups, small
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Any] = {
     "even": torch.round,
     "away": lambda x: (x.double().abs() + 0.5).floor().copysign(x).float(),
     "floor": torch.floor,
@@ -179,6 +179,11 @@ def swiglu_quant(x: Tensor, smooth: Any, **o: Any) -> Any:
     return (codes.scaled_rows if o["dynamic"] else encoded)(h, o["dtype"], o["format"])
 
 
+def _swiglu_quant_shapes(a: Arguments) -> list[Any]:
+    *rows, width = a["x"].shape
+    return [(*rows, width // (4 if a["format"] else 2)), (*rows, 1)][: 2 if a["dynamic"] else 1]
+
+
 def _dynamic_scatter(
     cache: Tensor, scales: Tensor, updates: Tensor, starts: Tensor, zeros: Any, **o: Any
 ) -> None:
@@ -205,12 +210,13 @@ def _pack_quant_params(scale: Tensor, zero_point: Any) -> Tensor:
 
 
 def _spec(name: str, reference: Any, *calls: str, **fields: Any) -> Spec:
-    usual = {
+    usual: dict[str, Any] = {
         "consistent": lambda a: (
             codes.ends_for(a, len(a["x"])) if a.get("offsets") is not None else {}
-        )
+        ),
+        "has_derivatives": False,
     }
-    return Spec(name, reference, calls, **(WHOLE | usual | {"has_derivatives": False} | fields))
+    return Spec(name, reference, calls, **(WHOLE | usual | fields))
 
 
 _EXACT: dict[str, Any] = {"exact": True, "ulps": 0}
@@ -293,6 +299,7 @@ SPECS = [
         "T[A,2*B], T[B]",
         "T[2,A,2*B], 20.0, dynamic=False, zero_point=T[B], activate_left=False",
         domains=dict.fromkeys(["weight_scale", "activation_scale"], small),
+        shapes=_swiglu_quant_shapes,
         near_ties=True,
         transcendental=True,
         flops=8,

@@ -188,7 +188,8 @@ def _semi_structured_mm(
         ["a_scale2", "b_scale2", "addend", "output_scale", "sum_batch", "coarse_block"]
     )
     bare = {"a_format": "", "b_format": "", "a_block": (), "b_block": (), "activation": "none"}
-    return _scaled_mm(x, weight.T, *rest, **plain, **bare, dtype=dtype)
+    x_scale, w_scale, bias = rest
+    return _scaled_mm(x, weight.T, x_scale, w_scale, bias, **plain, **bare, dtype=dtype)
 
 
 def product(name: str, reference: Any, *calls: str, left: str = "x", **fields: Any) -> Spec:
@@ -269,9 +270,11 @@ SPECS = [
         "T[A,B], T[4,B,C], int32[4], T[4,C]",
         "T[A,B], T[3,C,B].permute(0,2,1), int64[3], counts=True",
         "T[A,B], [T[B,C], T[B,C], T[C,B].permute(1,0)], int64[3], T[3,C], activation='gelu'",
-        "T[A,64], uint8[3,B,32].permute(0,2,1), int32[3], w_scale=T[3,2,B], w_zero_point=T[3,2,B], w_format='int4'",
+        "T[A,64], uint8[3,B,32].permute(0,2,1), int32[3], w_scale=T[3,2,B], "
+        "w_zero_point=T[3,2,B], w_format='int4'",
         "T[A,B], int8[3,B,C], int32[3], T[3,C], w_scale=T[3,C]",
-        "int8[A,B], [int8[B,C], int8[B,C]], int32[2], x_scale=T[A], w_scale=T[2,C], activation='relu', dtype=T",
+        "int8[A,B], [int8[B,C], int8[B,C]], int32[2], x_scale=T[A], w_scale=T[2,C], "
+        "activation='relu', dtype=T",
         frozen=_grouped_frozen,
         shapes=_grouped_shapes,
         near_ties=True,
@@ -301,7 +304,8 @@ SPECS = [
     product(
         "grouped_mm_unpermute",
         _grouped_unpermute,
-        "int8[A,B], int8[3,B,C], int32[3], int64[A], T[A], 9, x_scale=T[A], w_scale=T[3,C], bias=T[3,C], shared=T[4,C], shared_weight=0.5, shared_start=2",
+        "int8[A,B], int8[3,B,C], int32[3], int64[A], T[A], 9, x_scale=T[A], w_scale=T[3,C], "
+        "bias=T[3,C], shared=T[4,C], shared_weight=0.5, shared_start=2",
         "T[A,B], T[2,B,C], int64[2], int32[A], float32[A], 3, counts=True, dtype=T",
         indices={"token_index": lambda a: range(a["tokens"])},
         shapes=lambda a: [(a["tokens"], a["w[0]"].shape[-1])],

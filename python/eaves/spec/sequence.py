@@ -159,6 +159,7 @@ def _kl_loss(
 
 
 def _merge(ys: Any, tops: Any, sums: Any) -> Results:
+    ys, tops = (x if isinstance(x, list) else [x] for x in (ys, tops))
     y, top = (torch.stack(x) if len(x) > 1 else x[0] for x in (ys, tops))
     logs = wide(top) if sums is None else wide(top) + wide(sums).log()
     return (softmax(logs, 0)[..., None] * y).sum(0).to(y.dtype).contiguous(), logsumexp(logs, 0).to(
@@ -198,7 +199,7 @@ def _stats_shapes(a: Arguments) -> list[Any]:
 
 
 def _spec(name: str, reference: Any, *calls: str, **fields: Any) -> Spec:
-    usual = {
+    usual: dict[str, Any] = {
         "consistent": sequences.consistent,
         "domains": dict.fromkeys(
             ["query_scale", "key_scale", "value_scale", "output_scale"], codes.small
@@ -220,21 +221,30 @@ SPECS = [
         "flash_attention",
         _flash_attention,
         "T[2,A,4,16], T[2,B,2,16], T[2,B,2,16], is_causal=True",
-        "T[A,3,8], T[B,1,8], T[B,1,5], query_offsets=int32[5], key_offsets=int32[5], window=[5,2], sinks=T[3]",
-        "T[3,A,2,8], T[3,B,2,8], T[3,B,2,8], query_lengths=int64[3], key_lengths=int32[3], window=[3,0], prefix=int32[3], sinks=T[2]",
-        "T[2,A,2,8], T[2,B,1,8], T[2,B,1,8], mask=bool[2,1,1,B], bias=T[2,A,B], dropout_p=0.3, seed=7, offset=2",
-        "T[A,2,8], T[B,2,8], T[B,2,8], query_offsets=int64[3], key_offsets=int64[3], is_causal=True, bias=T[2,1,B], dropout_p=0.5, seed=1",
-        "T[1,A,2,12], T[1,B,1,12], T[1,B,1,12], query_rope=T[1,A,2,4], key_rope=T[1,B,1,4], scale=0.3",
+        "T[A,3,8], T[B,1,8], T[B,1,5], query_offsets=int32[5], key_offsets=int32[5], "
+        "window=[5,2], sinks=T[3]",
+        "T[3,A,2,8], T[3,B,2,8], T[3,B,2,8], query_lengths=int64[3], key_lengths=int32[3], "
+        "window=[3,0], prefix=int32[3], sinks=T[2]",
+        "T[2,A,2,8], T[2,B,1,8], T[2,B,1,8], mask=bool[2,1,1,B], bias=T[2,A,B], dropout_p=0.3, "
+        "seed=7, offset=2",
+        "T[A,2,8], T[B,2,8], T[B,2,8], query_offsets=int64[3], key_offsets=int64[3], "
+        "is_causal=True, bias=T[2,1,B], dropout_p=0.5, seed=1",
+        "T[1,A,2,12], T[1,B,1,12], T[1,B,1,12], query_rope=T[1,A,2,4], key_rope=T[1,B,1,4], "
+        "scale=0.3",
     ),
     _spec(
         "cached_attention",
         _cached_attention,
         "T[3,1,4,32], T[A,16,2,32], T[A,16,2,32], int32[3], int32[3,min(B,100)]",
         "T[2,2,3,16], T[2,A,1,16], T[2,A,1,7], int64[2], sinks=T[3], window=[40,-1], bias=T[3,1,A]",
-        "T[A,2,16], T[9,5,2,16], T[9,5,2,16], int32[4], int32[4,min(B,40)], query_offsets=int32[5], mask=bool[A,5*min(B,40)]",
-        "T[2,1,4,16], int8[7,B,2,16], int8[7,B,2,16], int32[2], int32[2,3], key_scale=T[7,B,2,1], value_scale=T[2,16]",
-        "T[1,min(A,20),2,16], float8_e4m3fn[1,B,2,16], float8_e5m2[1,B,2,8], key_scale=T[2,4], value_scale=0.5",
-        "T[2,1,16,24], T[5,B,1,24], T[5,B,1,24], int32[2], int32[2,2], query_rope=T[2,1,16,8], key_rope=T[5,B,1,8]",
+        "T[A,2,16], T[9,5,2,16], T[9,5,2,16], int32[4], int32[4,min(B,40)], "
+        "query_offsets=int32[5], mask=bool[A,5*min(B,40)]",
+        "T[2,1,4,16], int8[7,B,2,16], int8[7,B,2,16], int32[2], int32[2,3], key_scale=T[7,B,2,1], "
+        "value_scale=T[2,16]",
+        "T[1,min(A,20),2,16], float8_e4m3fn[1,B,2,16], float8_e5m2[1,B,2,8], key_scale=T[2,4], "
+        "value_scale=0.5",
+        "T[2,1,16,24], T[5,B,1,24], T[5,B,1,24], int32[2], int32[2,2], query_rope=T[2,1,16,8], "
+        "key_rope=T[5,B,1,8]",
         has_derivatives=False,
         near_ties=True,
     ),
@@ -242,13 +252,15 @@ SPECS = [
         "sparse_attention",
         _sparse_attention,
         "T[2,min(A,70),4,8], T[2,B,2,8], T[2,B,2,8], int32[2,min(A,70),2,5]",
-        "T[1,min(A,70),2,8], T[1,B,2,8], T[1,B,2,3], int64[1,(min(A,70)+8)//9,1,3], query_block=9, key_block=100, is_causal=True",
+        "T[1,min(A,70),2,8], T[1,B,2,8], T[1,B,2,3], int64[1,(min(A,70)+8)//9,1,3], "
+        "query_block=9, key_block=100, is_causal=True",
     ),
     _spec(
         "nsa_compressed_attention",
         _compressed_attention,
         "T[2,A,4,8], T[2,B,2,8], T[2,B,2,8], 4, 2, 8, 3",
-        "T[A,2,8], T[B,1,8], T[B,1,5], 5, 3, 4, 2, query_offsets=int32[4], key_offsets=int32[4], lengths=int32[3], mask=T[A,B], selection_mask=T[(3*B+7)//4]",
+        "T[A,2,8], T[B,1,8], T[B,1,5], 5, 3, 4, 2, query_offsets=int32[4], key_offsets=int32[4], "
+        "lengths=int32[3], mask=T[A,B], selection_mask=T[(3*B+7)//4]",
         near_ties=True,
     ),
     _spec(
@@ -256,7 +268,8 @@ SPECS = [
         _lightning_indexer,
         "T[2,A,3,8], T[2,B,1,8], T[2,A,3], 4",
         "T[A,2,8], T[B,1,8], T[A,2], 3, query_offsets=int32[4], key_offsets=int32[4]",
-        "T[A,2,8], T[2,B,1,8], T[A,2], 2, query_offsets=int32[3], key_lengths=int32[2], is_causal=False",
+        "T[A,2,8], T[2,B,1,8], T[A,2], 2, query_offsets=int32[3], key_lengths=int32[2], "
+        "is_causal=False",
         shapes=lambda a: [(*a["query"].shape[:-2], a["k"])] * 2,
         near_ties=True,
         **_INDEXER,
@@ -274,16 +287,15 @@ SPECS = [
         "lightning_indexer_kl_loss",
         _kl_loss,
         "T[2,A,2,4], T[2,B,1,4], T[2,A,2], T[2,A,4,8], T[2,B,2,8]",
-        "T[A,2,4], T[B,1,4], T[A,2], T[A,2,8], T[B,1,8], indices=int32[A,5], query_offsets=int32[3], key_offsets=int32[3]",
+        "T[A,2,4], T[B,1,4], T[A,2], T[A,2,8], T[B,1,8], indices=int32[A,5], "
+        "query_offsets=int32[3], key_offsets=int32[3]",
         shapes=lambda a: [a["query"].shape[:-2]],
         uses_library=True,
         **_INDEXER,
     ),
     Spec(
         "merge_attention_states",
-        lambda ys, tops, sums: _merge(
-            *(x if isinstance(x, list) else [x] for x in (ys, tops)), sums
-        ),
+        _merge,
         (
             "T[3,A,2,B], wide[3,A,2]",
             "[T[A,B], T[A,B]], [wide[A], wide[A]], sums=wide[2,A]",
@@ -301,7 +313,8 @@ SPECS = [
         _pivotal_attention,
         (
             "T[1,2,A,B,4], T[1,2,A,C,4], T[1,2,A,C,3], T[1,2,C,B,4], T[1,2,C,B,3]",
-            "T[2,1,A,5,8], T[2,1,A,B,8], T[2,1,A,B,8], T[2,1,B,5,8], T[2,1,B,5,8], bool[2,1,A,1,B], scale=0.2",
+            "T[2,1,A,5,8], T[2,1,A,B,8], T[2,1,A,B,8], T[2,1,B,5,8], T[2,1,B,5,8], "
+            "bool[2,1,A,1,B], scale=0.2",
         ),
         graded=None,
         dense=True,

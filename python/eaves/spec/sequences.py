@@ -39,6 +39,7 @@ class Layout:
         self.queries = Tokens.of(
             q.shape[0], q.shape[-3], o.get("query_offsets"), o.get("query_lengths"), q.device
         )
+        self.room: int
         batch, self.room = (
             (k.shape[0], k.shape[-3])
             if table is None
@@ -116,7 +117,7 @@ def consistent(a: Arguments) -> Arguments:
     """Offsets, lengths and pages that suit the queries and keys."""
     q, k, table = a["query"], a["key"], a.get("block_table")
     keys = k.shape[-3] if table is None else table.shape[1] * k.shape[1] * min(len(k), 1)
-    makers = {
+    makers: dict[str, Any] = {
         "query_offsets": lambda x: offsets_for(x, len(q)),
         "key_offsets": lambda x: offsets_for(x + 1, len(k)),
         "query_lengths": lambda x: within(x, q.shape[-3] // 2, q.shape[-3]),

@@ -189,7 +189,7 @@ struct Geometry {
 
 template <class V>
 EAVES_FN V weight_of(V score, V top) {
-  return small_exp(score - select(top == -math::kInfinity, V(0), top));
+  return falling_exp(score - select(top == -math::kInfinity, V(0), top));
 }
 
 template <class V>

@@ -232,7 +232,7 @@ class Scorer {
     team_.down(
         keys_.count, count_, Sum{},
         [=](int64_t i, int64_t j) EAVES_INLINE {
-          const V weight = small_exp(scores(i, j) - state(kExtra, j));
+          const V weight = falling_exp(scores(i, j) - state(kExtra, j));
           return scores.set(i, j, weight), weight;
         },
         [=](int64_t j, V x)

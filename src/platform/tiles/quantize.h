@@ -46,7 +46,7 @@ struct Stage {
     if (rule == measure) return {1, top, depth};
     if (ends != nullptr) top = ends[0], depth = ends[1];
     if (ends != nullptr && rule == symmetric && depth > top) top = depth;
-    const bool is_finite = top + depth < math::kInfinity;
+    const bool is_finite = top < math::kInfinity && depth < math::kInfinity;
     if (rule >= power_down) {
       if (!is_finite) return {T(math::kNan), 255, 0};
       int code = binade_of(top) - binade_of(high) + 127;
@@ -55,6 +55,8 @@ struct Stage {
       return {top == 0 ? 1 : exponent_value(code), static_cast<T>(code), 0};
     }
     T scale = rule == symmetric ? top / static_cast<T>(high) : (top + depth) / T(high - low);
+    if (rule == asymmetric && scale == math::kInfinity)
+      scale = (top / 2 + depth / 2) / T((high - low) / 2);
     if (scale < static_cast<T>(least_scale)) scale = static_cast<T>(least_scale);
     if (scale > static_cast<T>(most_scale)) scale = static_cast<T>(most_scale);
     if (!(rule == symmetric ? top < math::kInfinity : is_finite)) scale = T(math::kNan);

@@ -24,6 +24,7 @@
 // After each call, all members see what it wrote.
 #pragma once
 
+#include "math/approx.h"
 #include "platform/tiles/array.h"
 
 namespace eaves::tiles {
@@ -135,9 +136,25 @@ EAVES_FN void fill(auto& team, Tile<V> x, int64_t rows, int64_t columns, double 
 
 /// Weights too small to matter are dropped, since subnormal operands stall the products.
 template <class V>
+inline constexpr double kLeastExponent = sizeof(typename V::Element) == 4 ? -69 : -690;
+
+template <class V>
 EAVES_FN V small_exp(V x) {
-  constexpr double kLeast = sizeof(typename V::Element) == 4 ? -69 : -690;
-  return select(x < kLeast, V(0), exp(at_least(x, V(kLeast))));
+  return select(x < kLeastExponent<V>, V(0), exp(at_least(x, V(kLeastExponent<V>))));
+}
+
+/// The same where `x` is not positive, in fewer instructions.
+template <class V>
+EAVES_FN V falling_exp(V x) {
+  if constexpr (kHasLanes<V>) {
+    namespace approx = math::approx;
+    const V bounded = at_least(x, V(kLeastExponent<V>));
+    const V n = approx::nearest(bounded, approx::kLog2e);
+    return select(x < kLeastExponent<V>, V(0),
+                  approx::exp_small(approx::exp_rest(bounded, n)) * pow2(n, 0));
+  } else {
+    return small_exp(x);
+  }
 }
 
 /// The best `count` candidates that one member has been offered, the best first. NaN ranks highest,
