@@ -14,6 +14,7 @@ void TileTeam<V>::read_lines(Tile<V> to, const char* const* lines, int64_t rows,
     if (i < rows && lines[i] != nullptr) prefetch_run(lines[i], 0, bytes);
   };
   const Gather gather = gather_for(format.dtype, dtype_of<T>());
+  const Block block = {1, columns, 0, format.step, false};
   for (int64_t i = 1; i < lead; ++i) foresee(i);
   for (int64_t i = 0; i < rows; ++i) {
     foresee(i + lead);
@@ -21,7 +22,7 @@ void TileTeam<V>::read_lines(Tile<V> to, const char* const* lines, int64_t rows,
     if (lines[i] == nullptr) {
       std::fill_n(row, columns, 0);
     } else if (is_run && format.packing == tiles::Packing::none) {
-      gather(reinterpret_cast<char*>(row), lines[i], {1, columns, 0, format.step, false});
+      gather(reinterpret_cast<char*>(row), lines[i], block);
     } else {
       read_line(row, lines[i], format, columns);
     }

@@ -80,8 +80,15 @@ class TileTeam {
   template <class Line>
   static EAVES_FN void write(Tile<V> from, int64_t rows, int64_t columns, tiles::Format format,
                              Line line) {
+    // A block that is made for each line would stall the loads that copy it.
+    const Block block = {1, columns, 0, format.step, false};
+    const auto scatter =
+        is_floating(format.dtype) ? scatter_for(format.dtype, dtype_of<T>()) : nullptr;
     for (int64_t i = 0; i < rows && columns > 0; ++i) {
-      if (char* to = line(i)) write_line(to, &from.at(i, 0), format, columns);
+      char* to = line(i);
+      if (to == nullptr) continue;
+      scatter != nullptr ? scatter(to, reinterpret_cast<const char*>(&from.at(i, 0)), block)
+                         : write_line(to, &from.at(i, 0), format, columns);
     }
   }
 
