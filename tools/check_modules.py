@@ -10,8 +10,8 @@ from pathlib import Path
 # For devices with memory of their own.
 DEVICE_ONLY = {"TransferKernel", "MemoryKernel"}
 # Their skeletons ask whether a platform has them, and otherwise use other skeletons.
-_OPTIONAL = """Attention ChannelNorm Convolution Distance DistanceGradient NormList PowerSum
-    Product SegmentBalance SegmentSum SplitHeads Triangle WeightOnly"""
+_OPTIONAL = """ChannelNorm Convolution Distance DistanceGradient NormList PowerSum Product
+    RoughGemm SegmentBalance SegmentSum SplitHeads SpreadRows Triangle WeightOnly"""
 OPTIONAL = {f"{name}Kernel" for name in _OPTIONAL.split()}
 
 

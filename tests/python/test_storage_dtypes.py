@@ -161,6 +161,10 @@ def test_derivatives_pass_through_a_cast(dtype):
 def variants(name, arguments):
     """Which parameters get a storage dtype: each tensor, all floating ones, and each dtype."""
     tensors = [k for k, x in arguments.items() if torch.is_tensor(x)]
+    # A uint8 scale is an exponent, whose dtype also says how large its blocks are.
+    tensors = [
+        k for k in tensors if not (k.endswith("scale") and arguments[k].dtype == torch.uint8)
+    ]
     yield from ([k] for k in tensors)
     yield [k for k in tensors if arguments[k].is_floating_point()]
     # Those that quantise have no float32 form: see test_fused_norms.py and test_quantization.py.

@@ -536,6 +536,20 @@ def _weight_only_linear(g: Given) -> Iterator[str]:
     yield f"{_t(*g.x)}, {_t(out, g.x[-1], dtype='int8')}, {_t(out, groups)}"
 
 
+for _name in (
+    "grouped_mm",
+    "grouped_mm_swiglu_quant",
+    "grouped_mm_unpermute",
+    "moe_permute_by_map",
+):
+    _recipe(_name, 2, 2)(_as_in_spec(_name)[0])  # They take only a matrix of tokens.
+
+_recipe("fake_quantize", 1)(
+    lambda g: [f"{_t(*g.x)}, float32[{g.x[0]}], int32[{g.x[0]}], -128, 127, axis=0"]
+)
+_recipe("searchsorted", 1)(lambda g: [f"{_t(*g.x)}, {_t(*(g.operand() or g.x))}"])
+
+
 @_recipe("solve_triangular", 2)
 def _solve_triangular(g: Given) -> Iterator[str]:
     b = g.operand(lambda form: form.axes[-2:][:1] == g.x[-2:-1]) or g.x

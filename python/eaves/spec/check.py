@@ -163,7 +163,8 @@ class _Checker:
                 gain = 1.0
         count = self.frame.numel() / max(self.got[k].numel(), 1)
         size: Tensor | float = sum(map(_typical, sources)) * math.sqrt(max(count, 1))
-        if self.spec.dense and reference.numel() and reference.is_floating_point():
+        is_inexact = reference.is_floating_point() or reference.is_complex()
+        if self.spec.dense and reference.numel() and is_inexact:
             size = size + float(torch.linalg.vector_norm(reference, math.inf).nan_to_num(0, 0))
         if self.period and k in self.summed:
             # Every period brings the same rounding error, so they do not cancel.

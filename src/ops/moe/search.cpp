@@ -18,9 +18,8 @@ struct Search {
 
   template <class T>
   EAVES_FN int64_t find(const ElementLine& line, T value) const {
-    const auto is_below = [](T a, T b) {
-      return a < b || (b != b && a == a);
-    };  // NOLINT(misc-redundant-expression)
+    // NOLINTNEXTLINE(misc-redundant-expression): only NaN differs from itself.
+    const auto is_below = [](T a, T b) { return a < b || (b != b && a == a); };
     int64_t low = 0;
     for (int64_t count = length; count > 0;) {
       const T item = line.at<T>(low + count / 2);

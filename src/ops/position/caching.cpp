@@ -171,7 +171,9 @@ void mla_preprocess(const Target& query, const Target& latent_cache, const Targe
   require(x.rank() == 2, "x", "a row for each token", x.shape());
   require_floating(w_uk, "w_uk");
   require(w_uk.rank() == 3, "w_uk", "shape [heads, in, latent]", w_uk.shape());
-  const auto [heads, plain, latent] = std::array{w_uk.size(0), w_uk.size(1), w_uk.size(2)};
+  const int64_t heads = w_uk.size(0);
+  const int64_t plain = w_uk.size(1);
+  const int64_t latent = w_uk.size(2);
   require_floating(query, "query");
   require(query.rank() == 3 && query.size(0) == x.size(0) && query.size(1) == heads &&
               query.size(2) >= latent,
