@@ -1,6 +1,5 @@
 """Attention over thousands of keys, paged caches, and the gated delta rule."""
 
-import importlib
 import itertools
 import math
 
@@ -327,7 +326,7 @@ def delta_inputs(tokens, decay=0.1, batch=2):
 
 
 def delta_of_transformers(form, q, k, v, g, beta, state):
-    module = importlib.import_module("transformers.models.qwen3_next.modeling_qwen3_next")
+    module = pytest.importorskip("transformers.models.qwen3_next.modeling_qwen3_next")
     rule = getattr(module, f"torch_{form}_gated_delta_rule")
     return rule(q, k, v, g=g, beta=beta, initial_state=state, output_final_state=True)
 

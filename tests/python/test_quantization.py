@@ -4,13 +4,14 @@ import functools
 import math
 
 import eaves
-import ml_dtypes
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 
 pytestmark = [pytest.mark.portable, pytest.mark.kernels]
+
+ml_dtypes = pytest.importorskip("ml_dtypes")  # tools/gpu_check.py does not ask for it.
 
 INF, NAN = math.inf, math.nan
 

@@ -84,10 +84,8 @@ Tensor dequantize(const Tensor& q, const Tensor& scale, const Tensor& zero_point
   require_array(q, "q");
   require_defined(scale, "scale");
   const bool is_integer = kind_of(q.dtype()) == 1 && options.format.empty();
-  Quantizing how = {.source = is_integer
-                                  ? Coding{as_matrices(q), "q"}
-                                  : coding_of(as_matrices(q), "q", options.format, -1, 2, site),
-                    .offsets = options.offsets};
+  Quantizing how = {.source = {as_matrices(q), "q"}, .offsets = options.offsets};
+  if (!is_integer) how.source = coding_of(as_matrices(q), "q", options.format, -1, 2, site);
   const DType dtype = options.dtype.value_or(
       is_floating(scale.dtype()) && !scale.is_number() ? scale.dtype() : DType::float32);
   if (!is_floating(dtype)) fail(Error::Kind::type, site, "dtype", "a floating dtype", name(dtype));
