@@ -242,7 +242,7 @@ SPECS = [
         "append_paged_kv_cache",
         _append_both,
         (
-            "T[5,7,2,B], T[A,2,B], int64[A], T[5,7,2,3], T[A,2,3]",
+            "T[5,8,2,B], T[A,2,B], int64[A], T[5,8,2,3], T[A,2,3]",
             "int8[40,3,2,B], T[2,A,2,B], int32[2,A], key_scale=T[2,1]",
         ),
         flops=0,
@@ -334,14 +334,14 @@ SPECS = [
     Spec(
         "rope_and_cache",
         _rope_and_cache,
-        ("T[A,4,2*B], T[5,7,2,2*B], T[5,7,2,3], T[A,12*B+6], T[A,1,2*B], T[A,1,2*B], int64[A]",),
+        ("T[A,4,2*B], T[5,8,2,2*B], T[5,8,2,3], T[A,12*B+6], T[A,1,2*B], T[A,1,2*B], int64[A]",),
         dense=True,
         **_WRITES,
     ),
     Spec(
         "mla_rope_and_cache",
         _mla_cache,
-        ("T[5,7,1,B], T[5,7,1,6], T[A,1,B+6], T[B], T[A,1,6], T[A,1,6], int64[A]",),
+        ("T[5,8,1,B], T[5,8,1,6], T[A,1,B+6], T[B], T[A,1,6], T[A,1,6], int64[A]",),
         dense=True,
         **_WRITES,
     ),

@@ -315,7 +315,7 @@ SPECS = [
         "sparse_mm",
         _sparse_mm,
         (
-            "int64[2,A], T[A], [9,7], T[7,B]",
+            "int64[2,A], T[A], [10,8], T[8,B]",
             "int32[2,A], T[A], [7,40], T[B,7], transpose_a=True, transpose_b=True",
         ),
         indices={"indices": lambda _: range(7)},
@@ -330,6 +330,7 @@ SPECS = [
         _semi_structured_mm,
         "int8[A,8*B], int8[C,4*B], uint8[C,B], T[A], T[C], T[C], dtype=T",
         "int8[A,8*B], int8[C,4*B], uint8[C,B]",
+        shapes=lambda a: [(*a["x"].shape[:-1], a["values"].shape[0])],
         **_CONSTANT,
     ),
 ]
