@@ -151,8 +151,9 @@ SPECS = [
     _head(
         "linear_cross_entropy",
         _linear_cross_entropy,
-        "T[A,B], T[C+1,B], int64[A]",
-        "T[2,A,B], T[C+1,B], int32[2,A], reduction='none', label_smoothing=0.1, ignore_index=1",
+        "T[A,B], T[C+1-min(C,1),B], int64[A]",
+        "T[2,A,B], T[C+1-min(C,1),B], int32[2,A], reduction='none', "
+        "label_smoothing=0.1, ignore_index=1",
         "T[A,B], T[C,B], int64[A], reduction='sum', ignore_index=0",
         has_second_derivatives=False,
     ),
