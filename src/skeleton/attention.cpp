@@ -69,7 +69,7 @@ void clear_padding(const Call& call, const Tensors& out, int logsumexp) {
 // Few blocks leave threads idle, so their keys are shared out. It depends on the shapes alone.
 int64_t splits_for(const Softmax& job, Device device) {
   if (job.level != 0 || job.queries.lengths != nullptr || job.work.tasks == 0) return 1;
-  const int64_t wanted = !is_host(device) ? 1024 : (job.block_rows <= 8 ? 64 : 8);
+  const int64_t wanted = !is_host(device) ? 1024 : (job.block_rows <= 8 ? 256 : 8);
   const int64_t slots = job.lists.indices ? job.lists.length * job.lists.block : job.keys.size;
   return std::max<int64_t>(std::min(wanted / job.work.tasks, slots / (is_host(device) ? 512 : 128)),
                            1);

@@ -9,8 +9,11 @@ using tiles::Range;
 using V = FineLanes;
 
 constexpr int64_t kSpan = DecodeTiles::kSpan;
+constexpr int kStripes = DecodeTiles::kStripes;
+constexpr int64_t kMostLead = 4;  // In keys of a stripe.
+constexpr int64_t kAhead = 512;
 
-enum Column { kTopColumn, kTotalColumn, kColumns };
+enum Column { kTopColumn, kTotalColumn, kDecayColumn, kColumns };
 
 template <class S>
 EAVES_FN V widen(const char* line, int64_t j) {
@@ -22,94 +25,90 @@ EAVES_FN V widen(const char* line, int64_t j) {
   }
 }
 
-// Asks for the next span while this one is read. It goes through memory in order, all heads of a
-// key together, which the hardware's prefetchers need to reach full speed.
-struct Ahead {
-  const char* at = nullptr;
-  const char* end = nullptr;
-  const char* start = nullptr;
-  const int64_t* offset = nullptr;
-  const int64_t* last = nullptr;
-  int64_t run = 0;
+// One head of a key from each stripe.
+struct Lines {
+  const char* start;
+  const int64_t* offsets;
 
-  template <int Bytes>
-  EAVES_FN void step() {
-    prefetch<Bytes>(at, 0);
-    at += Bytes;
-    if (at < end) return;
-    at = start + *offset;
-    end = at + run;
-    offset += offset < last ? 1 : 0;
-  }
+  EAVES_FN const char* operator[](int64_t i) const { return start + offsets[i]; }
 };
 
-// Of a span. Spare places repeat a line.
-using Lines = const char* [kSpan];
+struct Step {
+  Lines lines;
+  Lines coming;  // Asked for meanwhile.
+  int64_t count;
+  int64_t width;
+};
 
-// Each step has eight sums, whose lanes are then added up together.
+// Each turn has eight sums, whose lanes are then added up together.
 template <class S, int Rows>
-void dot(Tile<V> scores, Tile<V> q, const Lines& keys, int64_t count, int64_t depth, Ahead& given) {
+void dot(Tile<V> scores, Tile<V> q, const Step& step) {
   constexpr int kKeys = 8 / Rows;
-  Ahead ahead = given;
-  for (int64_t first = 0; first < count; first += kKeys) {
+  constexpr int kLine = 64 / sizeof(S);
+  const int64_t depth = step.width;
+  for (int first = 0; first < kStripes; first += kKeys) {
+    const char* keys[kKeys];
+    math::unrolled<kKeys>([&](auto n) EAVES_INLINE { keys[n] = step.lines[first + n]; });
     V sums[std::max(8, kLanes)];
     math::unrolled<std::max(8, kLanes)>([&](auto k) EAVES_INLINE { sums[k] = 0; });
-    for (int64_t j = 0; j < depth; j += kLanes) {
-      ahead.step<kKeys * kLanes * sizeof(S)>();
-      V left[Rows];
-      math::unrolled<Rows>([&](auto i) EAVES_INLINE { left[i] = q(i, j); });
-      math::unrolled<kKeys>([&](auto n) EAVES_INLINE {
-        const V key = widen<S>(keys[first + n], j);
-        math::unrolled<Rows>([&](auto i) EAVES_INLINE {
-          sums[i * kKeys + n] = mul_add(left[i], key, sums[i * kKeys + n]);
+    const auto add = [&](int64_t j) EAVES_INLINE {
+      V right[kKeys];
+      math::unrolled<kKeys>([&](auto n) EAVES_INLINE { right[n] = widen<S>(keys[n], j); });
+      math::unrolled<Rows>([&](auto i) EAVES_INLINE {
+        const V left = in_register(q(i, j));
+        math::unrolled<kKeys>([&](auto n) EAVES_INLINE {
+          sums[i * kKeys + n] = mul_add(left, right[n], sums[i * kKeys + n]);
         });
       });
+    };
+    int64_t j = 0;
+    for (; j + kLine <= depth; j += kLine) {
+      math::unrolled<kKeys>(
+          [&](auto n) EAVES_INLINE { prefetch<1>(step.coming[first + n], j * sizeof(S)); });
+      math::unrolled<kLine / kLanes>([&](auto k) EAVES_INLINE { add(j + k * kLanes); });
     }
+    for (; j < depth; j += kLanes) add(j);
     float totals[std::max(8, kLanes)];
     products::store_lane_sums(totals, sums);
     math::unrolled<Rows>([&](auto i) EAVES_INLINE {
       std::memcpy(&scores.at(i, first), totals + i * kKeys, sizeof(float) * kKeys);
     });
   }
-  given = ahead;
 }
 
 template <class S, int Rows, int Vectors>
-EAVES_FN void mix_strip(Tile<V> sums, Tile<V> weights, const Lines& values, int64_t count,
-                        int64_t column, Ahead& ahead) {
+EAVES_FN void mix_strip(Tile<V> sums, Tile<V> weights, const Step& step, int64_t column) {
   V parts[Rows][Vectors];
   const auto each = [&](auto f) EAVES_INLINE {
     math::unrolled<Rows>([&](auto i) EAVES_INLINE {
       math::unrolled<Vectors>([&](auto j) EAVES_INLINE { f(i, j); });
     });
   };
-  each([&](int i, int j) EAVES_INLINE { parts[i][j] = 0; });
-  for (int64_t k = 0; k < count; ++k) {
-    ahead.step<Vectors * kLanes * sizeof(S)>();
+  each([&](int i, int64_t j) EAVES_INLINE { parts[i][j] = sums(i, column + j * kLanes); });
+#pragma GCC unroll 2
+  for (int64_t k = 0; k < step.count; ++k) {
+    const char* line = step.lines[k] + column * sizeof(S);
+    prefetch<Vectors * kLanes * sizeof(S)>(step.coming[k], column * sizeof(S));
     V right[Vectors];
-    math::unrolled<Vectors>(
-        [&](auto j) EAVES_INLINE { right[j] = widen<S>(values[k], column + j * kLanes); });
+    math::unrolled<Vectors>([&](auto j) EAVES_INLINE { right[j] = widen<S>(line, j * kLanes); });
     each([&](int i, int j)
              EAVES_INLINE { parts[i][j] = mul_add(V(weights.at(i, k)), right[j], parts[i][j]); });
   }
-  each([&](int i, int j) EAVES_INLINE {
-    sums.set(i, column + int64_t{j} * kLanes, sums(i, column + int64_t{j} * kLanes) + parts[i][j]);
-  });
+  each([&](int i, int64_t j) EAVES_INLINE { sums.set(i, column + j * kLanes, parts[i][j]); });
 }
 
 template <class S, int Rows>
-void mix(Tile<V> sums, Tile<V> weights, const Lines& values, int64_t count, int64_t width,
-         Ahead& given) {
+void mix(Tile<V> sums, Tile<V> weights, const Step& given) {
+  const Step step = given;
+  const int64_t width = step.width;
   constexpr int kVectors = 8 / Rows;
-  Ahead ahead = given;
   int64_t j = 0;
   for (; j + kVectors * kLanes <= width; j += kVectors * kLanes)
-    mix_strip<S, Rows, kVectors>(sums, weights, values, count, j, ahead);
-  for (; j < width; j += kLanes) mix_strip<S, Rows, 1>(sums, weights, values, count, j, ahead);
-  given = ahead;
+    mix_strip<S, Rows, kVectors>(sums, weights, step, j);
+  for (; j < width; j += kLanes) mix_strip<S, Rows, 1>(sums, weights, step, j);
 }
 
-using Loop = void (*)(Tile<V>, Tile<V>, const Lines&, int64_t, int64_t, Ahead&);
+using Loop = void (*)(Tile<V>, Tile<V>, const Step&);
 
 // For 1, 2 and 4 rows.
 struct Loops {
@@ -155,23 +154,29 @@ class Decoder {
 
   void run(int64_t split) {
     for_each_head([&] { begin(split); });
-    int64_t slot = place_.slots.first;
-    list(spans_[1], slot);
-    while (spans_[1].count > 0) {
-      spans_[0] = spans_[1];
-      list(spans_[1], slot);
-      foresee(kK), foresee(kV);
-      for_each_head([&] { attend(); });
+    for (int64_t slot = place_.slots.first; slot < place_.slots.end();) {
+      list(slot);
+      if (span_.count == 0) continue;
+      multiply(kK);
+      for_each_head([&] { weigh(); });
+      fill(team_, t_.parts, heads_.count * rows_, job_.values, 0);
+      multiply(kV);
+      team_.each(heads_.count * rows_, job_.values, [&](int64_t i, int64_t j) EAVES_INLINE {
+        t_.sums.set(i, j, mul_add(t_.sums(i, j), V(t_.state.at(i, kDecayColumn)), t_.parts(i, j)));
+      });
     }
     for_each_head([&] { finish(split); });
   }
 
  private:
-  // Keys that a row may see, and where they lie in k and v, from a plane's start.
+  // Keys that a row may see, in the order in which they are read: one from each stripe in turn.
+  // Memory is fastest when several runs that lie far apart each go on in order.
   struct Span {
     int64_t count;
     int64_t positions[kSpan];
-    int64_t offsets[2][kSpan];
+    // In k, v and their scales: where the first head starts, and where each key lies from there.
+    const char* starts[4];
+    int64_t offsets[4][kSpan + (kMostLead + 1) * kStripes];
   };
 
   template <class F>
@@ -185,21 +190,28 @@ class Decoder {
     return job_.query_line(job_.query_plane(x, place_), place_.rows.first + i);
   }
 
-  void list(Span& span, int64_t& slot) {
+  void list(int64_t& slot) {
     place_.head = heads_.first;
-    span.count = 0;
-    while (span.count == 0 && slot < place_.slots.end()) {
-      for (const int64_t end = job_.span_from(place_, slot, kSpan).end(); slot < end; ++slot) {
-        span.positions[span.count] = job_.position(place_, slot);
-        span.count += span.positions[span.count] < 0 ? 0 : 1;
-      }
+    int64_t positions[kSpan];
+    int64_t count = 0;
+    for (const int64_t end = job_.span_from(place_, slot, kSpan).end(); slot < end; ++slot) {
+      positions[count] = job_.position(place_, slot);
+      count += positions[count] < 0 ? 0 : 1;
     }
-    for (int k = 0; k < 2; ++k) {
-      const Plane plane = job_.key_plane(job_.in[kK + k], place_);
-      starts_[k] = plane.data;
-      for (int64_t i = 0; i < span.count; ++i)
-        span.offsets[k][i] = job_.key_line(plane, place_, span.positions[i]) - plane.data;
-      for (int64_t i = span.count; i < kSpan; ++i) span.offsets[k][i] = span.offsets[k][0];
+    span_.count = 0;
+    for (int64_t i = 0, stripe = ceil_div(count, kStripes); i < stripe; ++i) {
+      for (int64_t k = i; k < count; k += stripe) span_.positions[span_.count++] = positions[k];
+    }
+    for (int k = 0; k < 4 && count > 0; ++k) {
+      const Array& x = k < 2 ? job_.in[kK + k] : job_.scales[kK + k - 2];
+      if (k >= 2 && !x) continue;
+      const Plane plane = job_.key_plane(x, place_);
+      span_.starts[k] = plane.data;
+      for (int64_t i = 0; i < count; ++i) {
+        span_.offsets[k][i] = job_.key_line(plane, place_, span_.positions[i]) - plane.data;
+        if (k >= 2) prefetch<1>(plane.data, span_.offsets[k][i]);
+      }
+      std::fill(span_.offsets[k] + count, std::end(span_.offsets[k]), span_.offsets[k][0]);
     }
   }
 
@@ -216,16 +228,20 @@ class Decoder {
   void scale_tokens(Slot slot) const {
     const Array& scales = job_.scales[slot];
     if (!scales || job_.scale_runs[slot] != 1) return;
-    const Plane plane = job_.key_plane(scales, place_);
-    for (int64_t j = 0; j < spans_[0].count; ++j) {
-      const char* p = job_.key_line(plane, place_, spans_[0].positions[j]);
-      prefetch<1>(p, kSpan * plane.token_step);
-      t_.spare.at(0, j) = scales.dtype == DType::float32
-                              ? *reinterpret_cast<const float*>(p)
-                              : tiles::value_at<float>(p, scales.format(), 0);
+    const Lines lines = {
+        span_.starts[2 + slot - kK] + (place_.head - heads_.first) * scales.stride[2],
+        span_.offsets[2 + slot - kK]};
+    const Tile<V> factors = t_.spare;
+    const Tile<V> scores = own(t_.scores);
+    if (scales.dtype == DType::float32) {
+      for (int64_t j = 0; j < span_.count; ++j)
+        factors.at(0, j) = *reinterpret_cast<const float*>(lines[j]);
+    } else {
+      for (int64_t j = 0; j < span_.count; ++j)
+        factors.at(0, j) = tiles::value_at<float>(lines[j], scales.format(), 0);
     }
-    team_.each(rows_, spans_[0].count, [&](int64_t i, int64_t j) EAVES_INLINE {
-      t_.scores.set(i, j, t_.scores(i, j) * t_.spare(0, j));
+    team_.each(rows_, span_.count, [=](int64_t i, int64_t j) EAVES_INLINE {
+      scores.set(i, j, scores(i, j) * factors(0, j));
     });
   }
 
@@ -248,57 +264,62 @@ class Decoder {
     }
   }
 
-  void foresee(Slot slot) {
-    const Array& x = job_.in[slot];
-    const Span& coming = spans_[spans_[1].count > 0 ? 1 : 0];
-    const int64_t bytes = (slot == kK ? job_.channels : job_.values) * x.stride[0];
-    const int64_t* offsets = coming.offsets[slot - kK];
-    const char* start = starts_[slot - kK];
-    ahead_[slot - kK] = {start,
-                         start,
-                         start,
-                         offsets,
-                         offsets + coming.count - 1,
-                         (heads_.count - 1) * x.stride[2] + bytes};
+  // Widens lines that the loops cannot read.
+  void stage(Step& step, const Array& x, int64_t width) {
+    for (int64_t i = 0; i < kStripes; ++i) {
+      float* row = &t_.spare.at(i, 0);
+      prefetch_run(step.coming[i], 0, std::min(x.format().offset(width), kAhead));
+      read_line(row, step.lines[i], x.format(), width);
+      std::fill(row + width, row + step.width, 0.0F);
+      staged_offsets_[i] = i * t_.spare.step * int64_t{sizeof(float)};
+    }
+    step.lines = step.coming = {reinterpret_cast<const char*>(t_.spare.data), staged_offsets_};
   }
 
-  void multiply(Slot slot, Tile<V> c, Tile<V> a) {
+  // Finds the scores of all heads, or their values' weighted sums.
+  void multiply(Slot slot) {
     const Array& x = job_.in[slot];
     const int64_t width = slot == kK ? job_.channels : job_.values;
-    const int64_t count = spans_[0].count;
-    const char* start = starts_[slot - kK] + (place_.head - heads_.first) * x.stride[2];
-    Lines lines;
-    for (int64_t i = 0; i < kSpan; ++i) lines[i] = start + spans_[0].offsets[slot - kK][i];
-    const Loops* loops = Loops::of(x, width);
-    if (loops == nullptr) {
-      loops = Loops::of<float>();
-      for (int64_t i = 0; i < kSpan; ++i) {
-        float* row = &t_.spare.at(i < count ? i : 0, 0);
-        if (i < count) read_line(row, lines[i], x.format(), width);
-        std::fill(row + width, row + round_up(width, kLanes), 0.0F);
-        lines[i] = reinterpret_cast<const char*>(row);
+    const Loops* direct = Loops::of(x, width);
+    const Loops& loops = direct != nullptr ? *direct : *Loops::of<float>();
+    const char* start = span_.starts[slot - kK];
+    // Counted in heads, of which each key has this task's.
+    const int64_t lead =
+        std::min(ceil_div(kAhead, width * size_of(x.dtype)), kMostLead * heads_.count);
+    const int64_t* coming = span_.offsets[slot - kK] + lead / heads_.count * kStripes;
+    for (int64_t first = 0, later = lead % heads_.count; first < span_.count; first += kStripes) {
+      const Tile<V> c = slot == kK ? t_.scores.from(0, first) : t_.parts;
+      const Tile<V> a = slot == kK ? t_.q : t_.scores.from(0, first);
+      for (int64_t head = 0, row = 0; head < heads_.count; ++head) {
+        Step step = {{start + head * x.stride[2], span_.offsets[slot - kK] + first},
+                     {start + later * x.stride[2], coming},
+                     std::min<int64_t>(kStripes, span_.count - first),
+                     round_up(width, kLanes)};
+        if (++later == heads_.count) later = 0, coming += kStripes;
+        if (direct == nullptr) stage(step, x, width);
+        for (const int64_t end = row + rows_; row < end;) {
+          const int size = end - row >= 4 ? 2 : (end - row >= 2 ? 1 : 0);
+          (slot == kK ? loops.dots : loops.mixes)[size](c.from(row), a.from(row), step);
+          row += 1 << size;
+        }
       }
-    }
-    for (int64_t i = 0; i < rows_;) {
-      const int size = rows_ - i >= 4 ? 2 : (rows_ - i >= 2 ? 1 : 0);
-      (slot == kK ? loops->dots : loops->mixes)[size](c.from(i), a.from(i), lines, count,
-                                                      round_up(width, kLanes), ahead_[slot - kK]);
-      i += 1 << size;
     }
   }
 
   void hide(int64_t i) const {
-    const Span& span = spans_[0];
-    float* scores = &t_.scores.at(i, 0);
+    const Span& span = span_;
+    float* scores = &own(t_.scores).at(i, 0);
     for (const Array* mask : {&job_.in[kBias], &job_.mask}) {
       if (!*mask) continue;
       float* terms = t_.spare.data;
       read_line(terms, row_of(*mask, i) + (place_.keys.first + span.positions[0]) * mask->stride[0],
                 mask->format(), span.count);
-      for (int64_t j = 0; j < span.count; ++j)
-        scores[j] += mask->dtype != DType::boolean ? terms[j] : (terms[j] == 0 ? -INFINITY : 0);
+      for (int64_t j = 0; j < span.count; ++j) {
+        const float term = terms[span.positions[j] - span.positions[0]];
+        scores[j] += mask->dtype != DType::boolean ? term : (term == 0 ? -INFINITY : 0);
+      }
     }
-    std::fill(scores + span.count, scores + kSpan, -INFINITY);
+    std::fill(scores + span.count, scores + round_up(span.count, kLanes), -INFINITY);
     if (rows_ <= job_.group && place_.rows.first % job_.group == 0) return;  // A single token.
     const int64_t token = (place_.rows.first + i) / job_.group;
     const int64_t begin = job_.begin_for(place_, token);
@@ -309,33 +330,29 @@ class Decoder {
     }
   }
 
-  void attend() {
-    const Tile<V> scores = t_.scores;
-    const Tile<V> sums = own(t_.sums);
-    multiply(kK, scores, own(t_.q));
+  // Turns a head's scores into weights under its new maximum.
+  void weigh() {
+    const Tile<V> scores = own(t_.scores);
+    const int64_t count = span_.count;
     scale_tokens(kK);
     for (int64_t i = 0; i < rows_; ++i) {
       hide(i);
       float* state = &own(t_.state).at(i, 0);
       V top = state[kTopColumn];
-      for (int64_t j = 0; j < kSpan; j += kLanes) top = at_least(top, scores(i, j));
+      for (int64_t j = 0; j < count; j += kLanes) top = at_least(top, scores(i, j));
       top = top.fold(tiles::Highest{});
-      if (top.first() != state[kTopColumn]) {
-        const V decay = weight_of(V(state[kTopColumn]), top);
-        state[kTopColumn] = top.first();
-        state[kTotalColumn] *= decay.first();
-        for (int64_t j = 0; j < job_.values; j += kLanes) sums.set(i, j, sums(i, j) * decay);
-      }
+      state[kDecayColumn] = weight_of(V(state[kTopColumn]), top).first();
+      state[kTopColumn] = top.first();
       V total = 0;
-      for (int64_t j = 0; j < kSpan; j += kLanes) {
+      for (int64_t j = 0; j < count; j += kLanes) {
         const V weight = weight_of(scores(i, j), top);
         scores.set(i, j, weight);
         total = total + weight;
       }
+      state[kTotalColumn] *= state[kDecayColumn];
       state[kTotalColumn] += total.fold(tiles::Sum{}).first();
     }
     scale_tokens(kV);
-    multiply(kV, sums, scores);
   }
 
   void finish(int64_t split) {
@@ -361,9 +378,8 @@ class Decoder {
   Place place_;
   Range heads_;
   int64_t rows_;
-  const char* starts_[2] = {};  // Of the first head's planes.
-  Ahead ahead_[2];
-  Span spans_[2] = {};  // This one and the next.
+  Span span_;
+  int64_t staged_offsets_[kStripes];
 };
 
 }  // namespace
@@ -375,8 +391,9 @@ DecodeTiles::DecodeTiles(const Softmax& job, tiles::Arena& arena) {
   q = arena.tile<V>(all, job.channels);
   sums = arena.tile<V>(all, job.values);
   state = arena.tile<V>(all, kColumns);
-  scores = arena.tile<V>(rows, kSpan);
-  spare = arena.tile<V>(kSpan, std::max({job.channels, job.values, kSpan}));
+  parts = arena.tile<V>(all, job.values);
+  scores = arena.tile<V>(all, kSpan);
+  spare = arena.tile<V>(kStripes, std::max({job.channels, job.values, kSpan}));
 }
 
 int64_t decoded_together(const Softmax& job, int threads) {
@@ -386,7 +403,7 @@ int64_t decoded_together(const Softmax& job, int threads) {
       DecodeTiles::kRows * (job.queries.offsets == nullptr ? 1 : job.batch.count());
   if (!suits(job) || !is_thin || job.lists.indices || k.stride[2] != job.channels * k.stride[0])
     return 1;
-  return std::clamp<int64_t>(job.work.tasks / (int64_t{4} * threads), 1,
+  return std::clamp<int64_t>(job.work.tasks / threads, 1,
                              std::min(DecodeTiles::kHeads, job.key_heads));
 }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <functional>
 
 #include "math/pack.h"
 #include "platform/cpu/forecast.h"
@@ -62,15 +63,32 @@ EAVES_FN void for_row_groups(std::int64_t rows, F f) {
 }
 
 /// Adds up the lanes of each. Every round halves the vectors, until each sum has one lane.
-template <class V, int Count>
-EAVES_FN void store_lane_sums(typename V::Element* to, V (&sums)[Count]) {
+template <class V, int Count, class Add = std::plus<>>
+EAVES_FN void store_lane_sums(typename V::Element* to, V (&sums)[Count], Add add = {}) {
+#if HWY_TARGET == HWY_AVX2
+  // The same sums, with only the last round's shuffles between the halves of vectors.
+  if constexpr (V::kWidth > 1) {
+    const auto paired = [&](V a, V b) EAVES_INLINE {
+      return add(V(math::RawLanes{_mm256_shuffle_ps(a.raw.raw, b.raw.raw, 0x88)}),
+                 V(math::RawLanes{_mm256_shuffle_ps(a.raw.raw, b.raw.raw, 0xDD)}));
+    };
+    math::unrolled<Count / 8>([&](auto k) EAVES_INLINE {
+      const V* x = sums + 8 * k;
+      const V a = paired(paired(x[0], x[1]), paired(x[2], x[3]));
+      const V b = paired(paired(x[4], x[5]), paired(x[6], x[7]));
+      sums[k] = add(V(math::hn::ConcatUpperLower(math::tag::f32, b.raw, a.raw)),
+                    V(math::hn::ConcatLowerUpper(math::tag::f32, b.raw, a.raw)));
+    });
+  }
+#else
   if constexpr (V::kWidth > 1) {
     math::unrolled<std::countr_zero(unsigned{V::kWidth})>([&](auto round) EAVES_INLINE {
       math::unrolled<(Count >> (decltype(round)::kValue + 1))>([&](auto k) EAVES_INLINE {
-        sums[k] = evens(sums[2 * k], sums[2 * k + 1]) + odds(sums[2 * k], sums[2 * k + 1]);
+        sums[k] = add(evens(sums[2 * k], sums[2 * k + 1]), odds(sums[2 * k], sums[2 * k + 1]));
       });
     });
   }
+#endif
   math::unrolled<Count / V::kWidth>([&](auto k)
                                         EAVES_INLINE { store(to + k * V::kWidth, sums[k]); });
 }
@@ -126,14 +144,22 @@ EAVES_FN void mix_tile(Matrix<T> c, Matrix<T> a, Matrix<S> b, const ProductSize&
     });
   };
   each([&](int i, int j) EAVES_INLINE { sums[i][j] = 0; });
-  for (std::int64_t k = 0; k < size.depth; ++k) {
-    if (size.forecast != nullptr && k % (Vectors > 2 ? 2 : 4) == 0) size.forecast->step();
+  const auto step = [&](std::int64_t k) EAVES_INLINE {
     V right[Vectors];
-    math::unrolled<Vectors>([&](auto j)
-                                EAVES_INLINE { right[j] = load<V>(b.row(k) + j * V::kWidth); });
-    if (size.ahead != 0) prefetch<Vectors * V::kWidth * sizeof(S)>(b.row(k), size.ahead);
+    math::unrolled<Vectors>(
+        [&](auto j) EAVES_INLINE { right[j] = in_register(load<V>(b.row(k) + j * V::kWidth)); });
     each([&](int i, int j)
              EAVES_INLINE { sums[i][j] = sums[i][j] + V(a.row(i)[k * a.column_step]) * right[j]; });
+  };
+  std::int64_t k = 0;
+  if (size.forecast == nullptr && size.ahead == 0) {
+#pragma GCC unroll 4
+    for (; k < size.depth; ++k) step(k);
+  }
+  for (; k < size.depth; ++k) {
+    if (size.forecast != nullptr && k % (Vectors > 2 ? 2 : 4) == 0) size.forecast->step();
+    if (size.ahead != 0) prefetch<Vectors * V::kWidth * sizeof(S)>(b.row(k), size.ahead);
+    step(k);
   }
   each([&](int i, int j) EAVES_INLINE {
     T* to = c.row(i) + j * V::kWidth;

@@ -1,6 +1,7 @@
 // Runs tile jobs: see platform/tiles/tile.h. A team is one thread.
 #pragma once
 
+#include <array>
 #include <atomic>
 
 #include "platform/cpu/parallel.h"
@@ -44,8 +45,16 @@ class TileTeam {
 
   template <class Op, class F, class Done>
   static EAVES_FN void down(int64_t rows, int64_t columns, Op op, F f, Done done) {
-    for (int64_t j = 0; j < columns; j += kWidth)
-      done(j, fold(rows, op, [&](int64_t i) EAVES_INLINE { return f(i, j); }));
+    int64_t j = 0;
+    // Two vectors use a whole cache line, and share what is the same for a row.
+    for (; kWidth == 8 && j + kWidth < columns; j += 2 * kWidth) {
+      const auto both = fold<2>(
+          rows, op, [&](int64_t i, int64_t n) EAVES_INLINE { return f(i, j + n * kWidth); });
+      done(j, both[0]);
+      done(j + kWidth, both[1]);
+    }
+    for (; j < columns; j += kWidth)
+      done(j, fold<1>(rows, op, [&](int64_t i, int64_t) EAVES_INLINE { return f(i, j); })[0]);
   }
 
   template <class Op, class F, class Done>
@@ -53,8 +62,8 @@ class TileTeam {
     for (int64_t i = 0; i < rows; ++i) {
       for (int64_t run = 0, first = 0; first < columns || run == 0; ++run, first += width) {
         const int64_t count = std::min(width, columns - first);
-        V x = fold(count / kWidth, op,
-                   [&](int64_t k) EAVES_INLINE { return f(i, first + k * kWidth); });
+        V x = fold<1>(count / kWidth, op,
+                      [&](int64_t k, int64_t) EAVES_INLINE { return f(i, first + k * kWidth); })[0];
         if constexpr (kWidth > 1) {
           if (const int64_t rest = count % kWidth; rest > 0)
             x = op(x, select(LaneMask::first(rest), f(i, first + count - rest), V(Op::kIdentity)));
@@ -105,19 +114,30 @@ class TileTeam {
 
  private:
   // Four chains hide the latency, and bands keep a long sum's rounding errors small.
-  template <class Op, class F>
-  static EAVES_FN V fold(int64_t count, Op op, F f) {
+  template <int Count, class Op, class F>
+  static EAVES_FN std::array<V, Count> fold(int64_t count, Op op, F f) {
     constexpr int64_t kBand = 128;
-    V total = Op::kIdentity;
+    const auto each = [](auto g) EAVES_INLINE { math::unrolled<Count>(g); };
+    std::array<V, Count> totals;
+    each([&](auto n) EAVES_INLINE { totals[n] = Op::kIdentity; });
     int64_t i = 0;
     while (i + 4 <= count) {
-      V parts[4] = {Op::kIdentity, Op::kIdentity, Op::kIdentity, Op::kIdentity};
-      for (const int64_t end = std::min(i + kBand, count); i + 4 <= end; i += 4)
-        math::unrolled<4>([&](auto k) EAVES_INLINE { parts[k] = op(parts[k], V(f(i + k))); });
-      total = op(total, op(op(parts[0], parts[1]), op(parts[2], parts[3])));
+      V parts[4][Count];
+      math::unrolled<4>([&](auto k) EAVES_INLINE {
+        each([&](auto n) EAVES_INLINE { parts[k][n] = Op::kIdentity; });
+      });
+      for (const int64_t end = std::min(i + kBand, count); i + 4 <= end; i += 4) {
+        math::unrolled<4>([&](auto k) EAVES_INLINE {
+          each([&](auto n) EAVES_INLINE { parts[k][n] = op(parts[k][n], V(f(i + k, n))); });
+        });
+      }
+      each([&](auto n) EAVES_INLINE {
+        totals[n] = op(totals[n], op(op(parts[0][n], parts[1][n]), op(parts[2][n], parts[3][n])));
+      });
     }
-    for (; i < count; ++i) total = op(total, V(f(i)));
-    return total;
+    for (; i < count; ++i)
+      each([&](auto n) EAVES_INLINE { totals[n] = op(totals[n], V(f(i, n))); });
+    return totals;
   }
 
   static void read_lines(Tile<V> to, const char* const* lines, int64_t rows, int64_t columns,

@@ -48,6 +48,15 @@ EAVES_FN auto first_lane(V x) {
   }
 }
 
+/// For a value with several uses, which GCC might load again for each.
+template <class V>
+EAVES_FN V in_register(V x) {
+#if HWY_ARCH_X86
+  if constexpr (V::kWidth > 1) asm("" : "+v"(x.raw.raw));
+#endif
+  return x;
+}
+
 /// Calls f(i) for steps that cover `begin` to `end - 1`. The last steps back, even before `begin`.
 template <int Step, class F>
 EAVES_FN void cover(std::int64_t begin, std::int64_t end, F f) {
