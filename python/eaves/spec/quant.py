@@ -100,6 +100,7 @@ def _dynamic_quantize(x: Tensor, smooth: Any, **o: Any) -> tuple[Tensor, ...]:
     if o["asymmetric"]:
         (top, spread), (depth, _) = tops(u, -torch.inf), tops(-u, -torch.inf)
         scale = (top + depth) / (high - low)
+        scale = scale.where(~scale.isinf(), (top / 2 + depth / 2) / ((high - low) / 2))
     else:
         top, spread = tops(u.abs(), 0)
         scale = top / high

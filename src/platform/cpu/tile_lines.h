@@ -29,14 +29,24 @@ EAVES_FN Wholes nearest(FineLanes x) {
 #endif
 }
 
-/// Stores four vectors as int8, which saturate.
-EAVES_FN void store_bytes(std::int8_t* p, const Wholes (&x)[4]) {
 #if HWY_TARGET == HWY_AVX2
-  const __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32(x[0].raw, x[1].raw),
-                                           _mm256_packs_epi32(x[2].raw, x[3].raw));
+/// Four vectors as int8, which saturate, in the order in which packing leaves them.
+EAVES_FN __m256i mixed_bytes(const Wholes (&x)[4]) {
+  return _mm256_packs_epi16(_mm256_packs_epi32(x[0].raw, x[1].raw),
+                            _mm256_packs_epi32(x[2].raw, x[3].raw));
+}
+
+EAVES_FN void store_mixed_bytes(std::int8_t* p, __m256i bytes) {
   _mm256_storeu_si256(
       reinterpret_cast<__m256i*>(p),
       _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+}
+#endif
+
+/// Stores four vectors as int8, which saturate.
+EAVES_FN void store_bytes(std::int8_t* p, const Wholes (&x)[4]) {
+#if HWY_TARGET == HWY_AVX2
+  store_mixed_bytes(p, mixed_bytes(x));
 #else
   namespace hn = math::hn;
   const hn::Rebind<std::int8_t, hn::ScalableTag<float>> bytes;

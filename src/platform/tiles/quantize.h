@@ -46,22 +46,28 @@ struct Stage {
     if (rule == measure) return {1, top, depth};
     if (ends != nullptr) top = ends[0], depth = ends[1];
     if (ends != nullptr && rule == symmetric && depth > top) top = depth;
+    return grid_by(rule, top, depth);
+  }
+
+  /// Of a block's own ends. A loop over blocks is vectorised if `how` is a constant.
+  template <class T>
+  EAVES_FN Grid<T> grid_by(Rule how, T top, T depth) const {
     const bool is_finite = top < math::kInfinity && depth < math::kInfinity;
-    if (rule >= power_down) {
+    if (how >= power_down) {
       if (!is_finite) return {T(math::kNan), 255, 0};
       int code = binade_of(top) - binade_of(high) + 127;
       code = code < 0 ? 0 : code;
-      if (rule == power_up && top > static_cast<T>(high) * exponent_value(code)) ++code;
+      if (how == power_up && top > static_cast<T>(high) * exponent_value(code)) ++code;
       return {top == 0 ? 1 : exponent_value(code), static_cast<T>(code), 0};
     }
-    T scale = rule == symmetric ? top / static_cast<T>(high) : (top + depth) / T(high - low);
-    if (rule == asymmetric && scale == math::kInfinity)
+    T scale = how == symmetric ? top / static_cast<T>(high) : (top + depth) / T(high - low);
+    if (how == asymmetric && scale == math::kInfinity)
       scale = (top / 2 + depth / 2) / T((high - low) / 2);
     if (scale < static_cast<T>(least_scale)) scale = static_cast<T>(least_scale);
     if (scale > static_cast<T>(most_scale)) scale = static_cast<T>(most_scale);
-    if (!(rule == symmetric ? top < math::kInfinity : is_finite)) scale = T(math::kNan);
+    if (!(how == symmetric ? top < math::kInfinity : is_finite)) scale = T(math::kNan);
     const T divisor = scale == 0 ? 1 : scale;
-    if (rule == symmetric) return {divisor, scale, 0};
+    if (how == symmetric) return {divisor, scale, 0};
     return {divisor, divisor, static_cast<T>(high) - top / divisor};
   }
 
