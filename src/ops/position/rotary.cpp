@@ -23,9 +23,9 @@ struct LookUp {
 
   EAVES_FN double operator()(const int64_t* index, const Elements* in) const {
     const int64_t pair = are_neighbours ? index[2] / 2 : index[2] % pairs;
-    int64_t place[] = {0, index[1], 0};
+    int64_t place[kMaxAxes] = {0, index[1], 0};
     while (pair >= ends[place[0]]) ++place[0];
-    const int64_t cell[] = {in[1].at<int64_t>(place), index[0], pair};
+    const int64_t cell[kMaxAxes] = {in[1].at<int64_t>(place), index[0], pair};
     return in[0].at<double>(cell);
   }
 };

@@ -37,7 +37,8 @@ struct KeepTwo {
     for (int i = 0; i < 4 && gives_places; ++i)
       places |= place_of(in[0], index[0], 4 * index[1] + i) << 2 * i;
     if (gives_places) return places;
-    const int64_t from[] = {index[0], index[1] / 2 * 4 + place_of(in[0], index[0], index[1])};
+    const int64_t from[kMaxAxes] = {index[0],
+                                    index[1] / 2 * 4 + place_of(in[0], index[0], index[1])};
     return in[0].at<int>(from);
   }
 };

@@ -39,8 +39,8 @@ struct Seen {
 // A listed key's place along the key axis, or -1 if its query does not see it.
 struct Place {
   EAVES_FN int64_t operator()(const int64_t* index, const Elements* in) const {
-    const int64_t first[] = {index[0], index[1], 0};
-    const int64_t end[] = {index[0], index[1], 1};
+    const int64_t first[kMaxAxes] = {index[0], index[1], 0};
+    const int64_t end[kMaxAxes] = {index[0], index[1], 1};
     const auto key = in[0].at<int64_t>(index);
     return key >= 0 && key < in[1].at<int64_t>(end) - in[1].at<int64_t>(first)
                ? key + in[1].at<int64_t>(first)
