@@ -7,6 +7,7 @@ The single-token products need onnxruntime, and the delta rule needs transformer
 
 import argparse
 import itertools
+import os
 import resource
 import subprocess
 import sys
@@ -110,7 +111,17 @@ def onnx_session(node: str, x: Tensor, constants: list[Tensor], **attributes: An
     return partial(onnxruntime.InferenceSession(model, options).run, None, {"x": x.numpy()})
 
 
+def with_int8_activations(x: Tensor, weight: Tensor, scale: Tensor, form: str) -> Any:
+    codes, x_scale = eaves.dynamic_quantize(x, block=x.shape[1] // len(scale))[:2]
+    return eaves.scaled_mm(codes, weight, x_scale, scale, b_format=form)
+
+
 def one_token() -> None:
+    if os.environ.get("OMP_WAIT_POLICY") != "passive":
+        # Between runs, eaves' threads too must leave the cores to the other side's.
+        quiet = os.environ | {"OMP_WAIT_POLICY": "passive"}
+        subprocess.run([sys.executable, __file__, "one_token"], check=True, env=quiet)
+        return
     inputs, outputs = 4096, 65536
     x = torch.randn(1, inputs)
     for bits, group in [(4, 32), (4, 128), (8, 128)]:
@@ -124,13 +135,16 @@ def one_token() -> None:
             "block_size": group,
             "domain": "com.microsoft",
         }
-        peers = {
-            name: onnx_session("MatMulNBits", x, constants, accuracy_level=level, **sizes)
-            for name, level in [("onnxruntime_in_float32", 1), ("with_int8_activations", 4)]
-        }
+        exact, rounding = (
+            onnx_session("MatMulNBits", x, constants, accuracy_level=level, **sizes)
+            for level in (1, 4)
+        )
         stored, form = (weight, "int4") if bits == 4 else (weight.view(torch.int8), "")
         ours = partial(eaves.weight_only_mm, x, stored.T, scale.T, format=form)
-        compare(f"one token, int{bits} weights in groups of {group}", ours, **peers)
+        label = f"one token, int{bits} weights in groups of {group}"
+        compare(label, ours, onnxruntime_in_float32=exact, with_int8_activations=rounding)
+        ours = partial(with_int8_activations, x, stored.T, scale.T, form)
+        compare("  with int8 activations", ours, onnxruntime=rounding)
     a, b = (torch.randint(-64, 64, (n, inputs), dtype=torch.int8) for n in (1, outputs))
     peer = onnx_session("MatMulInteger", a.view(torch.uint8), [b.T.contiguous()])
     compare("one token, int8 by int8", partial(eaves.scaled_mm, a, b.T), onnxruntime=peer)

@@ -42,6 +42,7 @@ struct ConvolutionKernel {
 /// (x, weight, scales, offsets, bias) -> (y): see weight_only_linear. Strides are in the operands'
 /// own order, and the plan's shape is the rows, the outputs and the depth. The rows of x, which is
 /// float32, and of the weight are contiguous. Operands without data are left out.
+/// If x holds int8 values, a last operand has a float32 scale for each group, and is contiguous.
 struct WeightOnlyKernel {
   static constexpr std::int64_t kUnit = 32;
   std::int64_t group;  ///< A multiple of kUnit.

@@ -142,25 +142,40 @@ std::optional<QuantizedLayer> layer_of(const Coding& b, const Tensor& weight, co
   return layer;
 }
 
+// The scales of int8 rows, if each stands for a row or for one of the layer's groups. With one
+// group, the product of integers is exact and has a kernel of its own.
+Tensor row_scales(const Coding& a, const QuantizedLayer& layer) {
+  const int64_t groups = layer.scales.size(1);
+  if (a.values.dtype() != DType::int8 || a.terms.size() != 1 || groups == 1) return {};
+  const Term& term = a.terms[0];
+  const bool suits = term.op == Op::multiply && !term.is_exponent && term.x.rank() == 2 &&
+                     term.block[0] == 1 && term.restarts < 0 &&
+                     (term.x.size(1) == 1 || term.block[1] == layer.group());
+  return suits ? term.x.expand({a.values.size(0), groups}) : Tensor();
+}
+
 // The host can read the groups, and give each to the kernel that suits its shape best.
 bool try_by_groups(const Launch& launch, const CodedProduct& p, const Tensor& y,
                    const Tensor& bounds) {
   const bool is_grouped = bounds.defined();
-  if (!is_host(launch.device()) || !p.a.is_plain() || !p.after.empty() || !is_floating(y.dtype()) ||
-      (!is_grouped && (y.rank() > 2 || p.sums_batch)) || p.whole_bias.defined() ||
-      p.bias.is_number()) {
+  if (!is_host(launch.device()) || (!p.a.is_plain() && p.b.is_plain()) || !p.after.empty() ||
+      !is_floating(y.dtype()) || (!is_grouped && (y.rank() > 2 || p.sums_batch)) ||
+      p.whole_bias.defined() || p.bias.is_number()) {
     return false;
   }
   const int64_t groups = is_grouped ? bounds.numel() - 2 : 1;
   const auto weight_of = [&](int64_t g) {
     return p.list.empty() ? matrix_of(p.b.values, g) : p.list[g];
   };
+  Tensor scales;
   for (int64_t g = 0; g < groups && !p.b.is_plain(); ++g) {
     const auto layer = layer_of(p.b, weight_of(g), matrix_of(p.bias, g), g);
     if (p.groups.splits_depth || y.size(0) > kMostWeightOnlyRows * groups || !layer ||
         !suits_weight_only(y, *layer)) {
       return false;
     }
+    scales = row_scales(p.a, *layer);
+    if (!p.a.is_plain() && !scales.defined()) return false;
   }
   const tiles::Groups all = {static_cast<const int64_t*>(bounds.data()), groups};
   for (int64_t g = 0; g < groups; ++g) {
@@ -175,7 +190,8 @@ bool try_by_groups(const Launch& launch, const CodedProduct& p, const Tensor& y,
       const Tensor rows = p.a.values.narrow(0, first, count);
       const Tensor target = y.narrow(0, first, count);
       p.b.is_plain() ? gemm_into(target, rows, weight_of(g), bias, launch.site())
-                     : run_weight_only(launch, target, rows, *layer_of(p.b, weight_of(g), bias, g));
+                     : run_weight_only(launch, target, rows, *layer_of(p.b, weight_of(g), bias, g),
+                                       scales.defined() ? scales.narrow(0, first, count) : scales);
     }
   }
   if (is_grouped && !p.groups.splits_depth)

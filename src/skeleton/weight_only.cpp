@@ -16,13 +16,16 @@ bool suits_weight_only(const Tensor& y, const QuantizedLayer& layer) {
 }
 
 void run_weight_only(const Launch& launch, const Tensor& y, const Tensor& x,
-                     const QuantizedLayer& layer) {
-  const Tensor rows = as_dtype(x.is_contiguous() ? x : arranged(x), DType::float32);
+                     const QuantizedLayer& layer, const Tensor& scales) {
+  const auto in_floats = [](const Tensor& t) {
+    return as_dtype(t.is_contiguous() ? t : arranged(t), DType::float32);
+  };
+  const Tensor rows = in_floats(x);
+  const Tensor factors = scales.defined() ? in_floats(scales) : scales;
   Plan plan;
   plan.inputs = 0;
-  for (const Tensor* in : {&rows, &layer.weight, &layer.scales, &layer.offsets, &layer.bias}) {
-    plan.in[plan.inputs++] = operand_of(*in);
-  }
+  for (const Tensor& in : {rows, layer.weight, layer.scales, layer.offsets, layer.bias, factors})
+    plan.in[plan.inputs++] = operand_of(in);
   plan.outputs = 1;
   plan.out[0] = operand_of(y);
   plan.rank = 3;

@@ -24,8 +24,9 @@ inline constexpr std::int64_t kMostWeightOnlyRows = 64;
 /// Whether there is a kernel for the layer, with `y` as its result.
 bool suits_weight_only(const Tensor& y, const QuantizedLayer& layer);
 
-/// Writes the layer's result for the matrix `x` to `y`.
+/// Writes the layer's result for the matrix `x` to `y`. An int8 `x` has `scales`, one for each
+/// group of each row.
 void run_weight_only(const Launch& launch, const Tensor& y, const Tensor& x,
-                     const QuantizedLayer& layer);
+                     const QuantizedLayer& layer, const Tensor& scales = {});
 
 }  // namespace eaves

@@ -310,6 +310,10 @@ def extremes(rows, depth, low, high):
     return x
 
 
+def in_pairs(x):
+    return (x[..., ::2] & 15 | (x[..., 1::2] & 15) << 4).to(torch.uint8)
+
+
 def exact(a, b):
     return (a.double() @ b.double()).int()
 
@@ -350,10 +354,60 @@ def test_unsigned_and_int4_sums_are_exact(rows):
     assert_same(eaves.scaled_mm(b.to(torch.int8), a.to(torch.uint8).T), exact(b, a.T))
     assert_same(eaves.scaled_mm(a.to(torch.uint8), a.to(torch.uint8).T), exact(a, a.T))
     small = extremes(rows, 32_770, -8, 7)
-    packed = (small[:, ::2] & 15 | (small[:, 1::2] & 15) << 4).to(torch.uint8)
+    packed = in_pairs(small)
     assert_same(eaves.scaled_mm(b.to(torch.int8), packed.T, b_format="int4"), exact(b, small.T))
     got = eaves.scaled_mm(packed, packed.T, a_format="int4", b_format="int4")
     assert_same(got, exact(small, small.T))
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+@pytest.mark.parametrize("form", ["int4", ""])
+@pytest.mark.parametrize(("group", "groups"), [(32, 1), (32, 7), (96, 3), (160, 2), (256, 2)])
+def test_each_weight_meets_its_own_groups_scale(rows, form, group, groups):
+    """Scales are powers of two, so that all sums are exact. Few depths fill whole vectors."""
+    x = torch.randint(-128, 128, (rows, group * groups))
+    x[:, 1::5], x[:, 2::7] = -128, 127
+    w = torch.randint(-8, 8, (67, group * groups))
+    stored = (in_pairs(w) if form else w.to(torch.int8)).T
+    x_scale, w_scale = (2.0 ** torch.randint(-1, 2, (n, groups)) for n in (rows, 67))
+    zero = torch.randint(-2, 3, (67, groups))
+
+    def wide(per_group):
+        return per_group.repeat_interleave(group, 1).double()
+
+    got = eaves.weight_only_mm(x.float(), stored, w_scale.T, zero.T.float(), format=form)
+    assert_same(got, (x.double() @ ((w - wide(zero)) * wide(w_scale)).T).float())
+    meant = (w * wide(w_scale)).T
+    got = eaves.weight_only_mm(x.float(), stored, w_scale.T, format=form)
+    assert_same(got, (x.double() @ meant).float())
+    for scale in x_scale, x_scale[:, :1]:
+        got = eaves.scaled_mm(x.to(torch.int8), stored, scale, w_scale.T, b_format=form)
+        assert_same(got, ((x * wide(scale.expand(-1, groups))) @ meant).float())
+
+
+def test_int8_rows_keep_their_scales_in_uneven_groups():
+    sizes = torch.tensor([1, 0, 3, 1])
+    x, w = torch.randint(-128, 128, (6, 192)), torch.randint(-8, 8, (4, 5, 192))
+    x_scale, w_scale = (2.0 ** torch.randint(-1, 2, shape) for shape in [(6, 3), (4, 5, 3)])
+    got = eaves.grouped_mm(
+        x.to(torch.int8),
+        in_pairs(w).mT,
+        sizes,
+        counts=True,
+        x_scale=x_scale,
+        w_scale=w_scale.mT,
+        w_format="int4",
+    )
+    rows = (x * x_scale.repeat_interleave(64, -1))[:5, :, None]
+    weights = (w * w_scale.repeat_interleave(64, -1)).repeat_interleave(sizes, 0)
+    assert_same(got, F.pad((weights @ rows)[..., 0], (0, 0, 0, 1)))
+
+
+def test_a_scaled_products_floating_bias_has_a_gradient():
+    a, b = (torch.randint(-9, 9, shape, dtype=torch.int8) for shape in [(3, 64), (64, 5)])
+    bias, grad = torch.zeros(5, requires_grad=True), torch.randint(9, (3, 5)).float()
+    eaves.scaled_mm(a, b, 0.5, 0.25, bias).backward(grad)
+    assert_same(bias.grad, grad.sum(0))
 
 
 @pytest.mark.parametrize("rows", [1, 37])

@@ -248,6 +248,8 @@ SPECS = [
         "uint8[A,B], uint8[B,C], a_format='int4', b_format='int4'",
         "float8_e4m3fn[A,B], float8_e5m2[B,C], 0.5, float32[], T[C]",
         "int8[A,B], int8[B,C], T[A], T[C], int32[C], output_scale=0.125",
+        "int8[1,288], uint8[A,144].permute(1,0), T[1,3], T[3,A], T[A], b_format='int4'",
+        "int8[A,128], int8[B,128].permute(1,0), T[A], T[2,B]",
         left="a",
         near_ties=True,
         **_CONSTANT,

@@ -153,8 +153,8 @@ void multiply_tile(const Plan& plan, const WeightOnlyKernel& job, std::int64_t t
   }
 }
 
-void weight_only(const Plan& plan, const WeightOnlyKernel& job) {
-  if (plan.shape[0] == 1 && try_weight_only_row(plan, job)) return;
+void multiply_all(const Plan& plan, const WeightOnlyKernel& job, const float* codes) {
+  if (plan.shape[0] == 1 && try_weight_only_row(plan, job, codes)) return;
   const std::int64_t across = ceil_div(plan.shape[1], kColumns);
   const std::int64_t tasks = across * ceil_div(plan.shape[0], kRows);
   const auto tile = plan.in[1].dtype == DType::uint8 ? multiply_tile<true> : multiply_tile<false>;
@@ -164,6 +164,21 @@ void weight_only(const Plan& plan, const WeightOnlyKernel& job) {
       tile(plan, job, task / across * kRows, task % across * kColumns);
     }
   });
+}
+
+void weight_only(const Plan& plan, const WeightOnlyKernel& job) {
+  const auto* scales = reinterpret_cast<const float*>(plan.in[5].data);
+  if (scales == nullptr) return multiply_all(plan, job, nullptr);
+  const auto* codes = reinterpret_cast<const float*>(plan.in[0].data);
+  const std::int64_t count = plan.shape[0] * plan.shape[2];
+  const Scratch x(count * 4, Scratch::uninitialised);
+  for (std::int64_t first = 0; first < count; first += job.group, ++scales) {
+    for (std::int64_t i = first; i < first + job.group; i += kLanes)
+      (FineLanes::load(codes + i) * *scales).store(x.get<float>() + i);
+  }
+  Plan scaled = plan;
+  scaled.in[0].data = x.get();
+  multiply_all(scaled, job, codes);
 }
 
 const Register<WeightOnlyKernel, weight_only> registered;
