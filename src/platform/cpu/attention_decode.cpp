@@ -378,8 +378,8 @@ class Decoder {
   Place place_;
   Range heads_;
   int64_t rows_;
-  Span span_;
-  int64_t staged_offsets_[kStripes];
+  Span span_ = {};
+  int64_t staged_offsets_[kStripes] = {};
 };
 
 }  // namespace
