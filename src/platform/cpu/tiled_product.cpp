@@ -14,6 +14,7 @@ using tiles::Window;
 
 constexpr int64_t kDepth = 4096;
 constexpr int64_t kPitch = kDepth + 64;
+constexpr int64_t kAhead = 1024;
 constexpr int64_t kPairs = int64_t{2} * kLanes;
 
 struct Bytes {
@@ -52,7 +53,7 @@ Bytes staged(std::int8_t* room, const ProductKernel::Side& side, const tiles::Ba
   return {room, kPitch};
 }
 
-// `totals` has `columns` in a row. With `ahead`, the next rows of `b` are asked for.
+// `totals` has `columns` in a row. With `ahead`, `b` is not yet in the cache.
 template <int Rows>
 void multiply(double* totals, const std::int16_t* a, Bytes b, int64_t columns, int64_t depth,
               bool ahead) {
@@ -60,10 +61,12 @@ void multiply(double* totals, const std::int16_t* a, Bytes b, int64_t columns, i
   const hn::ScalableTag<std::int16_t> shorts;
   const hn::Rebind<std::int8_t, decltype(shorts)> bytes;
   const auto words = math::tag::i32;
-  for (int64_t first = 0; first < columns; first += kAbreast) {
+  // Lines that are taken together lie far apart, so that each continues a run of memory.
+  const int64_t gap = ceil_div(columns, kAbreast);
+  for (int64_t first = 0; first < gap; ++first) {
     const std::int8_t* lines[kAbreast];
     for (int n = 0; n < kAbreast; ++n)
-      lines[n] = b.data + std::min(first + n, columns - 1) * b.step;
+      lines[n] = b.data + std::min(first + n * gap, columns - 1) * b.step;
     hn::Vec<decltype(words)> sums[Rows][kAbreast];
     hn::Vec<decltype(words)> others[Rows][kAbreast];  // Only some targets use them.
     const auto each = [&](auto f) EAVES_INLINE {
@@ -85,15 +88,16 @@ void multiply(double* totals, const std::int16_t* a, Bytes b, int64_t columns, i
     int64_t k = 0;
     for (; k + kPairs <= depth; k += kPairs) {
       if (ahead && k % 64 == 0) {
-        math::unrolled<kAbreast>(
-            [&](auto n) EAVES_INLINE { prefetch<1>(lines[n] + k, kAbreast * b.step); });
+        math::unrolled<kAbreast>([&](auto n) EAVES_INLINE {
+          prefetch<1>(lines[n] + k, k + kAhead < depth ? kAhead : kAhead + b.step - depth);
+        });
       }
       step(k);
     }
     each([&](int i, int n) EAVES_INLINE {
       int sum = hn::GetLane(hn::SumOfLanes(words, hn::Add(sums[i][n], others[i][n])));
       for (int64_t j = k; j < depth; ++j) sum += a[i * kPitch + j] * lines[n][j];
-      if (first + n < columns) totals[i * columns + first + n] += sum;
+      if (first + n * gap < columns) totals[i * columns + first + n * gap] += sum;
     });
   }
 }

@@ -25,7 +25,7 @@ enum class Form { int8, int4, int4_by_bytes };
 struct Unit {
   int64_t first;
   int64_t group;
-  std::int32_t owners[kLanes];  // Each lane's group, counted from that one.
+  std::int32_t owners[kLanes];  // Each lane's scale, as bytes of the four from that group on.
   float sums[kLanes];           // Of its values in each lane.
 };
 
@@ -45,10 +45,11 @@ struct Row {
       auto* shorts = values.get<std::int16_t>() + done;
       for (int64_t i = 0; i < size && form == Form::int8; ++i)
         unit.sums[i % kLanes] += floats[i] = from[i];
-      for (int64_t lane = skipped / kWord; lane < kLanes && form != Form::int8; ++lane) {
-        unit.owners[lane] = static_cast<int>((unit.first + lane * kWord) / group - unit.group);
+      for (int64_t lane = 0; lane < kLanes && form != Form::int8; ++lane) {
+        const int64_t owner = (unit.first + lane * kWord) / group - unit.group;
+        unit.owners[lane] = static_cast<int>(0x03020100 + 0x04040404 * owner);
         math::unrolled<kWord>([&](int j) EAVES_INLINE {
-          const float value = from[lane * kWord + j];
+          const float value = lane * kWord < skipped ? 0 : from[lane * kWord + j];
           unit.sums[lane] += value;
           if (form == Form::int4) {
             floats[j * kLanes + lane] = value / static_cast<float>(1 << 4 * (j % 7));
@@ -102,8 +103,8 @@ EAVES_FN void add_int8(V (&sums)[Count], const float* x, const Lines<Count>& lin
 template <int Count>
 EAVES_FN void add_int4(V (&sums)[Count], const float* x, const Lines<Count>& lines, int64_t first) {
   decltype(load_words(nullptr)) words[Count];
-  math::unrolled<Count>([&](auto n)
-                            EAVES_INLINE { words[n] = load_words(lines.weights[n] + first / 2); });
+  math::unrolled<Count>(
+      [&](auto n) EAVES_INLINE { words[n] = load_words(lines.weights[n] + (first >> 1)); });
   // The lines take turns, since each one's sum waits for its last product.
   math::unrolled<kWord>([&](auto j) EAVES_INLINE {
     const V value = V::load(x + j * kLanes);
@@ -139,16 +140,18 @@ void dot(float* to, int64_t gap, const Row& row, const Lines<Count> lines, float
   V totals[Count];
   each([&](auto n) EAVES_INLINE { totals[n] = 0; });
   for (const Unit& unit : row.units) {
-    const auto owner = hn::SetTableIndices(math::tag::f32, unit.owners);
+    const Wholes owner = hn::LoadU(math::tag::i32, unit.owners);
     const auto spread = [&](const float* p) EAVES_INLINE {
-      return Split ? V(hn::TableLookupLanes(V::load(p + unit.group).raw, owner)) : V(p[unit.group]);
+      if constexpr (!Split) return V(p[unit.group]);
+      const auto four = hn::BitCast(math::tag::i32, hn::LoadDup128(math::tag::f32, p + unit.group));
+      return V(hn::BitCast(math::tag::f32, hn::TableLookupBytes(four, owner)));
     };
     V sums[Count];
     each([&](auto n) EAVES_INLINE {
       const V shift = F == Form::int8 ? 0 : -8;
       if constexpr (F == Form::int4_by_bytes) {
         sums[n] = byte_products(reinterpret_cast<const std::int16_t*>(x),
-                                lines.weights[n] + unit.first / 2,
+                                lines.weights[n] + (unit.first >> 1),
                                 nearest(V::load(unit.sums) * (256 * shift)));
       } else if constexpr (Shifts) {
         sums[n] = mul_add(spread(lines.offsets[n]), V(sign), shift) * V::load(unit.sums);
@@ -200,6 +203,10 @@ void multiply(const Plan& plan, const WeightOnlyKernel& job, const Row& row, int
     // Lines that are taken together lie far apart, so that each continues a run of memory.
     const int64_t gap = ceil_div(columns, kAbreast);
     for (int64_t j = 0; j < gap; ++j) {
+      const Operand& next = plan.in[2];
+      if (next.stride[1] == size_of(next.dtype))
+        prefetch_run(next.data, (left + kColumns + j * kAbreast) * next.stride[0],
+                     kAbreast * groups * next.stride[1]);
       Lines<kAbreast> lines;
       for (int n = 0; n < kAbreast; ++n) {
         const int64_t own = std::min(j + n * gap, columns - 1);
