@@ -18,7 +18,7 @@ struct KeepTwo {
   static EAVES_FN int place_of(const Elements& weight, int64_t row, int64_t n) {
     int sizes[4];
     for (int i = 0; i < 4; ++i) {
-      const int64_t index[] = {row, n / 2 * 4 + i};
+      const int64_t index[kMaxAxes] = {row, n / 2 * 4 + i};
       sizes[i] = std::abs(weight.at<int>(index));
     }
     int place = -1;
