@@ -17,6 +17,7 @@ from typing import Any
 import eaves
 import torch
 from eaves import catalogue
+from eaves._lists import list_name
 from eaves._ops import FUNCTIONS
 from eaves.qualify import timing
 from eaves.qualify.costs import cost_of
@@ -45,7 +46,7 @@ def large_case(variant: catalogue.Variant, dtype: torch.dtype, budget: float) ->
 def speed_up(case: Case, backward: tuple[str, ...], effort: float) -> float:
     spec, sampler = SPECS[case.name], Sampler()
     arguments = sampler.arguments(spec, case)
-    varied = [name for name in backward if torch.is_tensor(arguments.get(name))]
+    varied = [k for k, x in arguments.items() if list_name(k) in backward and torch.is_tensor(x)]
     problem = pose(spec, arguments, "backward" if backward else "forward", sampler, varied)
     assert problem is not None
     runs = [problem.prepare(f) for f in (FUNCTIONS[case.name], spec.peer or spec.reference)]

@@ -38,11 +38,25 @@ math(EXPR cufft_major "${major} - 1")
 find_library(EAVES_CUFFT_LIBRARY NAMES cufft libcufft.so.${cufft_major} REQUIRED
   HINTS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES} ${toolkit}/lib64 ${toolkit}/lib NO_CMAKE_PATH)
 
+# Without cuDNN, convolutions run as products.
+find_path(EAVES_CUDNN_INCLUDE cudnn.h HINTS ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES} ${toolkit}/include)
+find_library(EAVES_CUDNN_LIBRARY NAMES cudnn libcudnn.so.9
+  HINTS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES} ${toolkit}/lib64 ${toolkit}/lib NO_CMAKE_PATH)
+
 file(GLOB cuda_sources CONFIGURE_DEPENDS src/platform/cuda/*.cu)
+list(FILTER cuda_sources EXCLUDE REGEX "/convolution\\.cu$")
 eaves_wrap_operator_sources(operator_sources cuda cu)
 eaves_add_module(cuda platform/cuda/kernels.h ${cuda_sources} ${operator_sources})
 target_include_directories(eaves_cuda PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(eaves_cuda PRIVATE ${EAVES_CUBLASLT_LIBRARY} ${EAVES_CUFFT_LIBRARY})
+if(EAVES_CUDNN_INCLUDE AND EAVES_CUDNN_LIBRARY)
+  target_sources(eaves_cuda PRIVATE src/platform/cuda/convolution.cu)
+  set_source_files_properties(src/platform/cuda/convolution.cu PROPERTIES
+    INCLUDE_DIRECTORIES ${EAVES_CUDNN_INCLUDE})
+  target_link_libraries(eaves_cuda PRIVATE ${EAVES_CUDNN_LIBRARY})
+else()
+  message(STATUS "cuDNN was not found: convolutions on CUDA will do without it")
+endif()
 target_compile_options(eaves_cuda PRIVATE --expt-relaxed-constexpr
   -Xcompiler=-ffunction-sections,-fdata-sections,-fvisibility=hidden)
 set_target_properties(eaves_cuda PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)

@@ -1,4 +1,4 @@
-"""Runs a language model and a vision transformer from Hugging Face, with and without eaves.
+"""Runs a language model and two image classifiers from Hugging Face, with and without eaves.
 
 pip install transformers && python examples/pretrained.py
 """
@@ -14,6 +14,7 @@ from transformers import AutoModelForCausalLM, AutoModelForImageClassification, 
 
 LANGUAGE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 VISION = "google/vit-base-patch16-224"
+RESNET = "microsoft/resnet-50"
 PROMPT = "The eaves of a house are"
 
 
@@ -42,7 +43,7 @@ def pictures(count: int) -> torch.Tensor:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--language", default=LANGUAGE, help="a name on the hub, or a folder")
-    parser.add_argument("--vision", default=VISION)
+    parser.add_argument("--vision", nargs="+", default=[VISION, RESNET])
     arguments = parser.parse_args()
 
     tokenizer = AutoTokenizer.from_pretrained(arguments.language)
@@ -53,13 +54,14 @@ def main() -> None:
         print("eaves:  ", repr(tokenizer.decode(continuation(model, prompt))))
     print(patch)
 
-    model = AutoModelForImageClassification.from_pretrained(arguments.vision, dtype=torch.float32)
-    stock = model(pictures(2)).logits
-    with on_eaves(model) as (_, log):
-        ours = model(pictures(2)).logits
-    print(
-        f"The image's logits differ by {(ours - stock).abs().max():.1e}; served: {dict(log.served)}"
-    )
+    for name in arguments.vision:
+        model = AutoModelForImageClassification.from_pretrained(name, dtype=torch.float32)
+        stock = model(pictures(2)).logits
+        with on_eaves(model) as (_, log):
+            ours = model(pictures(2)).logits
+        print(
+            f"{name}: logits differ by {(ours - stock).abs().max():.1e}; served: {dict(log.served)}"
+        )
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from pathlib import Path
 DEVICE_ONLY = {"TransferKernel", "MemoryKernel"}
 # Their skeletons ask whether a platform has them, and otherwise use other skeletons.
 _OPTIONAL = """ChannelNorm Convolution Distance DistanceGradient NormList PowerSum Product
-    RoughGemm SegmentBalance SegmentSum SplitHeads SpreadRows Triangle WeightOnly"""
+    RoughGemm Sampler SegmentBalance SegmentSum SplitHeads SpreadRows Triangle WeightOnly Winners"""
 OPTIONAL = {f"{name}Kernel" for name in _OPTIONAL.split()}
 
 

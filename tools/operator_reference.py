@@ -23,8 +23,8 @@ INDEX = """\
 `python tools/operator_reference.py docs` writes these pages, from the headers in
 `include/eaves/ops/` and the tables in `python/eaves/catalogue/`. An operator that changes no
 argument also takes `out=`. In C++, the arguments after `*` are members of an options aggregate.
-`ada_layer_norm`, `cumsum`, `div`, `embedding`, `gather`, `permute` and `swiglu` take all of their
-arguments only in `eaves::extended`.
+`ada_layer_norm`, `cumsum`, `div`, `embedding`, `gather`, `interpolate`, `permute` and `swiglu` take
+all of their arguments only in `eaves::extended`.
 
 {families}
 

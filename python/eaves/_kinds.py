@@ -50,6 +50,14 @@ class Kind:
         """The same for many arrays, of which `targets` will be written."""
         return True
 
+    def tracks(self, arguments: tuple[Any, ...]) -> bool:
+        """Whether the library takes derivatives through a call with these."""
+        return False
+
+    def is_traced(self) -> bool:
+        """Whether it records calls."""
+        return False
+
     def mark_changed(self, targets: Sequence[Any]) -> None:
         """Tells the library that they were written."""
 

@@ -98,9 +98,28 @@ def _batch_norm(op: _core.Operator, arguments: tuple[Any, ...], out: Any) -> Any
     return y
 
 
+def _lookup_or_insert(op: _core.Operator, arguments: tuple[Any, ...], out: Any) -> Any:
+    """The same. Its backward must not need the index, which the next call changes."""
+    kind, (values, index, keys) = kind_of(op, arguments), arguments
+    if kind.tracks((index,)):  # Under a transform nothing can be told of a change.
+        return _call(op, arguments, out)
+    if not (kind.tracks(arguments) or kind.is_traced()):
+        found = _call(op, arguments, out)
+        kind.mark_changed([index])
+        return found
+    call_by_name(
+        "hash_table_lookup", (kind.constant(values), index, keys.new_empty(0)), None
+    )  # Checks.
+    call_by_name("hash_table_insert", (index, keys), None)
+    return ops.embedding(ops.hash_table_find(index, keys), values, out=out)
+
+
+_IN_PARTS = {"batch_norm": _batch_norm, "hash_table_lookup_or_insert": _lookup_or_insert}
+
+
 def _caller(op: _core.Operator) -> Callable[..., Any]:
-    if op.name == "batch_norm":
-        return _batch_norm
+    if op.name in _IN_PARTS:
+        return _IN_PARTS[op.name]
     if "seed" in _places(op) and not _changed(op):
         return _draw
     if "like" in _places(op):

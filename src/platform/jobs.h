@@ -83,7 +83,8 @@ struct TapTable {
 };
 
 /// Each output is the weighted sum, or the maximum, of the inputs under the product of its taps.
-/// The plan has the output's shape. Axes without a table pass straight through.
+/// The plan has the output's shape. Axes without a table pass straight through. A sum of uint8 is
+/// rounded half up, and saturates.
 struct WindowKernel {
   Fold fold;
   const TapTable* tables[kMaxAxes];

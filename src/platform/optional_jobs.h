@@ -36,7 +36,8 @@ struct ConvolutionKernel {
   Dims padding;
   Dims dilation;
   std::int64_t groups;
-  bool* done;  ///< Left alone if the platform has nothing for these sizes.
+  bool is_narrow;  ///< The two that are known were widened from 16 bits.
+  bool* done;      ///< Left alone if the platform has nothing for these sizes.
 };
 
 /// (x, weight, scales, offsets, bias) -> (y): see weight_only_linear. Strides are in the operands'

@@ -39,6 +39,22 @@ struct Table {
   }
 };
 
+/// Matrices along N outer axes.
+template <int N>
+struct Stack {
+  Table first;
+  std::int64_t steps[N];
+
+  template <class... Index>
+  EAVES_FN Table operator()(Index... index) const {
+    static_assert(sizeof...(index) == N);
+    Table table = first;
+    int axis = 0;
+    ((table.data += index * steps[axis++]), ...);
+    return table;
+  }
+};
+
 /// Cuts `length` elements into tasks of `span`.
 struct Spans {
   std::int64_t length;
@@ -50,6 +66,13 @@ struct Spans {
     return length - task * span < span ? length : (task + 1) * span;
   }
 };
+
+/// Removes the last digit of `number`, in that `base`, and gives it.
+EAVES_FN std::int64_t take_digit(std::int64_t& number, std::int64_t base) {
+  const std::int64_t digit = number % base;
+  number /= base;
+  return digit;
+}
 
 /// How many of `count` rising integers are less than `bound`.
 EAVES_FN std::int64_t count_below(const std::int64_t* rising, std::int64_t count,

@@ -44,10 +44,10 @@ Tensor staged(const Tensor& x, const Dims& order) {
 
 // Undefined if the library has nothing for it.
 Tensor solve_on_library(const Launch& launch, Job::Role unknown, Trio trio,
-                        const Geometry& geometry) {
+                        const Geometry& geometry, bool is_narrow) {
   bool done = false;
-  Job job = {unknown,         {},   {}, geometry.stride, geometry.padding, geometry.dilation,
-             geometry.groups, &done};
+  Job job = {unknown,         {},        {},   geometry.stride, geometry.padding, geometry.dilation,
+             geometry.groups, is_narrow, &done};
   for (const Job::Role role : {image, weight, result}) {
     Tensor& x = trio[role];
     const Dims order = role == weight ? contiguous_order(x.rank()) : channels_last(x.rank());
@@ -76,13 +76,13 @@ Tensor of_each_group(const Tensor& x, int axis, std::int64_t groups, std::int64_
 // The library adds an element's terms one after another, so it gets a few channels at a time.
 // Undefined if it has nothing for them, or if one channel has too many taps.
 Tensor solve_in_blocks(const Launch& launch, Job::Role unknown, const Trio& trio,
-                       const Geometry& geometry) {
-  if (unknown == weight) return solve_on_library(launch, unknown, trio, geometry);
+                       const Geometry& geometry, bool is_narrow) {
+  if (unknown == weight) return solve_on_library(launch, unknown, trio, geometry, is_narrow);
   constexpr std::int64_t kTerms = 2048;
   const Job::Role source = unknown == result ? image : result;
   const std::int64_t channels = trio[source].size(1) / geometry.groups;
   const std::int64_t most = kTerms / reduced_count(trio[weight], ~3U);
-  if (channels <= most) return solve_on_library(launch, unknown, trio, geometry);
+  if (channels <= most) return solve_on_library(launch, unknown, trio, geometry, is_narrow);
   if (most == 0) return {};
 
   // A power of two fills whole vectors.
@@ -95,7 +95,7 @@ Tensor solve_in_blocks(const Launch& launch, Job::Role unknown, const Trio& trio
     part[weight] = unknown == result
                        ? trio[weight].narrow(1, first, count)
                        : of_each_group(trio[weight], 0, geometry.groups, first, count);
-    const Tensor sum = solve_on_library(launch, unknown, part, geometry);
+    const Tensor sum = solve_on_library(launch, unknown, part, geometry, is_narrow);
     if (!sum.defined()) return {};
     if (total.defined()) {
       into(total, [&] { return plus(total, sum); });
@@ -131,6 +131,9 @@ void solve(Job::Role unknown, Trio trio, const Geometry& geometry, const Tensor&
   const Launch launch(site, inputs);
   const DType wide = compute_type(target.dtype());
   const bool library = wide == DType::float32 && has_kernel(typeid(Job), target.device().kind);
+  const bool is_narrow = std::ranges::all_of(std::array{image, weight, result}, [&](auto role) {
+    return role == unknown || size_of(trio[role].dtype()) == 2;
+  });
   if (library && unknown != weight)
     trio[weight] = staged(trio[weight], contiguous_order(target.rank()));
 
@@ -146,7 +149,7 @@ void solve(Job::Role unknown, Trio trio, const Geometry& geometry, const Tensor&
       return x.narrow(0, first, std::min(step, batch - first));
     };
     const Trio part = {cut(trio[image]), trio[weight], cut(trio[result])};
-    Tensor sum = library ? solve_in_blocks(launch, unknown, part, geometry) : Tensor();
+    Tensor sum = library ? solve_in_blocks(launch, unknown, part, geometry, is_narrow) : Tensor();
     if (!sum.defined()) sum = solve_by_unfolding(unknown, part, geometry, wide);
     if (unknown == weight) {
       total = total.defined() ? plus(total, sum) : sum;

@@ -23,4 +23,14 @@ inline Table table_of(const Tensor& x) {
   return {static_cast<char*>(x.data()), x.dtype(), x.strides()[0] * size, x.strides()[1] * size};
 }
 
+/// The same for a tensor with N more axes in front.
+template <int N>
+Stack<N> stack_of(const Tensor& x) {
+  if (!x.defined()) return {};
+  const auto step = [&](int axis) { return x.strides()[axis] * size_of(x.dtype()); };
+  Stack<N> stack = {{static_cast<char*>(x.data()), x.dtype(), step(N), step(N + 1)}, {}};
+  for (int axis = 0; axis < N; ++axis) stack.steps[axis] = step(axis);
+  return stack;
+}
+
 }  // namespace eaves

@@ -22,6 +22,10 @@ Tensor run(Launch& launch, const Tensor& x, const std::vector<Taps>& taps, const
   }
   Tensor result = launch.exact_output(0, shape, order, x.dtype());
   if (!Launch::computes() || result.numel() == 0) return result;
+  // The layout decides the order of the sums, which would show where bytes round a tie.
+  if (x.dtype() == DType::uint8 && fold == Fold::sum &&
+      result.strides() != dense_strides(shape, order))
+    result = allocate(shape, dense_strides(shape, order), x.dtype(), x.device());
 
   Plan plan;
   plan.rank = 0;

@@ -37,7 +37,8 @@ class Taps {
   std::vector<double> weights_;
 };
 
-/// Weighted sums, in float32 or wider and rounded once. The result has its axes in `order`.
+/// Weighted sums, in float32 or wider and rounded once; uint8 rounds half up, and saturates.
+/// The result has its axes in `order`.
 Tensor window_sum(const Tensor& x, const std::vector<Taps>& taps, const Dims& order,
                   Site site = EAVES_CALLER);
 

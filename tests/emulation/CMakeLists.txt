@@ -11,7 +11,7 @@ file(GLOB kernel_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/platform/cu
 set_source_files_properties(${kernel_sources} PROPERTIES LANGUAGE CXX)
 eaves_wrap_operator_sources(operator_sources emulation cpp)
 add_library(eaves_emulated MODULE EXCLUDE_FROM_ALL ${kernel_sources} ${operator_sources}
-  arrays.cpp products.cpp streams.cpp threads.cpp transforms.cpp)
+  arrays.cpp convolutions.cpp products.cpp streams.cpp threads.cpp transforms.cpp)
 eaves_use_eigen(transforms.cpp)
 eaves_precompile(eaves_emulated)
 target_include_directories(eaves_emulated PRIVATE ${PROJECT_SOURCE_DIR})

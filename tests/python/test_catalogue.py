@@ -14,6 +14,7 @@ from eaves.spec.calls import Call
 from eaves.spec.directions import Problem
 from eaves.spec.samples import Sampler
 from test_sheet_rows import operators, read
+from torch.utils._pytree import tree_leaves
 
 
 def test_each_name_stands_once():
@@ -39,7 +40,8 @@ def test_the_call_that_is_shown_runs(variant):
     torch.manual_seed(0)
     found = eval(variant.in_python()[0], names)
     if variant.backward:
-        assert [y.shape for y in found] == [arguments[k].shape for k in variant.backward]
+        wanted = [gathered(arguments)[k] for k in variant.backward]
+        assert [y.shape for y in tree_leaves(found)] == [x.shape for x in tree_leaves(wanted)]
     elif found is not None:
         torch.testing.assert_close(
             torch.as_tensor(found[0] if isinstance(found, tuple) else found),

@@ -99,3 +99,20 @@ def test_a_pretrained_vision_transformer(dtype, tolerance):
     assert {"aten::convolution", "aten::addmm", "aten::gelu", "aten::native_layer_norm"} <= set(
         log.served
     )
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("always", [False, True])
+@torch.inference_mode()
+def test_a_pretrained_resnet(always):
+    import pretrained
+
+    model = pretrained.AutoModelForImageClassification.from_pretrained(
+        pretrained.RESNET, dtype=torch.float32
+    )
+    logits = model(pretrained.pictures(4)).logits
+    with pretrained.on_eaves(model, always) as (_, log):
+        ours = model(pretrained.pictures(4)).logits
+    assert torch.equal(ours.topk(5).indices, logits.topk(5).indices)
+    torch.testing.assert_close(ours, logits, rtol=0, atol=1e-3)
+    assert log.served["aten::max_pool2d"] and bool(log.served["aten::convolution"]) == always

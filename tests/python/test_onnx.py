@@ -9,6 +9,7 @@ import eaves
 import numpy as np
 import onnx
 import onnx_attention
+import onnx_images
 import onnx_nodes
 import onnx_quantized
 import pytest
@@ -16,7 +17,7 @@ import torch
 from onnx.backend.test.case import node
 from onnx_nodes import BeyondError, Leading, beyond
 
-NODES = onnx_nodes.NODES | onnx_attention.NODES | onnx_quantized.NODES
+NODES = onnx_nodes.NODES | onnx_attention.NODES | onnx_images.NODES | onnx_quantized.NODES
 
 #: They ask for log(1 + t) to full relative accuracy, where t is under a rounding of 1.
 KNOWN_MISSES = [
@@ -56,6 +57,8 @@ def run(function, case):
     options = {a.name: attribute(a) for a in op.attribute}
     if "outputs" in inspect.signature(function).parameters:
         options["outputs"] = len(expected)
+    if "names" in inspect.signature(function).parameters:
+        options["names"] = list(op.output)
     try:
         found = function(*arguments, **options)
     except TypeError as error:

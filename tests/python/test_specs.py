@@ -27,6 +27,9 @@ FLOATING = [torch.bfloat16, torch.float16, torch.float32, torch.float64]
 CALLS = [Call(f"{name}({text})") for name, spec in SPECS.items() for text in spec.calls]
 # PyTorch has no such operator, or none whose layout eaves follows.
 OWN_LAYOUT = (
+    "alpha_blend",
+    "fused_lstm_cell",
+    "max_pool_backward",
     "foreach_pow",
     "rms_norm",
     "rms_norm_with_stats",

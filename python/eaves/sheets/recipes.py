@@ -480,12 +480,31 @@ def _im2col(g: Given) -> Iterator[str]:
 
 
 @_recipe("max_pool", 4, 4)
-@_recipe("avg_pool2d", 3, 4)
+@_recipe("max_pool1d avg_pool1d", 2, 3)
+@_recipe("max_pool2d avg_pool2d", 3, 4)
+@_recipe("max_pool3d avg_pool3d", 4, 5)
 def _pool(g: Given) -> Iterator[str]:
     size = g.size("kernel kernel_size ksize k", "2")
     yield f"{_t(*g.x)}, {size}, {g.size('stride strides', size)}"
 
 
+@_recipe("adaptive_max_pool1d adaptive_avg_pool1d", 2, 3)
+@_recipe("adaptive_max_pool2d adaptive_avg_pool2d", 3, 4)
+@_recipe("adaptive_max_pool3d adaptive_avg_pool3d", 4, 5)
+def _adaptive_pool(g: Given) -> Iterator[str]:
+    yield f"{_t(*g.x)}, {g.size('output_size size', '1')}"
+
+
+@_recipe("grid_sample", 4, 5)
+def _grid_sample(g: Given) -> Iterator[str]:
+    last = str(len(g.x) - 2)
+    grid = g.operand(lambda form: len(form.axes) == len(g.x) and form.axes[-1] == last)
+    for mode in _modes(g, "bilinear", "nearest", "bicubic"):
+        yield f"{_t(*g.x)}, {_t(*grid or [g.x[0], *g.x[2:], last])}, '{mode}'"
+
+
+_recipe("group_points", 2, 2)(lambda g: [f"{_t(*g.x)}, int32[{g.x[0]},{g.size('k', '16')}]"])
+_recipe("hash_table_init", 2, 2)(lambda g: [f"{_t(*g.x)}, {g.x[0]}"])
 _recipe("rand_like randn_like")(lambda g: [f"{_t(*g.x)}, seed=1"])
 
 

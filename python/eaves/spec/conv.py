@@ -1,3 +1,4 @@
+import functools
 from typing import Any
 
 import torch
@@ -19,9 +20,39 @@ def _convolution(x: Tensor, weight: Tensor, bias: Any, *options: Any) -> Tensor:
     return torch.convolution(x, weight, bias, *geometry, transposed, sizes(extra, 0), groups)
 
 
+def _quantised(
+    wide: torch.dtype, x: Tensor, weight: Tensor, scale: Any, bias: Any, *rest: Any, **options: Any
+) -> Tensor:
+    """Before it is rounded."""
+    is_whole = bias is not None and not bias.is_floating_point()
+    image = x.to(wide) - options["zero_point"]
+    y = _convolution(image, weight, bias if is_whole else None, *rest[:3], False, None, rest[3])
+    ones = [1] * (x.ndim - 2)
+    y = y if scale is None else y * scale.to(wide).reshape(-1, *ones)
+    y = y if bias is None or is_whole else y + bias.view(-1, *ones)
+    y = y.relu() if options["activation"] == "relu" else y
+    if options["output_scale"] is None:
+        return y
+    limits = torch.iinfo(options["dtype"] or x.dtype)
+    return (y / options["output_scale"] + options["output_zero_point"]).clamp(
+        limits.min, limits.max
+    )  # type: ignore[no-any-return]
+
+
+def _quant_convolution_peer(
+    x: Tensor, weight: Tensor, scale: Any, *rest: Any, **options: Any
+) -> Tensor:
+    """PyTorch's own int8 kernels saturate on a CPU without VNNI, so this is in float32."""
+    y = _quantised(torch.float32, x, weight, scale, *rest, **options)
+    dtype = x.dtype if options["output_scale"] else torch.int32 if scale is None else torch.float32
+    dtype = options["dtype"] or dtype
+    return (y if dtype.is_floating_point else y.round()).to(dtype)
+
+
 def _flops(a: Arguments) -> float:
-    shapes = (x.to("meta") if isinstance(x, Tensor) else x for x in a.values())
-    reader = a["x"] if a["transposed"] else _convolution(*shapes)
+    x, weight = (a[k].to("meta", torch.float32) for k in ("x", "weight"))
+    geometry = a["stride"], a["padding"], a["dilation"], False, None, a["groups"]
+    reader = x if a.get("transposed") else _convolution(x, weight, None, *geometry)
     return float(2 * reader.numel() * a["weight"].shape[1:].numel())
 
 
@@ -43,6 +74,29 @@ SPECS = [
         shared=("weight", "bias"),
         dense=True,
         uses_library=True,
+        flops=_flops,
+    ),
+    Spec(
+        "quant_convolution",
+        functools.partial(_quantised, torch.float64),
+        (
+            "int8[2,A,B,5], int8[C,A,3,3], float32[C], int32[C], 1, 1, dtype=T",
+            "uint8[A,B+4,3,4].permute(0,3,1,2), int8[6,2,3,2], None, None, [2,1], [0,1], 2, 2, zero_point=3",
+            "int8[A,B,C], int8[4,B,2], float32[], T[4], 1, 3, zero_point=-128, activation='relu'",
+            "uint8[1,2,A,3,B], int8[C,2,1,2,3], wide[C], int32[C], 1, [0,0,1], zero_point=128, "
+            "output_scale=4.0, output_zero_point=100",
+        ),
+        peer=_quant_convolution_peer,
+        indices={
+            "x": lambda a: range(torch.iinfo(a["x"].dtype).min, torch.iinfo(a["x"].dtype).max + 1),
+            "weight": lambda _: range(-128, 128),
+        },
+        domains={"scale": lambda x: (x.abs() + 0.25) / 256},
+        steps=lambda *_: 1,
+        batched=lambda _: ("x",),
+        shared=("weight", "scale", "bias"),
+        dense=True,
+        has_derivatives=False,
         flops=_flops,
     ),
 ]

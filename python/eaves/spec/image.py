@@ -1,4 +1,5 @@
-import math
+"""Windows as columns, and the colours of pixels."""
+
 from typing import Any
 
 import torch
@@ -6,126 +7,75 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from eaves.spec.base import Spec, batch_of
+from eaves.spec.codes import as_dtype
 
 
-def _interpolate(x: Tensor, size: Any, scale_factor: Any, mode: str, align_corners: Any) -> Tensor:
-    if "nearest" not in mode:
-        return F.interpolate(x, size, scale_factor, mode, align_corners)
-    # Which input is nearest depends on PyTorch's dtype; float32's choice is the one to match.
-    for axis in range(2, x.ndim):
-        own = [v[axis - 2] if isinstance(v, list) else v for v in (size, scale_factor)]
-        positions = torch.arange(x.shape[axis], dtype=torch.float32)[None, None]
-        x = x.index_select(axis, F.interpolate(positions, own[0], own[1], mode).flatten().long())
-    return x
+def _blended(image: Tensor, alpha: Tensor, background: Any) -> Tensor:
+    share = (alpha.to(image.dtype) / 255 if alpha.dtype == torch.uint8 else alpha).to(image.dtype)
+    return image * share if background is None else background.to(image.dtype).lerp(image, share)
 
 
-def _interpolate_pos_embed(table: Tensor, h: int, w: int) -> Tensor:
-    side = math.isqrt(len(table))
-    image = table.reshape(1, side, side, table.shape[1]).permute(0, 3, 1, 2)
-    return (
-        F.interpolate(image, (h, w), mode="bilinear", align_corners=True)[0]
-        .flatten(1)
-        .T.contiguous()
+def _alpha_blend(image: Tensor, alpha: Tensor, background: Any) -> Tensor:
+    y = _blended(image.double(), alpha, background)
+    return y if image.is_floating_point() else y.clamp(0, 255)
+
+
+def _alpha_blend_peer(image: Tensor, alpha: Tensor, background: Any) -> Tensor:
+    if image.is_floating_point():
+        return _blended(image, alpha, background)
+    return _blended(image.float(), alpha, background).round_().to(image.dtype)
+
+
+def _image_preprocess(x: Tensor, dtype: Any, **options: Any) -> Tensor:
+    dtype = as_dtype(dtype)
+    top, left, height, width = options["crop"] or (0, 0, *x.shape[-3:-1])
+    y = (
+        x.narrow(-3, top, height)
+        .narrow(-2, left, width)
+        .to(torch.promote_types(dtype, torch.float32))
     )
-
-
-def _max_pool(
-    x: Tensor,
-    ksize: Any,
-    strides: Any,
-    mode: str,
-    pads: Any,
-    layout: str,
-    whole: bool,
-    ceil_mode: bool,
-    dilation: Any,
-) -> Tensor:
-    def pair(given: Any) -> list[int]:
-        given = [given] * 2 if isinstance(given, int | torch.SymInt) else given
-        return list(given if len(given) == 2 else given[2:] if layout == "NCHW" else given[1:3])
-
-    image = x if layout == "NCHW" else x.permute(0, 3, 1, 2)
-    sides = list(image.shape[2:])
-    window = sides if whole else pair(ksize)
-    steps = pair(strides) if strides else window
-    gaps = pair(dilation or 1)
-    pads = pads or [0] * 4
-    if mode == "same":
-        totals = [
-            max((-(-n // s) - 1) * s + (k - 1) * d + 1 - n, 0)
-            for n, k, s, d in zip(sides, window, steps, gaps, strict=True)
-        ]
-        pads = [half for total in totals for half in (total // 2, total - total // 2)]
-    wide = image if x.is_floating_point() else image.double()
-    padded = F.pad(wide, [*pads[2:], *pads[:2]], value=-math.inf) if any(pads) else wide
-    y = F.max_pool2d(padded, window, steps, 0, gaps, ceil_mode)
-    # No window starts in the padding after the image.
-    height, width = (
-        -(-(n + before) // s) for n, before, s in zip(sides, pads[::2], steps, strict=True)
-    )
-    y = y[:, :, :height, :width].to(x.dtype)
-    return y.contiguous() if layout == "NCHW" else y.permute(0, 2, 3, 1).contiguous()
+    if options["matrix"]:
+        y = y[..., :3] @ y.new_tensor(options["matrix"]).view(-1, 3).T
+    for name, step in (("bias", torch.add), ("mean", torch.sub), ("inv_std", torch.mul)):
+        y = step(y, y.new_tensor(options[name])) if options[name] else y
+    planes = y.movedim(-1, -3).to(dtype)
+    return F.pad(planes, options["pad"] or [0] * 4, value=options["pad_value"]).contiguous()
 
 
 SPECS = [
     Spec(
-        "interpolate",
-        _interpolate,
+        "alpha_blend",
+        _alpha_blend,
         (
-            "T[2,A,B,C], scale_factor=2.0",
-            "T[1,A,B,C], [7,33], mode='nearest-exact'",
-            "T[2,A,B+1,C+1], scale_factor=0.5, mode='bilinear'",
-            "T[2,B,C,A].permute(0,3,1,2), [5,C+3], mode='bilinear', align_corners=True",
-            # Exact coordinates: PyTorch's rounding of others exceeds float64's tolerance here.
-            "T[1,A,B,C+1], scale_factor=[1.6,0.8], mode='bicubic'",
-            "T[1,2,B,C], [B+1,3], mode='bicubic', align_corners=True",
-            "T[2,A,B], C, mode='linear'",
-            "T[1,2,A,B,C], [3,B,C+2], mode='trilinear'",
+            "T[A,B,3], T[A,B,1], T[A,B,3]",
+            "T[A,B,C], wide[B,C]",
+            "uint8[A,B,3], uint8[A,B,1], uint8[A,B,3]",
+            "uint8[A,B], T[A,B], uint8[B]",
         ),
-        peer=F.interpolate,
-        # Source coordinates are usually rounded to float32.
-        loose_gain=lambda a, dtype, _: 1 + max(a["x"].shape[2:]) / 16 * (dtype == torch.float32),
-        batched=batch_of("x", 1),
-        backward_reads={},
-        flops=8,
+        peer=_alpha_blend_peer,
+        domains={
+            "image": torch.positive,
+            "alpha": torch.special.ndtr,
+            "background": torch.positive,
+        },
+        indices=dict.fromkeys(["image", "alpha", "background"], lambda _: range(256)),
+        steps=lambda *_: 255,
+        flops=3,
     ),
     Spec(
-        "interpolate_pos_embed",
-        _interpolate_pos_embed,
-        ("T[2304,A], 7, 30", "T[16,A], B, C", "T[1,A], B, 2"),
-        batched=lambda _: (),
-        backward_reads={},
-        flops=8,
-    ),
-    Spec(
-        "max_pool",
-        _max_pool,
+        "image_preprocess",
+        _image_preprocess,
         (
-            "T[2,A,B+1,C+1], 2",
-            "T[1,A,B,C], [3,4], [2,3], 'same'",
-            "T[2,B,C,A], [1,3,3,1], [1,2,1,1], 'same', data_format='NHWC'",
-            "T[1,A,B+1,C+1], [3,2], [2,2], 'explicit', [1,0,1,1], ceil_mode=True",
-            "T[1,B+2,C+2,A], 3, 2, 'valid', data_format='NHWC', ceil_mode=True",
-            "T[2,A,B,C], global_pooling=True",
-            "T[1,A,B+4,C+3], [3,2], [1,2], 'explicit', [1,2,1,0], dilation=[2,3]",
+            "uint8[A,B,3], mean=[124.0,116.0,104.0], inv_std=[0.017,0.018,0.016], dtype=T",
+            "T[2,A+2,B+1,4], crop=[2,1,A,B], matrix=[0.3,0.6,0.1], pad=[1,0,2,3], pad_value=-1.0",
+            "uint8[A,3,B,C], inv_std=0.25, dtype=wide",
         ),
-        ulps=0,
-        batched=batch_of("x", 1),
-        integers=True,
-        flops=4,
-    ),
-    Spec(
-        "avg_pool2d",
-        lambda x, size, stride, padding, *rest: F.avg_pool2d(x, size, stride, padding or 0, *rest),
-        (
-            "T[2,A,B+1,C+1], 2",
-            "T[A,B,C], [3,2], [2,1], 1, True",
-            "T[2,B,C,A].permute(0,3,1,2), 3, 2, 1, True, False",
-            "T[1,A,B+1,C], [2,1], 1, divisor_override=3",
-        ),
+        domains={"x": lambda x: 100 * x},
+        indices={"x": lambda _: range(256)},
         batched=batch_of("x", 4),
-        backward_reads={},
-        flops=4,
+        dense=True,
+        has_derivatives=False,
+        flops=6,
     ),
     Spec(
         "im2col",

@@ -148,15 +148,18 @@ def _ball_query(points: Tensor, centres: Tensor, radius: float, k: int, **counts
     return torch.cat(found).view(shape) if found else centres.new_empty(shape, dtype=torch.int64)
 
 
-def _stacked_clouds(a: Arguments) -> dict[str, Tensor]:
-    def shares(draws: Tensor, total: int) -> Tensor:
-        ends = (draws.abs() + 1).cumsum(0)
-        ends = ends * total // ends[-1:]
-        return ends.diff(prepend=ends.new_zeros(1)).to(draws.dtype)
+def shares_of(draws: Tensor, total: int) -> Tensor:
+    ends = (draws.abs() + 1).cumsum(0)
+    ends = ends * total // ends[-1:]
+    return ends.diff(prepend=ends.new_zeros(1)).to(draws.dtype)
 
+
+def _stacked_clouds(a: Arguments) -> dict[str, Tensor]:
     if a["point_counts"] is None:
         return {}
-    return {f"{k}_counts": shares(a[f"{k}_counts"], len(a[f"{k}s"])) for k in ("point", "centre")}
+    return {
+        f"{k}_counts": shares_of(a[f"{k}_counts"], len(a[f"{k}s"])) for k in ("point", "centre")
+    }
 
 
 def _map_index(keys: Tensor, table: Tensor) -> Tensor:

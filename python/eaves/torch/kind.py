@@ -136,6 +136,12 @@ class TorchKind(Kind):
             and not any(map(torch.Tensor.is_inference, targets))
         )
 
+    def tracks(self, arguments: tuple[Any, ...]) -> bool:
+        return tracks_derivatives(arguments)
+
+    def is_traced(self) -> bool:
+        return is_traced()
+
     def mark_changed(self, targets: Sequence[Any]) -> None:
         _increment_version(targets)
 

@@ -66,7 +66,7 @@ def _max_pool(
         for n in (kernel_size, stride or kernel_size, padding, dilation)
     )
     if return_indices:
-        raise ValueError
+        return "max_pool2d", x, size, step, pads, gaps, ceil_mode, True
     return (
         "max_pool",
         x,

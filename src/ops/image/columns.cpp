@@ -11,19 +11,6 @@ namespace {
 
 using Sides = std::array<Side, 2>;
 
-Sides sides_of(const Dims& image, const Dims& kernel_size, const Dims& dilation,
-               const Dims& padding, const Dims& stride, Site site = EAVES_CALLER) {
-  Sides sides;
-  for (int k = 0; k < 2; ++k) {
-    Side& side = sides[k] = {image[k], size_pair(kernel_size, {}, 1, "kernel_size", site)[k],
-                             size_pair(stride, 1, 1, "stride", site)[k],
-                             size_pair(dilation, 1, 1, "dilation", site)[k],
-                             size_pair(padding, 0, 0, "padding", site)[k]};
-    side.count = side.room(side.before, 0, "kernel_size", site) / side.stride + 1;
-  }
-  return sides;
-}
-
 Tensor images_of(const Tensor& columns, const Sides& sides, const Dims& order, Site site);
 
 // [N, C, taps down, taps across, windows down, windows across]
@@ -68,7 +55,8 @@ Tensor images_of(const Tensor& columns, const Sides& sides, const Dims& order, S
 
 Tensor im2col(const Tensor& x, const Dims& kernel_size, const Dims& dilation, const Dims& padding,
               const Dims& stride) {
-  require_images(x);
+  require_floating(x, "x");
+  require_planes(x, 2);
   const Sides sides = sides_of({x.size(-2), x.size(-1)}, kernel_size, dilation, padding, stride);
   const Tensor y = columns_of(x.rank() == 3 ? unsqueezed(x, 0) : x, sides, "im2col");
   const Dims matrix = {y.size(1) * y.size(2) * y.size(3), y.size(4) * y.size(5)};
@@ -81,7 +69,7 @@ Tensor col2im(const Tensor& x, const Dims& output_size, const Dims& kernel_size,
   require_floating(x, "x");
   require((x.rank() == 2 || x.rank() == 3) && x.size(-2) > 0, "x",
           "two axes that are not empty, perhaps after a batch axis", x.shape());
-  const Dims image = size_pair(output_size, {}, 0, "output_size");
+  const Dims image = sizes_for(2, output_size, {}, 0, "output_size");
   const Sides sides = sides_of(image, kernel_size, dilation, padding, stride);
   const auto& [down, across] = sides;
   const std::int64_t taps = down.window * across.window;

@@ -1,61 +1,54 @@
 #include <cmath>
 
+#include "eaves/ops/conversion.h"
 #include "eaves/ops/image.h"
+#include "math/filters.h"
+#include "ops/choice.h"
+#include "ops/image/resampling.h"
 #include "ops/operator.h"
-#include "skeleton/window.h"
 
 namespace eaves {
 namespace {
 
-enum class Filter { nearest, nearest_exact, linear, cubic };
+constexpr Site kSite = "interpolate";
 
-// Keys' cubic convolution, with PyTorch's a = -0.75.
-double cubic_weight(double distance) {
-  const double d = std::abs(distance);
-  return d <= 1 ? (1.25 * d - 2.25) * d * d + 1 : ((-0.75 * d + 3.75) * d - 6) * d + 3;
+Resampling::Filter filter_for(const std::string& mode, int axes) {
+  if (mode == "bicubic" && axes == 2) return Resampling::cubic;
+  const char* linear = std::array{"linear", "bilinear", "trilinear"}[axes - 1];
+  return static_cast<Resampling::Filter>(choice_of(
+      mode, {"nearest", "nearest-exact", "area", linear, "cubic", "lanczos"}, "mode", kSite));
 }
 
-// `step` is the distance between outputs, in inputs.
-Taps resampling(int axis, std::int64_t from, std::int64_t to, double step, Filter filter,
-                bool align_corners) {
-  Taps taps(axis, from);
-  if (align_corners)
-    step = to > 1 ? static_cast<double>(from - 1) / static_cast<double>(to - 1) : 0;
-  const auto add = [&](double position, double weight) {
-    taps.add(std::clamp<std::int64_t>(static_cast<std::int64_t>(position), 0, from - 1), weight);
-  };
-  for (std::int64_t i = 0; i < to; ++i, taps.finish()) {
-    const auto at = static_cast<double>(i);
-    if (filter == Filter::nearest || filter == Filter::nearest_exact) {
-      // PyTorch rounds to float32 here, which decides the positions that fall on a boundary.
-      const double centre = filter == Filter::nearest ? at : at + 0.5;
-      const bool is_long = std::max(from, to) > 1 << 23;
-      add(is_long ? centre * step : static_cast<float>(centre * static_cast<float>(step)), 1);
-      continue;
-    }
-    double source = align_corners ? at * step : std::fma(at + 0.5, step, -0.5);
-    if (filter == Filter::linear) source = from == to ? at : std::max(source, 0.0);
-    const double below = std::floor(source);
-    if (filter == Filter::linear) {
-      add(below, 1 - (source - below));
-      add(below + 1, source - below);
-    } else {
-      for (int k = -1; k <= 2; ++k) add(below + k, cubic_weight(source - below - k));
-    }
+Resampling resampling_for(Resampling::Filter filter, std::optional<bool> align_corners,
+                          bool antialias, const InterpolateOptions& options) {
+  const bool is_smooth = filter >= Resampling::linear;
+  const bool is_pytorchs = options.coordinates.empty();
+  require(!align_corners || (is_smooth && is_pytorchs), "align_corners",
+          is_pytorchs ? "none in this mode" : "none with coordinates", "a value", kSite);
+  require(!antialias || is_smooth, "antialias", "false in this mode", "true", kSite);
+  require(is_pytorchs || is_smooth || filter == Resampling::nearest, "coordinates",
+          "none in this mode", options.coordinates, kSite);
+  Resampling how = {filter, align_corners == true ? Resampling::corners : Resampling::centres};
+  if (!is_pytorchs) {
+    how.coordinates = static_cast<Resampling::Coordinates>(
+        Resampling::half_pixel +
+        choice_of(options.coordinates,
+                  {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
+                   "asymmetric", "tf_crop_and_resize"},
+                  "coordinates", kSite));
   }
-  return taps;
-}
-
-Filter filter_for(const std::string& mode, int axes, Site site = EAVES_CALLER) {
-  if (mode == "nearest" || mode == "nearest-exact")
-    return mode == "nearest" ? Filter::nearest : Filter::nearest_exact;
-  if (mode == "bicubic" && axes == 2) return Filter::cubic;
-  const std::string linear = std::array{"linear", "bilinear", "trilinear"}[axes - 1];
-  require(mode == linear, "mode",
-          "nearest, nearest-exact" + text(axes == 2 ? ", bicubic or " : " or ") + linear +
-              " for this rank",
-          mode, site);
-  return Filter::linear;
+  how.rounding = static_cast<Resampling::Rounding>(
+      choice_of(options.nearest_mode, {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"},
+                "nearest_mode", kSite));
+  require(!is_pytorchs || how.rounding == Resampling::round_prefer_floor, "nearest_mode",
+          "the default without coordinates", options.nearest_mode, kSite);
+  how.antialias = antialias;
+  how.exclude_outside = options.exclude_outside.value_or(antialias && is_pytorchs);
+  how.cubic_coefficient =
+      options.cubic_coefficient.value_or(antialias && is_pytorchs ? -0.5 : math::kCubicCoefficient);
+  require(std::isfinite(how.cubic_coefficient), "cubic_coefficient", "a finite number",
+          how.cubic_coefficient, kSite);
+  return how;
 }
 
 // The tables take memory in proportion to the sides.
@@ -65,34 +58,57 @@ void require_side(double size, std::string_view argument, Site site = EAVES_CALL
 
 }  // namespace
 
+namespace extended {
 Tensor interpolate(const Tensor& x, const Dims& size, const std::vector<double>& scale_factor,
-                   const std::string& mode, std::optional<bool> align_corners) {
-  require_floating(x, "x");
+                   const std::string& mode, std::optional<bool> align_corners,
+                   std::optional<bool> recompute_scale_factor, bool antialias,
+                   const InterpolateOptions& options) {
+  require_dtype(x, is_floating(x.dtype()) || x.dtype() == DType::uint8, "x",
+                "a floating dtype or uint8");
   require(x.rank() >= 3 && x.rank() <= 5, "x", "a batch, channels and one to three more axes",
           x.shape());
   const int axes = x.rank() - 2;
-  const Filter filter = filter_for(mode, axes);
-  require(!align_corners || filter >= Filter::linear, "align_corners", "none in this mode",
-          "a value");
+  const Resampling how = resampling_for(filter_for(mode, axes), align_corners, antialias, options);
   require(size.empty() != scale_factor.empty(), "size or scale_factor", "one of them",
           size.empty() ? "neither" : "both");
   const std::string_view argument = size.empty() ? "scale_factor" : "size";
   const int given = size.empty() ? static_cast<int>(scale_factor.size()) : size.size();
   require(given == 1 || given == axes, argument, "one value, or " + text(axes), given);
+  const std::vector<double>& roi = options.roi;
+  const int ends = how.coordinates == Resampling::tf_crop_and_resize ? 2 * axes : 0;
+  require(std::ssize(roi) == ends, "roi", text(ends) + " values for these coordinates",
+          std::ssize(roi));
+  for (const double end : roi) require(std::abs(end) < 0x1p64, "roi", "finite values", end);
+
   std::vector<Taps> taps;
+  Dims borders = Dims::filled(2 * axes, 0);
   for (int i = 0; i < axes; ++i) {
     require(x.size(2 + i) > 0, "x", "at least one element on each side", x.shape());
-    const auto from = static_cast<double>(x.size(2 + i));
-    const double to = size.empty() ? std::floor(from * scale_factor[i % given])
+    const double scale = size.empty() ? scale_factor[i % given] : 0;
+    const double to = size.empty() ? std::floor(static_cast<double>(x.size(2 + i)) * scale)
                                    : static_cast<double>(size[i % given]);
     require_side(to, argument);
-    const double step = size.empty() ? 1 / scale_factor[i % given] : from / to;
-    taps.push_back(resampling(2 + i, x.size(2 + i), static_cast<std::int64_t>(to), step, filter,
-                              align_corners.value_or(false)));
+    Stretch stretch = {x.size(2 + i), static_cast<std::int64_t>(to)};
+    if (recompute_scale_factor != true) stretch.scale = scale;
+    if (ends > 0) stretch.start = roi[i], stretch.end = roi[axes + i];
+    Resampled found = resample(2 + i, stretch, how);
+    borders[2 * (axes - i) - 2] = found.before;
+    borders[2 * (axes - i) - 1] = found.after;
+    taps.push_back(std::move(found.taps));
   }
-  return window_sum(x, taps, image_order(x));
+  const double value = options.extrapolation_value;
+  require(is_floating(x.dtype()) || (value >= 0 && value <= 255), "extrapolation_value",
+          "0 to 255 for uint8", value);
+  const Tensor y = window_sum(x, taps, image_order(x));
+  return borders == Dims::filled(2 * axes, 0) ? y : pad(y, borders, "constant", value);
 }
 EAVES_OP(interpolate);
+}  // namespace extended
+
+Tensor interpolate(const Tensor& x, const Dims& size, const std::vector<double>& scale_factor,
+                   const std::string& mode, std::optional<bool> align_corners) {
+  return extended::interpolate(x, size, scale_factor, mode, align_corners);
+}
 
 Tensor interpolate_pos_embed(const Tensor& table, std::int64_t h, std::int64_t w) {
   require_floating(table, "table");
@@ -102,8 +118,9 @@ Tensor interpolate_pos_embed(const Tensor& table, std::int64_t h, std::int64_t w
   require_side(static_cast<double>(h), "h");
   require_side(static_cast<double>(w), "w");
   const std::int64_t count = checked_product(h, w, "w");
-  const std::vector<Taps> taps = {resampling(0, side, h, 0, Filter::linear, true),
-                                  resampling(1, side, w, 0, Filter::linear, true)};
+  const Resampling how = {Resampling::linear, Resampling::corners};
+  const std::vector<Taps> taps = {resample(0, {side, h}, how).taps,
+                                  resample(1, {side, w}, how).taps};
   return window_sum(table.view({side, side, table.size(1)}), taps, contiguous_order(3))
       .view({count, table.size(1)});
 }

@@ -1,8 +1,7 @@
 #include "platform/tasks/search.h"
 
 #include "eaves/ops/selection.h"
-#include "ops/operator.h"
-#include "skeleton/sizing.h"
+#include "ops/selection/clouds.h"
 #include "skeleton/task.h"
 
 namespace eaves {
@@ -17,17 +16,6 @@ void require_points(const Tensor& x, const char* argument) {
           kBallQuery);
 }
 
-// Where each cloud ends among `total` stacked points.
-Tensor cloud_ends(const Tensor& counts, std::int64_t total, const char* argument) {
-  if (!counts.defined()) return {nullptr, DType::int64, 0};
-  const auto count = first_outside(counts, 0, total, argument, kBallQuery);
-  require(!count, argument, "counts from 0 to " + text(total), count.value_or(0), kBallQuery);
-  Tensor ends = scan(counts, 0, DType::int64, false, kBallQuery);
-  const auto sum = first_outside(last_sum(ends), total, total, "the counts' sum", kBallQuery);
-  require(!sum, argument, "a sum of " + text(total), sum.value_or(0), kBallQuery);
-  return ends;
-}
-
 }  // namespace
 
 Tensor ball_query(const Tensor& points, const Tensor& centres, double radius, std::int64_t k,
@@ -39,17 +27,12 @@ Tensor ball_query(const Tensor& points, const Tensor& centres, double radius, st
   require(radius >= 0, "radius", "zero or more", radius);
   require(k >= 0, "k", "zero or more", k);
   const auto& [point_counts, centre_counts] = options;
-  const bool is_stacked = point_counts.defined() || centre_counts.defined();
-  if (is_stacked) {
-    require_integers(point_counts, "point_counts");
-    require_integers(centre_counts, "centre_counts");
-    require(points.rank() == 2, "points", "two axes, as the clouds are stacked", points.shape());
-    require(point_counts.rank() == 1, "point_counts", "one axis", point_counts.shape());
-    require_shape(centre_counts, point_counts.shape(), "centre_counts", "that of point_counts");
-  }
+  const bool has_counts = is_stacked(options);
+  require(!has_counts || points.rank() == 2, "points", "two axes, as the clouds are stacked",
+          points.shape());
   const Tensor constants[] = {detach(points), detach(centres)};
   const Input inputs[] = {constants[0], constants[1], point_counts, centre_counts};
-  Launch launch(kBallQuery, {inputs, is_stacked ? 4U : 2U});
+  Launch launch(kBallQuery, {inputs, has_counts ? 4U : 2U});
   Tensor result =
       dense_output(launch, 0, with_item(centres.shape(), centres.rank() - 1, k), DType::int64);
   if (!Launch::computes()) return result;

@@ -215,6 +215,10 @@ struct Lanes {
     return hn::BitCast(tag::f32, hn::ShiftLeft<16>(lanes));
 #endif
   }
+  static EAVES_FN Lanes load(const std::uint8_t* p) {
+    const hn::Rebind<std::uint8_t, hn::ScalableTag<float>> bytes;
+    return hn::ConvertTo(tag::f32, hn::PromoteTo(tag::i32, hn::LoadU(bytes, p)));
+  }
   EAVES_FN void store(float* p) const { hn::StoreU(raw, tag::f32, p); }
   EAVES_FN void store(BFloat16* p) const {
     hn::StoreU(hn::LowerHalf(tag::half_u16, rounded(*this, *this)), tag::half_u16,

@@ -115,6 +115,9 @@ void Mixer::mix_block(char* out, std::span<const Term> terms, std::int64_t count
     } else if (alike > 0 && V::kWidth > 1 && term.dtype == DType::bfloat16) {
       i += take_some<V, std::conditional_t<(V::kWidth > 1), BFloat16, T>>(out, &term, alike, count,
                                                                           i == 0, max);
+    } else if (alike > 0 && V::kWidth > 1 && term.dtype == DType::uint8) {
+      using Byte = std::conditional_t<(V::kWidth > 1), std::uint8_t, T>;
+      i += take_some<V, Byte>(out, &term, alike, count, i == 0, max);
     } else {
       if (staged_.get() == nullptr) staged_ = Scratch(longest_row_ * sizeof(T));
       gather_for(term.dtype, compute_)(staged_.get(), term.row, {1, count, 0, term.step});

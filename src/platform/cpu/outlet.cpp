@@ -63,6 +63,10 @@ std::int64_t ValueOutlet::write_lines() {
 }
 
 void ValueOutlet::flush(bool final) {
+  for (std::int64_t i = 0; rounds_ && i < count_; i += kLanes) {
+    float* values = values_.get<float>() + i;
+    (at_most(at_least(FineLanes::load(values), 0), 255) + 0.5).store(values);
+  }
   std::int64_t done = 0;
   if (by_lines_) done = dtype_ == DType::bfloat16 ? write_lines<BFloat16>() : write_lines<float>();
   target_ += done * step_;

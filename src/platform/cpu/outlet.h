@@ -108,6 +108,9 @@ class ValueOutlet {
   ValueOutlet(const ValueOutlet&) = delete;
   ValueOutlet& operator=(const ValueOutlet&) = delete;
 
+  /// For a uint8 output: float32 values round half up and saturate, and are not cut off.
+  void round_to_bytes() { rounds_ = true; }
+
   /// Room for the `count` values that belong at `target`. A vector may be written past them.
   EAVES_FN char* claim_bytes(char* target, std::int64_t count) {
     if (target != target_ + count_ * step_) {
@@ -141,6 +144,7 @@ class ValueOutlet {
   DType dtype_;
   bool by_lines_;
   bool streams_;
+  bool rounds_ = false;
   char* target_ = nullptr;
   std::int64_t count_ = 0;
 };

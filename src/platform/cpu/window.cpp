@@ -50,6 +50,7 @@ class Windows {
     Mixer mixer(plan_.compute, job_.fold, read);
     ValueOutlet outlet(out_, 0, plan_.compute, inner_ != nullptr ? width_ : read,
                        should_stream(plan_));
+    if (out_.dtype == DType::uint8 && job_.fold == Fold::sum) outlet.round_to_bytes();
     // Two rows take turns, so that one is not read back while its stores are under way.
     const std::int64_t spacing = round_up(read * size_of(plan_.compute) + kTileSlack, 64);
     const Scratch mixed(inner_ != nullptr ? 2 * spacing : 0);

@@ -28,7 +28,9 @@ class Planes {
                   (plan.in[0].dtype == DType::bfloat16 || plan.in[0].dtype == DType::float32)),
         plane_(in_place_ ? 0 : outer_.input_size * read_ * sizeof(float)),
         mixed_(kBatch * spacing_ * sizeof(float)),
-        outlet_(plan.out[0], 0, DType::float32, kGroup * plan.shape[0], should_stream(plan)) {}
+        outlet_(plan.out[0], 0, DType::float32, kGroup * plan.shape[0], should_stream(plan)) {
+    if (!Max && plan.out[0].dtype == DType::uint8) outlet_.round_to_bytes();
+  }
 
   void run(std::int64_t first, std::int64_t last) {
     const Operand& x = plan_.in[0];

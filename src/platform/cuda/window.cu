@@ -32,6 +32,7 @@ struct WindowArguments {
   const Tap* taps;
   const std::int64_t* begins;
   int count;
+  bool rounds;
   Table tables[kMaxAxes];
 };
 
@@ -82,6 +83,9 @@ window_kernel(const __grid_constant__ WindowArguments a) {
       take(total, line, further.weight * row->weight);
     }
   }
+  if (Kind == Fold::sum && a.rounds)
+    total =
+        Values<V>::of([&](int i) { return at_most(at_least(total[i], V(0)), V(255)) + V(0.5); });
   Run<V>::store(a.operands.format(kOut), place.at[kOut], place.count,
                 any ? total : Values<V>::all(0));
 }
@@ -113,6 +117,7 @@ void window(const Plan& given, const WindowKernel& job) {
   plan.inputs = kOut;
   plan.in[kFirst] = plan.in[kSecond] = plan.in[kFurther] = counter();
   WindowArguments a = {};
+  a.rounds = plan.out[0].dtype == DType::uint8;
   Tables tables;
   int run_axis = -1;
   std::int64_t further = 1;

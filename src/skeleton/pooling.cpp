@@ -1,0 +1,140 @@
+#include "skeleton/pooling.h"
+
+#include "core/layout.h"
+#include "core/variable.h"
+#include "platform/optional_jobs.h"
+#include "platform/tasks/pooling.h"
+#include "skeleton/basic.h"
+#include "skeleton/index.h"
+#include "skeleton/task.h"
+#include "skeleton/window.h"
+
+namespace eaves {
+namespace {
+
+// `x` with `count` axes from `first` on as one.
+Tensor joined(const Tensor& x, int first, int count) {
+  Dims shape = x.shape();
+  for (int i = 1; i < count; ++i) shape[first] *= shape[first + i];
+  return reshape(x, reduced_shape(shape, ((1U << count) - 2) << first, false));
+}
+
+Tensor moved(const Tensor& x, int from, int to) {
+  Dims others;
+  for (int i = 0; i < x.rank(); ++i) {
+    if (i != from) others.push_back(i);
+  }
+  return x.permute(inserted(others, to, from));
+}
+
+// [batch, channels, depth, height, width]
+Tensor as_volumes(Tensor x, const Pooling& how) {
+  const int axes = static_cast<int>(how.sides.size());
+  if (how.first + axes < x.rank()) x = moved(x, x.rank() - 1, 1);
+  if (x.rank() == axes + 1) x = unsqueezed(x, 0);
+  while (x.rank() < 5) x = unsqueezed(x, 2);
+  return x;
+}
+
+bool suits_kernel(const tasks::FindWinner& body, Device device) {
+  const DType dtype = body.x.first.dtype;
+  const auto reach = [](const Side& side) {
+    return std::min(side.size, side.window > 0 ? side.span() : side.size / side.count + 2);
+  };
+  const std::int64_t rows = (reach(body.depth) - 1) * body.height.size + reach(body.height);
+  return (dtype == DType::float32 || size_of(dtype) <= 2) &&
+         rows * body.width.size <= WinnersKernel::kLongestReach &&
+         has_kernel(typeid(WinnersKernel), device.kind);
+}
+
+Tensors find_winners(const Tensor& x, const Pooling& how, Site site) {
+  const Input inputs[] = {x};
+  Launch launch(site, inputs);
+  Dims shape = x.shape();
+  Side sides[3] = {{1, 1, 1, 1, 0}, {1, 1, 1, 1, 0}, {1, 1, 1, 1, 0}};
+  const int axes = static_cast<int>(how.sides.size());
+  for (int i = 0; i < axes; ++i) shape[how.first + i] = (sides[3 - axes + i] = how.sides[i]).count;
+  Tensors found = {launch.exact_output(0, shape, how.order, x.dtype()),
+                   launch.exact_output(1, shape, how.order, DType::int64)};
+  if (!Launch::computes() || found[0].numel() == 0) return found;
+  const Tensor volumes = as_volumes(x, how);
+  const tasks::FindWinner body = {stack_of<3>(volumes),
+                                  stack_of<3>(as_volumes(found[0], how)),
+                                  stack_of<3>(as_volumes(found[1], how)),
+                                  volumes.size(0),
+                                  volumes.size(1),
+                                  sides[0],
+                                  sides[1],
+                                  sides[2],
+                                  how.last_nan,
+                                  how.index_channels};
+  if (suits_kernel(body, x.device())) {
+    run_dense(launch, WinnersKernel{body});
+  } else {
+    run_tasks(launch, body, body.outputs(), 16 + 8 * (x.numel() / body.outputs()));
+  }
+  return found;
+}
+
+Tensor maxima(const Tensor& x, const Pooling& how, Site site) {
+  std::vector<Taps> all;
+  for (const Side& side : how.sides) {
+    Taps& taps = all.emplace_back(how.first + static_cast<int>(all.size()), side.size);
+    for (std::int64_t i = 0; i < side.count; ++i, taps.finish()) {
+      for (std::int64_t at = side.begin(i); at < side.end(i); at += side.dilation) taps.add(at);
+    }
+  }
+  return window_max(x, all, how.order, site);
+}
+
+// Derivatives go by way of the winners' positions.
+Rules rules_of(const Pooling& how, Site site) {
+  Pooling by_plane = how;
+  by_plane.index_channels = false;
+  Dims sizes;
+  for (const Side& side : how.sides) sizes.push_back(side.size);
+  const auto jvp = [=](const Tensors& in, const Tensors& tangents, bool values) {
+    const Tensors found = find_winners(in[0], by_plane, site);
+    const auto flat = [&](const Tensor& x) { return joined(x, how.first, sizes.size()); };
+    const Tensor picked = gather_along(flat(tangents[0]), flat(found[1]), {how.first}, {}, site);
+    Jvp both = {values && how.index_channels ? pool_maxima(in[0], how, site) : found,
+                {picked.view(found[0].shape()), Tensor()}};
+    if (!how.with_indices) both.values.resize(1), both.tangents.resize(1);
+    return both;
+  };
+  const auto vjp = [=](const Tensors& in, const Tensors& grads, unsigned /*wanted*/) {
+    const Tensor indices = find_winners(in[0], by_plane, site)[1];
+    return Tensors{unpool(grads[0], indices, how.first, sizes, false, site)};
+  };
+  return {jvp, vjp};
+}
+
+}  // namespace
+
+Tensors pool_maxima(const Tensor& x, const Pooling& how, Site site) {
+  const auto forward = [&](const Tensors& in) {
+    return how.with_indices ? find_winners(in[0], how, site) : Tensors{maxima(in[0], how, site)};
+  };
+  if (!is_variable(x)) return forward({x});
+  const Input inputs[] = {x};
+  return Launch(site, inputs).trace(forward, rules_of(how, site));
+}
+
+Tensor unpool(const Tensor& grad, const Tensor& indices, int first, const Dims& sizes,
+              bool index_channels, Site site) {
+  const int last = grad.rank() - 1;
+  const bool turns = index_channels || (first == 2 && image_order(indices)[0] == 1);
+  const int axis = turns ? first - 1 : first;
+  const int count = sizes.size() + (index_channels ? 1 : 0);
+  const auto lined = [&](const Tensor& x) { return turns ? moved(x, first - 1, last) : x; };
+  const Tensor source = lined(grad);
+  Dims shape = source.shape();
+  for (int i = 0; i < sizes.size(); ++i) shape[axis + i] = sizes[i];
+  const Tensor zeros = filled(0, shape, grad.dtype(), grad.device());
+  const Tensor sums =
+      scatter_sum(joined(zeros, axis, count), joined(lined(indices), axis, count),
+                  joined(source, axis, count), {.axis = axis, .argument = "indices"}, false, site);
+  return turns ? moved(sums.view(shape), last, first - 1) : sums.view(shape);
+}
+
+}  // namespace eaves
