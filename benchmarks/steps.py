@@ -71,6 +71,8 @@ def pretrained(dtype: torch.dtype, rounds: int) -> None:
     language = example.AutoModelForCausalLM.from_pretrained(example.LANGUAGE, dtype=dtype)
     vision = example.AutoModelForImageClassification.from_pretrained(example.VISION, dtype=dtype)
     text, images = torch.arange(512)[None] + 100, example.pictures(2).to(dtype)
+    resnet = example.AutoModelForImageClassification.from_pretrained(example.RESNET, dtype=dtype)
+    batch = example.pictures(8).to(dtype)
     tasks = {
         "language, 512 tokens at once": (language, lambda: language(text, logits_to_keep=1)),
         "language, a token at a time": (
@@ -78,6 +80,8 @@ def pretrained(dtype: torch.dtype, rounds: int) -> None:
             lambda: example.continuation(language, text[:, :4], 16),
         ),
         "vision, 2 images": (vision, lambda: vision(images)),
+        "ResNet-50, 1 image": (resnet, lambda: resnet(batch[:1])),
+        "ResNet-50, 8 images": (resnet, lambda: resnet(batch)),
     }
     for title, (model, step) in tasks.items():
         contexts = {

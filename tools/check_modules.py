@@ -11,7 +11,8 @@ from pathlib import Path
 DEVICE_ONLY = {"TransferKernel", "MemoryKernel"}
 # Their skeletons ask whether a platform has them, and otherwise use other skeletons.
 _OPTIONAL = """ChannelNorm Convolution Distance DistanceGradient NormList PowerSum Product
-    RoughGemm Sampler SegmentBalance SegmentSum SplitHeads SpreadRows Triangle WeightOnly Winners"""
+    RoughGemm Sampler SegmentBalance SegmentSum SplitHeads SpreadRows Triangle Unpool
+    WeightOnly Winners"""
 OPTIONAL = {f"{name}Kernel" for name in _OPTIONAL.split()}
 
 

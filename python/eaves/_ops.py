@@ -22,11 +22,17 @@ _TUPLES: dict[str, Any] = {
 }
 
 
+def _named(result_type: str, results: Sequence[Any]) -> Any:
+    """A plain tuple, if these arguments did not call for the last results."""
+    kind = _TUPLES[result_type]
+    return kind(*results) if len(results) == len(kind._fields) else tuple(results)
+
+
 def package(op: _core.Operator, results: Sequence[Any]) -> Any:
     """One array, a tuple for a list, or the operator's named tuple."""
     if op.result_type == "Tensors":
         return tuple(results)
-    return results[0] if len(results) == 1 else _TUPLES[op.result_type](*results)
+    return results[0] if len(results) == 1 else _named(op.result_type, results)
 
 
 def _call(op: _core.Operator, arguments: tuple[Any, ...], out: Any) -> Any:
@@ -142,7 +148,7 @@ def _record(name: str, result_type: str, arguments: tuple[Any, ...], out: Any) -
     results = call(name, arguments, out)
     if result_type == "Tensors":
         return tuple(results)
-    return _TUPLES[result_type](*results) if isinstance(results, list) else results
+    return _named(result_type, results) if isinstance(results, list) else results
 
 
 _BODY = """def {op.name}({parameters}):

@@ -5,7 +5,8 @@
 #include "platform/optional_jobs.h"
 #include "platform/tasks/pooling.h"
 #include "skeleton/basic.h"
-#include "skeleton/index.h"
+#include "skeleton/reduce.h"
+#include "skeleton/scatter.h"
 #include "skeleton/task.h"
 #include "skeleton/window.h"
 
@@ -87,6 +88,36 @@ Tensor maxima(const Tensor& x, const Pooling& how, Site site) {
   return window_max(x, all, how.order, site);
 }
 
+// scatter_sum into `length` zeros along the last axis or the one before. The indices come in about
+// so many `bands`, each near the one before.
+Tensor sums_at(const Tensor& source, const Tensor& indices, int axis, std::int64_t length,
+               std::int64_t bands, Site site) {
+  const Dims shape = with_item(source.shape(), axis, length);
+  const DType dtype = source.dtype();
+  if (is_variable(source) || dtype == DType::float64 || source.numel() == 0 ||
+      !has_kernel(typeid(UnpoolKernel), source.device().kind)) {
+    return scatter_sum(filled(0, shape, dtype, source.device()), indices, source,
+                       {.axis = axis, .argument = "indices"}, false, site);
+  }
+  const Input inputs[] = {source, indices};
+  Launch launch(site, inputs);
+  Tensor result = dense_output(launch, 0, shape, dtype);
+  if (launch.delivers()) check_index(indices, {length}, "indices", site);
+  if (!Launch::computes()) return result;
+  const Aside aside;
+  const std::int64_t columns = reduced_count(source, ~1U << axis);
+  const std::int64_t slabs = reduced_count(source, (1U << axis) - 1);
+  const Tensor rows[] = {reshape(source, {slabs, source.numel() / slabs}),
+                         reshape(indices, {slabs, source.numel() / slabs}),
+                         result.view({slabs, length * columns})};
+  bool failed = false;
+  run_dense(launch,
+            UnpoolKernel{table_of(rows[0]), table_of(rows[1]), table_of(rows[2]), slabs,
+                         source.size(axis), length, columns, length * columns / bands, &failed});
+  if (failed) check_index(indices, {length}, "indices", site);
+  return result;
+}
+
 // Derivatives go by way of the winners' positions.
 Rules rules_of(const Pooling& how, Site site) {
   Pooling by_plane = how;
@@ -130,10 +161,10 @@ Tensor unpool(const Tensor& grad, const Tensor& indices, int first, const Dims& 
   const Tensor source = lined(grad);
   Dims shape = source.shape();
   for (int i = 0; i < sizes.size(); ++i) shape[axis + i] = sizes[i];
-  const Tensor zeros = filled(0, shape, grad.dtype(), grad.device());
   const Tensor sums =
-      scatter_sum(joined(zeros, axis, count), joined(lined(indices), axis, count),
-                  joined(source, axis, count), {.axis = axis, .argument = "indices"}, false, site);
+      sums_at(joined(source, axis, count), joined(lined(indices), axis, count), axis,
+              reduced_count({nullptr, grad.dtype(), shape}, ((1U << count) - 1) << axis),
+              source.size(axis), site);
   return turns ? moved(sums.view(shape), last, first - 1) : sums.view(shape);
 }
 

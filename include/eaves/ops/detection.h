@@ -50,6 +50,7 @@ Tensor three_interpolate(const Tensor& features, const Tensor& index, const Tens
 
 /// `[M, C, k]`: the rows of `features`, `[N, C]`, at `index`, `[M, k]`, or zeros for -1.
 /// Stacked clouds have counts, and indices that start again in each, as in `ball_query`.
+/// Scratch: the size of the result.
 Tensor group_points(const Tensor& features, const Tensor& index,
                     const BallQueryOptions& options = {});
 

@@ -1,6 +1,4 @@
-// Resampling and pooling. A pooling operator's `x` has channels and then the axes that it pools,
-// perhaps after a batch axis. Its lists have one size, or one for each of those axes, and `stride`
-// defaults to `kernel_size`. Uneven `padding` has all the widths before, and then all those after.
+// Resampling, pooling and colours.
 #pragma once
 
 #include <optional>
@@ -95,7 +93,9 @@ Pooled max_pool1d(const Tensor& x, const Dims& kernel_size, const Dims& stride =
                   const Dims& padding = {}, const Dims& dilation = {}, bool ceil_mode = false,
                   bool return_indices = false, const PoolIndexOptions& options = {});
 
-/// The maximum of each window on two axes, for any dtype but uint64.
+/// The maximum of each window on the last two of three or four axes, for any dtype but uint64.
+/// Each list has one size, or one for each axis, and `stride` defaults to `kernel_size`. Uneven
+/// `padding` has all the widths before, and then all those after.
 /// An index is that of the first maximum, or the last NaN, within its plane. With `index_channels`
 /// it counts through the channels-last image, as TensorFlow's does.
 Pooled max_pool2d(const Tensor& x, const Dims& kernel_size, const Dims& stride = {},
@@ -125,8 +125,8 @@ Tensor max_pool_backward(const Tensor& grad, const Tensor& indices, const Dims& 
 Tensor avg_pool1d(const Tensor& x, const Dims& kernel_size, const Dims& stride = {},
                   const Dims& padding = {}, bool ceil_mode = false, bool count_include_pad = true);
 
-/// The mean of each window on the last two of three or four axes. Each list has one size or two.
-/// `stride` defaults to `kernel_size`. With `divisor_override`, sums are divided by that instead.
+/// The mean of each window on the last two of three or four axes. Lists are as in `max_pool2d`.
+/// With `divisor_override`, sums are divided by that instead.
 Tensor avg_pool2d(const Tensor& x, const Dims& kernel_size, const Dims& stride = {},
                   const Dims& padding = {}, bool ceil_mode = false, bool count_include_pad = true,
                   std::optional<std::int64_t> divisor_override = {});

@@ -12,19 +12,24 @@ namespace eaves {
 struct LstmOptions {
   std::vector<std::int64_t> lengths = {};
   std::vector<std::int64_t> batch_sizes = {};
+  bool return_gates = false;
+  Tensor gates = {};
 };
 
 struct LstmResult {
   Tensor output;
   Tensor h;
   Tensor c;
+  Tensor gates;
 };
 
 /// `torch.lstm`, without projections, and without dropout in training. States stay in float32 or
 /// wider. `hx` is the first `h` and `c`, or empty for zeros. With `lengths`, each sequence ends at
 /// its own, outputs after it are zeros, and the call waits for a GPU. With `batch_sizes`, `x` and
-/// the output are the data of a `PackedSequence`. Scratch: 5 values for each of a layer's output,
-/// and for a derivative 11.
+/// the output are the data of a `PackedSequence`. `return_gates` adds the gates before their
+/// activations, unrounded and packed: `[layers * directions, steps, 4 * H]`. Given back as `gates`
+/// with the same arguments, they spare a derivative the forward's products. Scratch: 5 values for
+/// each of a layer's output, and for a derivative 11.
 LstmResult lstm(const Tensor& x, const Tensors& hx, const Tensors& params, bool has_biases = true,
                 std::int64_t num_layers = 1, double dropout = 0.0, bool train = false,
                 bool bidirectional = false, bool batch_first = false,

@@ -22,7 +22,7 @@ def _convolution(x: Tensor, weight: Tensor, bias: Any, *options: Any) -> Tensor:
 
 def _quantised(
     wide: torch.dtype, x: Tensor, weight: Tensor, scale: Any, bias: Any, *rest: Any, **options: Any
-) -> Tensor:
+) -> Any:
     """Before it is rounded."""
     is_whole = bias is not None and not bias.is_floating_point()
     image = x.to(wide) - options["zero_point"]
@@ -36,7 +36,7 @@ def _quantised(
     limits = torch.iinfo(options["dtype"] or x.dtype)
     return (y / options["output_scale"] + options["output_zero_point"]).clamp(
         limits.min, limits.max
-    )  # type: ignore[no-any-return]
+    )
 
 
 def _quant_convolution_peer(
@@ -81,7 +81,8 @@ SPECS = [
         functools.partial(_quantised, torch.float64),
         (
             "int8[2,A,B,5], int8[C,A,3,3], float32[C], int32[C], 1, 1, dtype=T",
-            "uint8[A,B+4,3,4].permute(0,3,1,2), int8[6,2,3,2], None, None, [2,1], [0,1], 2, 2, zero_point=3",
+            "uint8[A,B+4,3,4].permute(0,3,1,2), int8[6,2,3,2], None, None, [2,1], [0,1], 2, 2, "
+            "zero_point=3",
             "int8[A,B,C], int8[4,B,2], float32[], T[4], 1, 3, zero_point=-128, activation='relu'",
             "uint8[1,2,A,3,B], int8[C,2,1,2,3], wide[C], int32[C], 1, [0,0,1], zero_point=128, "
             "output_scale=4.0, output_zero_point=100",

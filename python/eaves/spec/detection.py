@@ -60,7 +60,7 @@ def _as_mask(nms: Any) -> Any:
     return mask
 
 
-def _region_means(x: Tensor, boxes: Tensor, cells: Any, samples: Any) -> Tensor:
+def _region_means(x: Tensor, boxes: Tensor, cells: Any, samples: Any) -> Any:
     """Of boxes of an image's index, a centre, two sides and an angle, that all have `samples`."""
     image, left, top, width, height, angle = boxes.T[..., None, None]
     down, across = (
@@ -125,7 +125,7 @@ def _regions(a: Arguments) -> Arguments:
     return {"boxes": boxes.to(a["boxes"].dtype)}
 
 
-def _three_interpolate(features: Tensor, index: Tensor, weight: Tensor) -> Tensor:
+def _three_interpolate(features: Tensor, index: Tensor, weight: Tensor) -> Any:
     if not features.shape[2] * index.shape[2]:
         raise ValueError("there are no neighbours")
     picked = features.gather(2, index.flatten(1)[:, None].long().expand(-1, features.shape[1], -1))

@@ -106,9 +106,7 @@ def _adaptive_avg_pools(axes: int, x: Tensor, size: Any) -> Any:
     return getattr(F, f"adaptive_avg_pool{axes}d")(x, size)
 
 
-def _max_pool_backward(
-    grad: Tensor, indices: Tensor, size: list[int], index_channels: bool
-) -> Tensor:
+def _max_pool_backward(grad: Tensor, indices: Tensor, size: list[int], index_channels: bool) -> Any:
     if 0 in size:
         raise ValueError("there was nothing to pool")
     first = grad.ndim - len(size)

@@ -31,13 +31,26 @@ def _lstm(x: Tensor, hx: Any, params: Any, *options: Any, lengths: Any, batch_si
         return torch.lstm(x, torch.tensor(batch_sizes), hx, params, *options[:5])
     if not lengths:
         return torch.lstm(x, hx, params, *options)
-    results = []
+    results, unturned = [], [*options[:5], False]
     for i, n in enumerate(lengths):
         steps, states = x.movedim(axis, 0)[:n, i : i + 1], [y[:, i : i + 1] for y in hx]
-        y, h, c = torch.lstm(steps, states, params, *options[:5], False)
+        y, h, c = torch.lstm(steps, states, params, *unturned)
         results.append((F.pad(y, (0, 0, 0, 0, 0, x.shape[axis] - n)), h, c))
     y, h, c = (torch.cat(column, 1) for column in zip(*results, strict=True))
     return y.movedim(0, axis), h, c
+
+
+def _with_gates(
+    x: Tensor, hx: Any, params: Any, *rest: Any, return_gates: bool, gates: Any, **options: Any
+) -> Any:
+    """The samples ask for them of one plain layer, whose outputs are the states that made them."""
+    found = _lstm(x, hx, params, *rest, **options)
+    if not return_gates:
+        return found
+    wide = torch.promote_types(x.dtype, torch.float32)
+    before = torch.cat([hx[0], found[0][:-1]])
+    terms = (F.linear(*(y.to(wide) for y in (z, *params[k::2]))) for k, z in enumerate((x, before)))
+    return *found, (next(terms) + next(terms)).flatten(0, 1)[None]
 
 
 def _fused_lstm_cell(gates: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
@@ -78,9 +91,10 @@ _H = "min(C,72)"
 SPECS = [
     Spec(
         "lstm",
-        _lstm,
+        _with_gates,
         (
             f"T[3,A,B], [T[1,A,5], T[1,A,5]], [{_layer('B', '5')}]",
+            f"T[3,A,B], [T[1,A,4], T[1,A,4]], [{_layer('B', '4')}], return_gates=True",
             f"T[A,min(B,40),3], [], [{_layer('3', _H, False)}, {_layer('3', _H, False)}, "
             f"{_layer(f'2*{_H}', _H, False)}, {_layer(f'2*{_H}', _H, False)}], "
             "False, 2, bidirectional=True, batch_first=True",

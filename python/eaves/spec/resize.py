@@ -10,7 +10,7 @@ from torch import Tensor
 from eaves.spec.base import Spec, batch_of, wide
 from eaves.spec.sampler import cubic
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Any] = {
     "round_prefer_floor": lambda x: (x - 0.5).ceil(),
     "round_prefer_ceil": lambda x: (x + 0.5).floor(),
     "floor": torch.floor,

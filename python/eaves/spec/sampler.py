@@ -123,7 +123,10 @@ def _deform_im2col(x: Tensor, offset: Tensor, kernel_size: Any, *rest: Any) -> T
 
 def _deform_conv2d(x: Tensor, offset: Tensor, weight: Tensor, bias: Any, *rest: Any) -> Tensor:
     columns = _deform_im2col(wide(x), offset, list(weight.shape[2:]), *rest)
-    filters, bias = (y if y is None else y.to(columns.dtype) for y in (weight.flatten(1), bias))
+    filters, bias = (
+        weight.flatten(1).to(columns.dtype),
+        None if bias is None else bias.to(columns.dtype),
+    )
     y = F.conv2d(columns, filters[..., None, None], bias, groups=x.shape[1] // weight.shape[1])
     return y.to(x.dtype).contiguous()
 

@@ -232,16 +232,26 @@ def _as_gather(
     return gather, (x, values[_RANKS[op.name]], kept, *(p.default for p in gather.parameters[3:]))
 
 
+def _keeping_gates(step: Step, values: tuple[Any, ...]) -> tuple[list[Any], tuple[Any, ...]]:
+    """An LSTM's results, and a call with the same backward that need not multiply again."""
+    *given, returns, gates = values
+    if returns is not False or gates is not None:
+        return TORCH.compute(step, values), values
+    *found, gates = TORCH.compute(step, (*given, True, None))
+    return found, (*given, False, gates)
+
+
 class Eager(torch.autograd.Function):
     """`Apply` for an operator itself, where only autograd follows the call. That is nearly every
     call of a training step, and this takes a third of the time."""
 
     @staticmethod
     def forward(ctx: Any, step: Step, *values: Any) -> tuple[Any, ...]:
-        found = step.op.call_plain(values)
-        if found is None:
-            found = TORCH.compute(step, values)
         op, saved = step.op, values
+        if op.name == "lstm":
+            found, saved = _keeping_gates(step, values)
+        elif (found := op.call_plain(values)) is None:
+            found = TORCH.compute(step, values)
         if op.name in _RANKS:
             op, saved = _as_gather(op, values, found[1])
         constants, tensors = list(saved), {}

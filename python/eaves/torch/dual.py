@@ -14,6 +14,7 @@ from torch.autograd import forward_ad
 
 from eaves.torch.autograd import Apply, Eager, alive, own_tangents
 from eaves.torch.kind import TORCH, has_derivatives, has_meta, is_first_order, is_inexact, is_traced
+from eaves.torch.pooling import POOLS, Maxima
 from eaves.torch.step import Step
 
 
@@ -48,6 +49,8 @@ def _both(step: Step, values: tuple[Any, ...], moves: dict[int, Tensor]) -> list
 def run_tracked(step: Step, arguments: tuple[Any, ...]) -> Sequence[Tensor]:
     """An operator's results, where autograd or a transform follows them."""
     if TORCH.is_plain():
+        if step.op.name in POOLS:
+            return Maxima.apply(step.op, *arguments)  # type: ignore[no-any-return]
         return Eager.apply(step, *arguments)  # type: ignore[no-any-return]
     stack = _functorch.get_interpreter_stack() or []
     is_dual = forward_ad._current_level >= 0 and is_first_order(arguments)

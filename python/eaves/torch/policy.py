@@ -61,7 +61,7 @@ _UNSOUND: dict[str, Callable[[tuple[Any, ...]], bool]] = {
 
 
 #: In float32, memory binds PyTorch's kernels too, so only streaming stores gain anything.
-_PLAIN = frozenset(["add", "sub", "mul", "div", "neg", "fill", "cat", "relu", "sum", "pow"])
+_PLAIN = frozenset(["add", "sub", "mul", "div", "neg", "fill", "cat", "sum", "pow"])
 
 
 def _is_plain(base: str, args: tuple[Any, ...]) -> bool:

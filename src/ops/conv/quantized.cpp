@@ -73,7 +73,7 @@ class Convolver {
     const Tensor y = channels_last(result);
     const std::int64_t height = y.size(1);
     const std::int64_t row = geometry_.groups * depth_ * reduced_count(result, ~7U);
-    const std::int64_t rows = rows_in_block(row, 1, y.device());
+    const std::int64_t rows = rows_in_block(row / 4, 1, y.device());  // They are bytes.
     const std::int64_t images = std::max<std::int64_t>(rows / height, 1);
     for (std::int64_t n = 0; n < y.size(0); n += images) {
       const std::int64_t count = std::min(images, y.size(0) - n);

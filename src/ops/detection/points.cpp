@@ -69,12 +69,10 @@ Tensor group_points(const Tensor& features, const Tensor& index, const BallQuery
   require(features.rank() == 2 && features.size(0) > 0, "features",
           "a row for each of one point or more", features.shape());
   require(index.rank() == 2, "index", "a row for each centre", index.shape());
-  const Tensor places = places_of(index, features.size(0), options);
-  Sampler how = {Filter::nearest, Border::zeros, features.dtype()};
-  how.owners = dense_scratch(index.size(0), DType::int64, features.device());
-  assign(how.owners, 0);
-  return sample({unsqueezed(transposed(features), 0), "features"}, {unsqueezed(places, 2), "index"},
-                {}, how, kGroup);
+  const Tensor places = reshape(places_of(index, features.size(0), options), {index.numel(), 1});
+  const Tensor zero = filled(0, {}, features.dtype(), features.device());
+  const Tensor rows = gather_along(features, places, {0}, zero);
+  return arranged(transposed(rows.view({index.size(0), index.size(1), features.size(1)})));
 }
 EAVES_OP(group_points);
 

@@ -99,6 +99,14 @@ Tensor adaptive_avg_pools(const Tensor& x, int axes, const Dims& output_size,
                           Site site = EAVES_CALLER) {
   require_floating(x, "x", site);
   const Pools pools = adaptive(x, axes, output_size, site);
+  if (std::ranges::all_of(pools.sides, [](const Side& side) { return side.count == 1; })) {
+    const Axes pooled = ((1U << axes) - 1) << first_axis(x, pools);
+    return reduce(
+               x,
+               {Fold::sum, pooled, true, x.dtype(), static_cast<double>(reduced_count(x, pooled))},
+               site)
+        .values;
+  }
   std::vector<Taps> all;
   all.reserve(axes);
   for (int k = 0; k < axes; ++k) all.push_back(mean_taps(first_axis(x, pools) + k, pools.sides[k]));

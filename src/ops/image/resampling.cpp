@@ -97,7 +97,8 @@ class Resampler {
 
   double weight_at(double distance) const {
     if (how_.filter == linear) return 1 - distance;
-    if (how_.filter == cubic) return math::cubic_weight(distance, how_.cubic_coefficient);
+    if (how_.filter == cubic)
+      return math::cubic_weight(distance, distance <= 1, how_.cubic_coefficient);
     return sinc(distance) * sinc(distance / 3);
   }
 

@@ -4,7 +4,6 @@
 #include "eaves/ops/recurrent.h"
 #include "ops/operator.h"
 #include "ops/recurrent/recurrence.h"
-#include "skeleton/gemm.h"
 
 namespace eaves {
 namespace {
@@ -105,27 +104,33 @@ struct Layers {
 };
 
 // `x` is rows, and the states are in the steps' order. Everything is in the dtype of `x`.
-LstmResult run_layers(Tensor x, const Tensors& states, const Layers& layers, const List& sizes) {
+LstmResult run_layers(Tensor x, const Tensors& states, const Layers& layers, const List& sizes,
+                      const LstmOptions& options) {
   const auto wide = [dtype = x.dtype()](const Tensor& t) { return as_dtype(t, dtype); };
-  Tensors last[2];
+  Tensors all[3];
   for (std::int64_t layer = 0; layer < layers.count; ++layer) {
     Tensors outputs;
     for (int direction = 0; direction < layers.directions; ++direction) {
       const Tensor* own = layers.of(layer, direction);
-      const Tensor bias = layers.has_biases ? plus(wide(own[2]), wide(own[3])) : Tensor();
-      const Tensor drive = gemm(x, transposed(wide(own[0])), x.dtype(), bias, kSite);
-      const auto state = [&](const Tensor& all) {
-        return all.narrow(0, layer * layers.directions + direction, 1)
-            .view({all.size(1), all.size(2)});
+      const auto part = [&](const Tensor& whole) {
+        if (!whole.defined()) return whole;
+        return whole.narrow(0, layer * layers.directions + direction, 1)
+            .view({whole.size(1), whole.size(2)});
       };
-      const Tensors found = recur(drive, wide(own[1]), state(states[0]), state(states[1]),
+      const Tensor bias = layers.has_biases ? plus(wide(own[2]), wide(own[3])) : Tensor();
+      const Tensors found = recur({x, wide(own[0]), bias, wide(own[1]), part(states[0]),
+                                   part(states[1]), part(options.gates)},
                                   {sizes, direction == 1}, kSite);
       outputs.push_back(found[0]);
-      for (int k = 0; k < 2; ++k) last[k].push_back(found[k + 1]);
+      for (int k = 0; k < (options.return_gates ? 3 : 2); ++k) all[k].push_back(found[k + 1]);
     }
     x = layers.directions == 1 ? outputs[0] : cat(outputs, 1);
   }
-  return {x, stack(last[0], 0), stack(last[1], 0)};
+  const auto stacked = [](const Tensors& parts) {
+    if (parts.empty()) return Tensor();
+    return parts.size() == 1 ? unsqueezed(parts[0], 0) : stack(parts, 0);
+  };
+  return {x, stacked(all[0]), stacked(all[1]), stacked(all[2])};
 }
 
 }  // namespace
@@ -164,7 +169,13 @@ LstmResult lstm(const Tensor& x, const Tensors& hx, const Tensors& params, bool 
     rows = picked(rows, packed.rows, 0);
     for (Tensor& state : states) state = picked(state, packed.order, 1);
   }
-  LstmResult all = run_layers(as_dtype(rows, wide), states, layers, packed.sizes);
+  if (options.gates.defined()) {
+    require(!options.return_gates, "return_gates", "false, as they are given", "true");
+    require_dtype(options.gates, options.gates.dtype() == wide, "gates", name(wide));
+    require_shape(options.gates, {state_shape[0], rows.size(0), 4 * width}, "gates",
+                  "those that return_gates gives");
+  }
+  LstmResult all = run_layers(as_dtype(rows, wide), states, layers, packed.sizes, options);
   for (Tensor* y : {&all.output, &all.h, &all.c}) *y = as_dtype(*y, x.dtype());
   if (is_sorted) {
     all.output = picked(all.output, inverse_of(packed.rows, count), 0);

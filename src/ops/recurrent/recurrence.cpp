@@ -8,7 +8,8 @@
 namespace eaves {
 namespace {
 
-enum Argument { kDrive, kWeight, kH, kC };
+enum Argument { kX, kInputWeight, kBias, kWeight, kH, kC, kKnownGates };
+enum Result { kOutput, kLastH, kLastC, kGates };
 
 // For each row, what its step started from.
 struct Trajectory {
@@ -36,6 +37,14 @@ Tensor copy_or_zeros(const Tensor& x, const Tensor& like) {
   return copy;
 }
 
+// A copy whose rows stay out of each other's cache sets. Every step reads all of it.
+Tensor spaced(const Tensor& x) {
+  const Aside aside;
+  Tensor copy = fresh({x.size(0), (x.size(1) + 31) / 32 * 32 + 16}, x).narrow(1, 0, x.size(1));
+  copy_into(copy, x);
+  return copy;
+}
+
 struct Recurrence {
   Steps steps;
   Site site;
@@ -47,7 +56,7 @@ struct Recurrence {
     if (!Launch::computes() || in[kH].numel() == 0) return;
     const std::int64_t count = std::ssize(steps.sizes);
     const bool falls = backward != steps.reversed;
-    std::int64_t edge = falls ? in[kDrive].size(0) : 0;
+    std::int64_t edge = falls ? in[kX].size(0) : 0;
     for (std::int64_t t = 0; t < count; ++t) {
       const std::int64_t size = steps.sizes[falls ? count - 1 - t : t];
       f(Step{falls ? edge - size : edge, size});
@@ -55,78 +64,104 @@ struct Recurrence {
     }
   }
 
-  static Dims output_shape(const Tensors& in) { return {in[kDrive].size(0), in[kH].size(1)}; }
+  static Tensors starting_at(const Tensor& h, const Tensor& c, const Tensor& gates,
+                             const Tensors& in) {
+    return {fresh({in[kX].size(0), in[kH].size(1)}, in[kX]), copy_or_zeros(h, in[kH]),
+            copy_or_zeros(c, in[kC]), gates};
+  }
 
-  static Tensors starting_at(const Tensor& h, const Tensor& c, const Tensors& in) {
-    return {fresh(output_shape(in), in[kH]), copy_or_zeros(h, in[kH]), copy_or_zeros(c, in[kC])};
+  Tensor product(const Tensor& a, const Tensor& b, const Tensor& addend = {}) const {
+    return gemm(a, b, a.dtype(), addend, site);
   }
 
   Tensors run(const Tensors& in, Trajectory* path) const {
-    Tensors out = starting_at(in[kH], in[kC], in);
+    const bool is_known = in[kKnownGates].defined();
+    const Tensor gates =
+        is_known ? in[kKnownGates] : product(in[kX], transposed(in[kInputWeight]), in[kBias]);
+    Tensors out = starting_at(in[kH], in[kC], gates, in);
     const Aside aside;
-    const Tensor weight = arranged(transposed(in[kWeight]));
-    const Tensor gates = fresh({in[path != nullptr ? kDrive : kH].size(0), weight.size(1)}, weight);
+    const Tensor weight = is_known ? Tensor() : spaced(transposed(in[kWeight]));
     if (path != nullptr)
-      *path = {gates, fresh(out[0].shape(), weight), fresh(out[0].shape(), weight)};
+      *path = {gates, fresh(out[kOutput].shape(), gates), fresh(out[kOutput].shape(), gates)};
     for_each_step(in, false, [&](Step step) {
-      const CellResults next = {step.state(out[1]), step.state(out[2]), step.rows(out[0])};
+      const CellResults next = {step.state(out[kLastH]), step.state(out[kLastC]),
+                                step.rows(out[kOutput])};
       if (path != nullptr)
         copy_into(step.rows(path->h), next.h), copy_into(step.rows(path->c), next.c);
-      const Tensor own = path != nullptr ? step.rows(gates) : step.state(gates);
-      gemm_into(own, next.h, weight, step.rows(in[kDrive]), site);
-      step_cell(own, next.c, next, site);
+      if (!is_known) gemm_into(step.rows(gates), next.h, weight, step.rows(gates), site);
+      step_cell(step.rows(gates), next.c, next, site);
     });
     return out;
   }
 
   Jvp along(const Tensors& in, const Tensors& moves, bool /*values*/) const {
     Trajectory path;
-    Jvp both = {run(in, &path), starting_at(moves[kH], moves[kC], in)};
-    const Tensors& out = both.tangents;
+    const Tensors values = run(in, &path);
+    const Tensor gates = copy_or_zeros(moves[kBias], path.gates);
+    const auto add = [&](const Tensor& rows, const Tensor& weight) {
+      if (rows.defined() && weight.defined())
+        gemm_into(gates, rows, transposed(weight), gates, site);
+    };
+    add(moves[kX], in[kInputWeight]);
+    add(in[kX], moves[kInputWeight]);
+    add(path.h, moves[kWeight]);
+    const Tensors out = starting_at(moves[kH], moves[kC], gates, in);
     const Aside aside;
-    const Tensor weight = arranged(transposed(in[kWeight]));
-    Tensor drive = moves[kDrive];
-    if (moves[kWeight].defined())
-      drive = gemm(path.h, transposed(moves[kWeight]), weight.dtype(), drive, site);
-    const Tensor gates = fresh({in[kH].size(0), weight.size(1)}, weight);
+    const Tensor weight = spaced(transposed(in[kWeight]));
     for_each_step(in, false, [&](Step step) {
-      const CellResults next = {step.state(out[1]), step.state(out[2]), step.rows(out[0])};
-      gemm_into(step.state(gates), next.h, weight, step.rows(drive), site);
-      push_cell(step.rows(path.gates), step.rows(path.c), step.state(gates), next.c, next, site);
+      const CellResults next = {step.state(out[kLastH]), step.state(out[kLastC]),
+                                step.rows(out[kOutput])};
+      gemm_into(step.rows(gates), next.h, weight, step.rows(gates), site);
+      push_cell(step.rows(path.gates), step.rows(path.c), step.rows(gates), next.c, next, site);
     });
-    return both;
+    return {values, out};
   }
 
   Tensors back(const Tensors& in, const Tensors& grads, unsigned wanted) const {
     Trajectory path = std::exchange(*kept, {});
     if (!path.gates.defined()) run(in, &path);
-    Tensors out = {fresh(in[kDrive].shape(), in[kDrive]), Tensor(), copy_or_zeros(grads[1], in[kH]),
-                   copy_or_zeros(grads[2], in[kC])};
+    Tensors out(in.size());
+    out[kH] = copy_or_zeros(grads[kLastH], in[kH]);
+    out[kC] = copy_or_zeros(grads[kLastC], in[kC]);
+    const Tensor gates = fresh(path.gates.shape(), path.gates);
+    const Tensor weight = spaced(in[kWeight]);
     for_each_step(in, true, [&](Step step) {
-      const CellResults later = {step.state(out[kH]), step.state(out[kC]), step.rows(grads[0])};
-      pull_cell(step.rows(path.gates), step.rows(path.c), later, step.rows(out[kDrive]), later.c,
-                site);
-      gemm_into(later.h, step.rows(out[kDrive]), in[kWeight], {}, site);
+      const CellResults later = {step.state(out[kH]), step.state(out[kC]),
+                                 step.rows(grads[kOutput])};
+      const Tensor own = step.rows(gates);
+      pull_cell(step.rows(path.gates), step.rows(path.c), later, own, later.c, site);
+      if (grads[kGates].defined()) into(own, [&] { return plus(own, step.rows(grads[kGates])); });
+      gemm_into(later.h, own, weight, {}, site);
     });
-    if (has(wanted, kWeight))
-      out[kWeight] = gemm(transposed(out[kDrive]), path.h, path.h.dtype(), {}, site);
+    if (has(wanted, kX)) out[kX] = product(gates, in[kInputWeight]);
+    if (has(wanted, kInputWeight)) out[kInputWeight] = product(transposed(gates), in[kX]);
+    if (has(wanted, kBias)) out[kBias] = sum_to(gates, in[kBias].shape(), gates.dtype());
+    if (has(wanted, kWeight)) out[kWeight] = product(transposed(gates), path.h);
     return out;
   }
 };
 
 }  // namespace
 
-Tensors recur(const Tensor& drive, const Tensor& weight, const Tensor& h, const Tensor& c,
-              const Steps& steps, Site site) {
+Tensors recur(const Recurrent& layer, const Steps& steps, Site site) {
   const Recurrence recurrence = {steps, site, std::make_shared<Trajectory>()};
-  const bool keeps = any_variable({drive, weight, h, c});
+  const auto& [x, input_weight, bias, weight, h, c, gates] = layer;
+  const bool keeps = any_variable({x, input_weight, bias, weight, h, c});
   const auto forward = [&](Launch& /*launch*/, const Tensors& in) {
     return recurrence.run(in, keeps && Launch::computes() ? recurrence.kept.get() : nullptr);
   };
-  return launch_named(site, {{drive, "x"}, {weight, "params"}, {h, "hx"}, {c, "hx"}}, forward,
+  return launch_named(site,
+                      {{x, "x"},
+                       {input_weight, "params"},
+                       {bias, "params"},
+                       {weight, "params"},
+                       {h, "hx"},
+                       {c, "hx"},
+                       {gates, "gates"}},
+                      forward,
                       {{std::bind_front(&Recurrence::along, recurrence),
                         std::bind_front(&Recurrence::back, recurrence)},
-                       15});
+                       (1U << kKnownGates) - 1});
 }
 
 }  // namespace eaves

@@ -13,9 +13,18 @@ struct Steps {
   bool reversed = false;
 };
 
-/// The output, and the last h and c. `drive`, `[rows, 4 * H]`, is what the input and the biases add
-/// to the gates. All four have one dtype, float32 or float64, and derivatives.
-Tensors recur(const Tensor& drive, const Tensor& weight, const Tensor& h, const Tensor& c,
-              const Steps& steps, Site site);
+/// All have one dtype, float32 or float64, and all but the last have derivatives.
+struct Recurrent {
+  Tensor x;
+  Tensor input_weight;
+  Tensor bias;  ///< It may be left out.
+  Tensor weight;
+  Tensor h;
+  Tensor c;
+  Tensor gates;  ///< What the same call gave before, which spares its products; or left out.
+};
+
+/// The output, the last h and c, and the gates before their activations.
+Tensors recur(const Recurrent& layer, const Steps& steps, Site site);
 
 }  // namespace eaves

@@ -9,6 +9,7 @@
 #ifdef EAVES_HAS_DNNL
 #include <dnnl.hpp>
 
+#include "platform/cpu/direct_convolution.h"
 #include "platform/cpu/fork.h"
 #include "platform/cpu/parallel.h"
 #include "platform/optional_jobs.h"
@@ -262,6 +263,7 @@ bool add_in_blocks(const Problem& job) {
 }
 
 void convolve(const Plan& plan, const Job& given) {
+  if (try_direct_convolution(plan, given)) return void(*given.done = true);
   const Problem job(given);
   // Its kernels count bytes in 32 bits, and few take windows that lie wholly in the padding.
   for (const Sizes& shape : job.shapes) {

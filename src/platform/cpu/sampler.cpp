@@ -22,17 +22,12 @@ using Job = SamplerKernel;
 constexpr int kBatch = TapBatch::kSize;
 constexpr std::int64_t kStrip = 256;  // Points, or pixels, that are packed at once.
 
-template <int Count>
-struct Floats {
-  using Type [[gnu::vector_size(4 * Count)]] = float;
-};
-
 // The N channels of one pixel.
 template <int N>
 struct Pixel {
   static constexpr int kWidth = std::min(N, kLanes);
   static constexpr int kParts = N / kWidth;
-  using Part = typename Floats<kWidth>::Type;
+  using Part = Vector<float, kWidth>;
 
   Part parts[kParts];
 
@@ -50,8 +45,8 @@ struct Pixel {
   EAVES_FN float dot(const Pixel& x) const {
     Part sum = {};
     math::unrolled<kParts>([&](auto k) EAVES_INLINE { sum += parts[k] * x.parts[k]; });
-    const auto fours = math::bits_as<std::array<Floats<4>::Type, kWidth / 4>>(sum);
-    Floats<4>::Type four = fours[0];
+    const auto fours = math::bits_as<std::array<Vector<float, 4>, kWidth / 4>>(sum);
+    Vector<float, 4> four = fours[0];
     for (int k = 1; k < kWidth / 4; ++k) four += fours[k];
     return (four[0] + four[2]) + (four[1] + four[3]);
   }

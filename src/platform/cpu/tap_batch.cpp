@@ -5,6 +5,7 @@
 
 #include "math/pack.h"
 #include "platform/cpu/transfer.h"
+#include "platform/cpu/vector.h"
 
 namespace eaves::cpu {
 namespace {
@@ -28,15 +29,23 @@ EAVES_FN void for_samples(int count, F f) {
 
 template <Filter F, Border B>
 void TapBatch::find_taps(AxisTaps& taps, const double* coordinates, tasks::Ruler ruler, int count) {
-  for_samples(count, [&](int i) EAVES_INLINE {
-    const tasks::Spot spot = ruler.locate(coordinates[i], F, B);
+  constexpr int kWidth = kLanes / 2;
+  using Doubles = Vector<double, kWidth>;
+  const auto put = []<class T>(T* to, Doubles x) EAVES_INLINE {
+    const auto narrow = __builtin_convertvector(x, Vector<T, kWidth>);
+    std::memcpy(to, &narrow, sizeof narrow);
+  };
+  for (int i = 0; i < count; i += kWidth) {
+    Doubles given;
+    std::memcpy(&given, coordinates + i, sizeof given);
+    const auto spot = ruler.locate(given, F, B);
     math::unrolled<taps_of(F)>([&](auto k) EAVES_INLINE {
-      const tasks::Tap tap = ruler.tap(spot, k, F, B);
-      taps.pixels[k][i] = static_cast<std::int32_t>(tap.pixel);
-      taps.weights[k][i] = static_cast<float>(tap.weight);
-      taps.slopes[k][i] = static_cast<float>(tap.slope);
+      const auto tap = ruler.tap(spot, k, F, B);
+      put(taps.pixels[k] + i, tap.pixel);
+      put(taps.weights[k] + i, tap.weight);
+      put(taps.slopes[k] + i, tap.slope);
     });
-  });
+  }
 }
 
 void TapBatch::read_coordinates(double* to, int axis) const {

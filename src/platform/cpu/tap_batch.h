@@ -5,6 +5,15 @@
 
 namespace eaves::cpu {
 
+template <class T, int Count>
+struct VectorOf {
+  using Type [[gnu::vector_size(sizeof(T) * Count)]] = T;
+};
+
+/// The compiler's own, for widths and types that lanes.h lacks.
+template <class T, int Count>
+using Vector = typename VectorOf<T, Count>::Type;
+
 class TapBatch {
  public:
   static constexpr int kSize = 64;

@@ -4,11 +4,11 @@
 #include <vector>
 
 #include "math/composite.h"
-#include "platform/cpu/cursor.h"
-#include "platform/cpu/mixer.h"
 #include "platform/cpu/outlet.h"
 #include "platform/cpu/vector_taps.h"
+#include "platform/cpu/window_pixels.h"
 #include "platform/cpu/window_planes.h"
+#include "platform/cpu/window_terms.h"
 #include "platform/register.h"
 
 namespace eaves::cpu {
@@ -30,12 +30,7 @@ void apply_singly(typename V::Element* out, const typename V::Element* row, cons
 class Windows {
  public:
   Windows(const Plan& plan, const WindowKernel& job)
-      : plan_(plan),
-        job_(job),
-        x_(plan.in[0]),
-        out_(plan.out[0]),
-        inner_(job.tables[0]),
-        width_(plan.shape[0]) {
+      : plan_(plan), job_(job), out_(plan.out[0]), inner_(job.tables[0]), width_(plan.shape[0]) {
     // Past this the regrouped table would outgrow the caches.
     constexpr std::int64_t kMostVectorTaps = 1 << 20;
     if (inner_ != nullptr && plan.compute == DType::float32 &&
@@ -55,15 +50,11 @@ class Windows {
     const std::int64_t spacing = round_up(read * size_of(plan_.compute) + kTileSlack, 64);
     const Scratch mixed(inner_ != nullptr ? 2 * spacing : 0);
     char* waiting = nullptr;
-    std::vector<Term> outer;
-    std::vector<Term> terms;
-    Cursor cursor(plan_.shape + 1, plan_.rank - 1);
-    cursor.seek(first);
-    for (std::int64_t row = first; row < last; ++row, cursor.advance(1)) {
-      if (row == first || cursor.index(0) == 0) find_outer_terms(cursor, outer, terms);
-      terms.clear();
-      extend(outer, 1, cursor.index(0), terms);
-      char* target = out_.data + cursor.offset(out_.stride + 1);
+    WindowTerms rows(plan_, job_, 1, first);
+    for (std::int64_t row = first; row < last; ++row) {
+      if (row > first) rows.advance();
+      std::vector<Term>& terms = rows.terms();
+      char* target = rows.target();
       if (inner_ != nullptr) {
         mixer.mix(mixed.get() + (row & 1) * spacing, terms, read);
         if (waiting != nullptr)
@@ -82,34 +73,6 @@ class Windows {
   }
 
  private:
-  // Adds each of `terms` under each tap of output `i` on `axis`.
-  EAVES_FN void extend(const std::vector<Term>& terms, int axis, std::int64_t i,
-                       std::vector<Term>& longer) const {
-    const TapTable* taps = job_.tables[axis];
-    for (const Term& term : terms) {
-      const auto add = [&](std::int64_t position, double weight) EAVES_INLINE {
-        const char* row = term.row + position * x_.stride[axis];
-        longer.push_back({row, row + kPrefetchBytes, term.weight * weight, term.step, term.dtype});
-      };
-      if (taps == nullptr) {
-        add(i, 1);
-      } else {
-        for (std::int64_t k = taps->begin[i]; k < taps->begin[i + 1]; ++k)
-          add(taps->position[k], taps->weight[k]);
-      }
-    }
-  }
-
-  void find_outer_terms(const Cursor& cursor, std::vector<Term>& terms,
-                        std::vector<Term>& spare) const {
-    terms.assign(1, {x_.data, nullptr, 1, x_.stride[0], x_.dtype});
-    for (int axis = plan_.rank - 1; axis > 1; --axis) {
-      spare.clear();
-      extend(terms, axis, cursor.index(axis - 1), spare);
-      terms.swap(spare);
-    }
-  }
-
   void apply(char* out, const char* row) const {
     const bool max = job_.fold == Fold::max;
     const auto with = [&]<class V>(V) {
@@ -130,7 +93,6 @@ class Windows {
 
   const Plan& plan_;
   const WindowKernel& job_;
-  const Operand& x_;
   const Operand& out_;
   const TapTable* inner_;
   std::int64_t width_;
@@ -187,7 +149,8 @@ bool try_as_one_row(Plan plan, WindowKernel job) {
 }
 
 void window(const Plan& plan, const WindowKernel& job) {
-  if (!try_as_one_row(plan, job) && !try_small_planes(plan, job)) run_windows(plan, job);
+  if (!try_as_one_row(plan, job) && !try_small_planes(plan, job) && !try_pixel_rows(plan, job))
+    run_windows(plan, job);
 }
 
 const Register<WindowKernel, window> registered;

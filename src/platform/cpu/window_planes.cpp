@@ -14,7 +14,8 @@ constexpr int kGroup = 4;               // Rows that share one reading of the in
 constexpr int kBatch = 8 * kGroup;
 
 // One thread's share. Batches of a plane's rows are mixed, and then shuffled. A plane that cannot
-// be read where it lies is first widened whole.
+// be read where it lies is first widened whole. One that grows taller is shuffled first, while it
+// has fewer rows.
 template <bool Max>
 class Planes {
  public:
@@ -24,10 +25,12 @@ class Planes {
         outer_(*job.tables[1]),
         read_(job.tables[0]->input_size),
         spacing_(round_up(read_, kLanes)),
-        in_place_(read_ >= kLanes && plan.in[0].stride[0] == size_of(plan.in[0].dtype) &&
+        grows_(2 * plan.shape[1] >= 3 * outer_.input_size && plan.shape[0] >= kLanes &&
+               outer_.input_size * plan.shape[0] <= kLargestPlane),
+        in_place_(!grows_ && read_ >= kLanes && plan.in[0].stride[0] == size_of(plan.in[0].dtype) &&
                   (plan.in[0].dtype == DType::bfloat16 || plan.in[0].dtype == DType::float32)),
         plane_(in_place_ ? 0 : outer_.input_size * read_ * sizeof(float)),
-        mixed_(kBatch * spacing_ * sizeof(float)),
+        mixed_((grows_ ? outer_.input_size * plan.shape[0] : kBatch * spacing_) * sizeof(float)),
         outlet_(plan.out[0], 0, DType::float32, kGroup * plan.shape[0], should_stream(plan)) {
     if (!Max && plan.out[0].dtype == DType::uint8) outlet_.round_to_bytes();
   }
@@ -47,7 +50,15 @@ class Planes {
         gather(plane_.get(), source, {outer_.input_size, read_, x.stride[1], x.stride[0], false});
       char* target = out.data + cursor.offset(out.stride + 2);
       const std::int64_t end = std::min(height, last - plane * height);
-      for (auto row = std::max<std::int64_t>(first - plane * height, 0); row < end; row += kBatch) {
+      auto row = std::max<std::int64_t>(first - plane * height, 0);
+      if (grows_) shuffle_plane();
+      for (; grows_ && row < end; ++row) {
+        if (is_dense) prefetch_run(source, x.stride[2] + row * share, share);
+        const std::int64_t width = plan_.shape[0];
+        mix<float>(outlet_.claim<float>(target + row * out.stride[1], width), mixed_.get(),
+                   4 * width, width, row);
+      }
+      for (; row < end; row += kBatch) {
         const std::int64_t rows = std::min<std::int64_t>(kBatch, end - row);
         for (std::int64_t i = 0; i < rows; ++i) {
           if (is_dense) prefetch_run(source, x.stride[2] + (row + i) * share, share);
@@ -79,6 +90,15 @@ class Planes {
     };
     const S* first = source(0);
     const FineLanes first_weight = Max ? 1 : weight[0];
+    if (!Max && taps == 2) {
+      const S* second = source(1);
+      const FineLanes second_weight = weight[1];
+      return cover<kLanes>(0, count, [&](std::int64_t i) EAVES_INLINE {
+        mul_add(FineLanes::load(second + i), second_weight,
+                FineLanes::load(first + i) * first_weight)
+            .store(to + i);
+      });
+    }
     cover<kLanes>(0, count, [&](std::int64_t i) EAVES_INLINE {
       FineLanes total = FineLanes::load(first + i) * first_weight;
       for (std::int64_t k = 1; k < taps; ++k) {
@@ -87,6 +107,17 @@ class Planes {
       }
       total.store(to + i);
     });
+  }
+
+  void shuffle_plane() {
+    const auto rows = [&](const Scratch& plane, std::int64_t i, std::int64_t width) {
+      return plane.get<float>() + i * width;
+    };
+    std::int64_t i = 0;
+    for (; i + kGroup <= outer_.input_size; i += kGroup)
+      inner_.apply<Max, kGroup>(rows(mixed_, i, plan_.shape[0]), rows(plane_, i, read_), read_);
+    for (; i < outer_.input_size; ++i)
+      inner_.apply<Max>(rows(mixed_, i, plan_.shape[0]), rows(plane_, i, read_));
   }
 
   void shuffle(char* target, std::int64_t rows) {
@@ -108,6 +139,7 @@ class Planes {
   const TapTable outer_;
   const std::int64_t read_;
   const std::int64_t spacing_;
+  const bool grows_;
   const bool in_place_;
   Scratch plane_;
   Scratch mixed_;

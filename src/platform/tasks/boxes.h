@@ -119,7 +119,7 @@ struct FrameBox {
     // A box of NaN has one sample, so that its cells are NaN too.
     const auto samples = [&](double length) {
       if (ratio > 0) return ratio;
-      return std::isnan(length) ? 1 : Ruler::limited(std::ceil(length), 0, kMostSamples);
+      return std::isnan(length) ? 1 : limited(std::ceil(length), 0, kMostSamples);
     };
     const double w = extent(0);
     const double h = extent(1);

@@ -68,4 +68,18 @@ struct WinnersKernel : tasks::FindWinner {
   static constexpr std::int64_t kLongestReach = 1 << 24;
 };
 
+/// Each row of `result`, as [length, columns], becomes the sums of that row of `grad`, as
+/// [count, columns], at the `indices` along the first of those axes. A platform may lack it.
+struct UnpoolKernel {
+  Table grad;
+  Table indices;
+  Table result;
+  std::int64_t slabs;
+  std::int64_t count;
+  std::int64_t length;
+  std::int64_t columns;
+  std::int64_t reach;  ///< A guess at how far behind the furthest place so far the next may be.
+  bool* failed;        ///< Set if an index is out of range.
+};
+
 }  // namespace eaves

@@ -16,20 +16,42 @@ enum class Border : std::uint8_t { zeros, edge, reflection, margin };
 
 EAVES_FN constexpr int taps_of(Filter filter) { return 1 << static_cast<int>(filter); }
 
+// `D` is double, or one of the compiler's vectors of them.
+
 /// A position on one axis.
+template <class D>
 struct Spot {
-  double cell;
-  double fraction;
-  double gain;  ///< How fast it moves with its coordinate.
+  D cell;
+  D fraction;
+  D gain;  ///< How fast it moves with its coordinate.
 };
 
+template <class D>
 struct Tap {
-  double pixel;  ///< -1 where the image is zero.
-  double weight;
-  double slope;  ///< Of the weight, along the coordinate.
+  D pixel;  ///< -1 where the image is zero.
+  D weight;
+  D slope;  ///< Of the weight, along the coordinate.
 };
 
-/// One axis of the images. Nothing here branches but on the two modes, so loops of it vectorise.
+/// Down, or with `nearest` to the nearest even.
+template <class D>
+EAVES_FN D whole(D x, bool nearest = false) {
+  if constexpr (std::is_same_v<D, double>) {
+    return nearest ? std::rint(x) : std::floor(x);
+  } else {
+    for (unsigned i = 0; i < sizeof x / sizeof(double); ++i) x[i] = whole<double>(x[i], nearest);
+    return x;
+  }
+}
+
+/// It keeps a NaN.
+template <class D>
+EAVES_FN D limited(D x, double low, double high) {
+  x = x < low ? low : x;
+  return x > high ? high : x;
+}
+
+/// One axis of the images.
 struct Ruler {
   double size = 1;
   double scale = 0;  ///< A position is `coordinate * scale + shift`.
@@ -37,54 +59,56 @@ struct Ruler {
   double mirror = 0;  ///< Where reflections turn, this side of the image.
   int column = 0;     ///< Of its coordinate.
 
-  EAVES_FN Spot locate(double coordinate, Filter filter, Border border) const {
-    double x = coordinate * scale + shift;
-    double gain = scale;
+  template <class D>
+  EAVES_FN Spot<D> locate(D coordinate, Filter filter, Border border) const {
+    D x = coordinate * scale + shift;
+    D gain = D{} + scale;
     if (border == Border::margin) {
-      x = x < -1 || x > size ? -2 : limited(x, 0, size - 1);
+      x = x < -1.0 || x > size ? -2.0 : limited(x, 0, size - 1);
     } else if (border == Border::zeros || (border == Border::edge && filter == Filter::cubic)) {
       x = limited(x, -4, size + 3);
     } else if (filter != Filter::cubic) {  // A cubic filter meets the border tap by tap.
       if (border == Border::reflection) x = reflected(x, gain);
-      gain = x > 0 && x < size - 1 ? gain : 0;
+      gain = x > 0.0 && x < size - 1 ? gain : 0.0;
       x = inside(x);
     }
-    if (filter == Filter::nearest) return {x > -2 ? std::rint(x) : -2, 0, 0};
-    const double cell = std::floor(x);
-    return {std::isnan(x) ? 0 : cell, x - cell, gain};
+    if (filter == Filter::nearest) return {x > -2.0 ? whole(x, true) : -2.0, D{}, D{}};
+    const D cell = whole(x);
+    return {cell >= -math::kInfinity ? cell : 0.0, x - cell, gain};  // A NaN shows in the weights.
   }
 
-  EAVES_FN Tap tap(const Spot& spot, int k, Filter filter, Border border) const {
-    Tap found = {spot.cell + k, 1, 0};
+  template <class D>
+  EAVES_FN Tap<D> tap(const Spot<D>& spot, int k, Filter filter, Border border) const {
+    Tap<D> found = {spot.cell + static_cast<double>(k), D{} + 1.0, D{}};
     if (filter == Filter::linear) {
-      found.weight = k == 0 ? 1 - spot.fraction : spot.fraction;
+      found.weight = k == 0 ? 1.0 - spot.fraction : spot.fraction;
       found.slope = k == 0 ? -spot.gain : spot.gain;
     } else if (filter == Filter::cubic) {
       const double side = k < 2 ? 1 : -1;
-      const double distance = side * (spot.fraction + (1 - k));
-      found = {found.pixel - 1, math::cubic_weight(distance, math::kCubicCoefficient),
-               math::cubic_slope(distance, math::kCubicCoefficient) * side * spot.gain};
-      double unused = 0;
+      const D distance = side * (spot.fraction + (1.0 - k));
+      const bool is_near = k == 1 || k == 2;
+      found = {found.pixel - 1.0, math::cubic_weight(distance, is_near, math::kCubicCoefficient),
+               math::cubic_slope(distance, is_near, math::kCubicCoefficient) * side * spot.gain};
+      D unused = {};
       if (border == Border::reflection) found.pixel = reflected(found.pixel, unused);
       if (border != Border::zeros) found.pixel = inside(found.pixel);
     }
-    found.pixel = found.pixel >= 0 && found.pixel < size ? found.pixel : -1;
+    found.pixel = found.pixel >= 0.0 && found.pixel < size ? found.pixel : -1.0;
     return found;
   }
 
-  // It keeps a NaN.
-  static EAVES_FN double limited(double x, double low, double high) {
-    x = x < low ? low : x;
-    return x > high ? high : x;
+  // NaN becomes 0, as in PyTorch.
+  template <class D>
+  EAVES_FN D inside(D x) const {
+    x = x > 0.0 ? x : 0.0;
+    return x < size - 1 ? x : size - 1;
   }
 
-  // NaN becomes 0, as in PyTorch.
-  EAVES_FN double inside(double x) const { return limited(x > 0 ? x : 0, 0, size - 1); }
-
-  EAVES_FN double reflected(double x, double& gain) const {
+  template <class D>
+  EAVES_FN D reflected(D x, D& gain) const {
     const double span = size - 1 - 2 * mirror;
-    const double away = std::fabs(x - mirror);
-    const double turn = away - 2 * span * std::floor(away / (2 * span));
+    const D away = x < mirror ? mirror - x : x - mirror;
+    const D turn = away - 2 * span * whole(away / (2 * span));
     gain = x < mirror ? -gain : gain;
     gain = turn > span ? -gain : gain;
     return mirror + (turn > span ? 2 * span - turn : turn);
@@ -161,19 +185,19 @@ struct Samples {
   template <class F>
   EAVES_FN void for_each_tap(std::int64_t run, std::int64_t sample, F f) const {
     const auto spot_on = [&](int axis) {
-      if (axis >= axes) return Spot{};
+      if (axis >= axes) return Spot<double>{};
       return rulers[axis].locate(coordinate_of(run, sample, axis), filter, border);
     };
-    const Spot spots[] = {spot_on(0), spot_on(1), spot_on(2)};
+    const Spot<double> spots[] = {spot_on(0), spot_on(1), spot_on(2)};
     const int bits = static_cast<int>(filter);
     for (int t = 0; t < 1 << bits * axes; ++t) {
       const auto tap_on = [&](int axis) {
-        if (axis >= axes) return Tap{0, 1, 0};
+        if (axis >= axes) return Tap<double>{0, 1, 0};
         return rulers[axis].tap(spots[axis], (t >> bits * axis) % (1 << bits), filter, border);
       };
-      const Tap x = tap_on(0);
-      const Tap y = tap_on(1);
-      const Tap z = tap_on(2);
+      const Tap<double> x = tap_on(0);
+      const Tap<double> y = tap_on(1);
+      const Tap<double> z = tap_on(2);
       if (x.pixel < 0 || y.pixel < 0 || z.pixel < 0) continue;
       f(static_cast<std::int64_t>((z.pixel * rulers[1].size + y.pixel) * rulers[0].size + x.pixel),
         x.weight * y.weight * z.weight, x.slope * y.weight * z.weight,
