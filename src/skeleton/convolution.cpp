@@ -10,6 +10,7 @@
 #include "core/promotion.h"
 #include "skeleton/basic.h"
 #include "skeleton/copy.h"
+#include "skeleton/gemm.h"
 #include "skeleton/launch.h"
 #include "skeleton/reduce.h"
 #include "skeleton/unfold.h"
@@ -118,6 +119,27 @@ void deliver(const Tensor& target, Tensor sum, const Tensor& addend) {
   copy_into(target, sum);
 }
 
+// With one tap, contiguous images are matrices as they lie. False, having done nothing, for others.
+bool solve_pointwise(Job::Role unknown, const Trio& trio, const Geometry& geometry,
+                     const Tensor& addend, Site site) {
+  const int axes = geometry.stride.size();
+  const Tensor& target = trio[unknown];
+  if (unknown == weight || reduced_count(trio[weight], ~3U) > 1 || geometry.groups > 1 ||
+      geometry.stride != Dims::filled(axes, 1) || geometry.padding != Dims::filled(axes, 0) ||
+      !trio[image].is_contiguous() || !trio[result].is_contiguous() ||
+      reduced_count(target, ~3U) < 32) {
+    return false;
+  }
+  const auto matrices = [](const Tensor& x) {
+    return reshape(x, {x.size(0), x.size(1), reduced_count(x, ~3U)});
+  };
+  const Tensor filters = reshape(trio[weight], {trio[weight].size(0), trio[weight].size(1)});
+  gemm_into(matrices(target), unknown == result ? filters : transposed(filters),
+            matrices(trio[unknown == result ? image : result]),
+            addend.defined() ? matrices(addend.expand(target.shape())) : addend, site);
+  return true;
+}
+
 // Fills the `unknown` one of the trio, a few images at a time. The addend broadcasts to it.
 void solve(Job::Role unknown, Trio trio, const Geometry& geometry, const Tensor& addend,
            Site site) {
@@ -129,6 +151,7 @@ void solve(Job::Role unknown, Trio trio, const Geometry& geometry, const Tensor&
   const Aside aside;
   const Input inputs[] = {trio[image], trio[weight], trio[result]};
   const Launch launch(site, inputs);
+  if (solve_pointwise(unknown, trio, geometry, addend, site)) return;
   const DType wide = compute_type(target.dtype());
   const bool library = wide == DType::float32 && has_kernel(typeid(Job), target.device().kind);
   const bool is_narrow = std::ranges::all_of(std::array{image, weight, result}, [&](auto role) {

@@ -27,7 +27,7 @@ def test_keys_get_rows_as_they_come_until_every_row_is_used(threads):
     table, oracle = numbered(3003), {}
     for keys in (
         tensor([0, -(2**63), 2**63 - 1]),
-        *(keys_of(20_000, 1000 * n, n) for n in (1, 2, 3, 3, 3)),
+        *(keys_of(20_000, 1000 * min(n, 3), n) for n in range(1, 6)),
     ):
         expected = [oracle.setdefault(k, len(oracle)) for k in keys.tolist()]
         assert eaves.hash_table_lookup_or_insert(*table, keys)[:, 2].tolist() == expected

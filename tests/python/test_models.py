@@ -115,4 +115,4 @@ def test_a_pretrained_resnet(always):
         ours = model(pretrained.pictures(4)).logits
     assert torch.equal(ours.topk(5).indices, logits.topk(5).indices)
     torch.testing.assert_close(ours, logits, rtol=0, atol=1e-3)
-    assert log.served["aten::max_pool2d"] and bool(log.served["aten::convolution"]) == always
+    assert log.served["aten::max_pool2d"] and bool(log.passed["aten::convolution"]) != always

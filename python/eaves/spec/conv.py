@@ -41,7 +41,7 @@ def _quantised(
 
 def _quant_convolution_peer(
     x: Tensor, weight: Tensor, scale: Any, *rest: Any, **options: Any
-) -> Tensor:
+) -> Any:
     """PyTorch's own int8 kernels saturate on a CPU without VNNI, so this is in float32."""
     y = _quantised(torch.float32, x, weight, scale, *rest, **options)
     dtype = x.dtype if options["output_scale"] else torch.int32 if scale is None else torch.float32
@@ -67,6 +67,8 @@ SPECS = [
             "T[2,A,B,C], T[A,1,5,3], T[A], 1, [2,1], groups=A",
             "T[1,2,A+1,4,B+1], T[C,2,2,4,2], None, [2,4,2]",
             "T[A,B,C], T[4,B,2], T[4], 1, 3",
+            "T[2,A,B,32], T[C,A,1,1], T[C]",
+            "T[2,A,B+32], wide[A,C,1], T[C], transposed=True",
             "T[2,A,B,3], T[A,C,4,3], T[C], 2, 1, 1, True, [0,1]",
             "T[A,4,B], T[4,C,3], None, 2, 0, 3, True, 2, 2",
         ),

@@ -79,9 +79,7 @@ def _region_means(x: Tensor, boxes: Tensor, cells: Any, samples: Any) -> Any:
     return y.sum((2, 4)).movedim(-1, 1) / max(math.prod(samples), 1)
 
 
-def _roi_align(
-    x: Tensor, boxes: Tensor, size: Any, scale: float, ratio: int, *flags: bool
-) -> Tensor:
+def _roi_align(x: Tensor, boxes: Tensor, size: Any, scale: float, ratio: int, *flags: bool) -> Any:
     if 0 in x.shape[2:]:
         raise ValueError("there is nothing to sample")
     cells, image = [size] * 2 if isinstance(size, int) else size, wide(x)

@@ -61,11 +61,14 @@ _UNSOUND: dict[str, Callable[[tuple[Any, ...]], bool]] = {
 
 
 #: In float32, memory binds PyTorch's kernels too, so only streaming stores gain anything.
-_PLAIN = frozenset(["add", "sub", "mul", "div", "neg", "fill", "cat", "sum", "pow"])
+#: `relu` is not here, since PyTorch's calls another operator, which would come here again.
+_PLAIN = frozenset("add sub mul div neg fill cat sum pow native_batch_norm".split())  # noqa: SIM905
 
 
 def _is_plain(base: str, args: tuple[Any, ...]) -> bool:
     if base == "pow" and (isinstance(args[1], Tensor) or args[1] not in (1, 2)):
+        return False
+    if base == "native_batch_norm" and args[5]:  # In training.
         return False
     x = args[0][0] if base == "cat" else args[0]
     return getattr(x, "dtype", None) == torch.float32
@@ -147,7 +150,17 @@ def _product_objection(on_blas: bool, args: tuple[Any, ...]) -> str | None:
     return _SMALL if _elements(args) < 1 << (10 if x.dtype in _SHORT else 15) else None
 
 
-_PRODUCTS = """mm bmm addmm baddbmm mv dot convolution convolution_backward
+def _convolution_objection(args: tuple[Any, ...]) -> str | None:
+    """With one tap eaves multiplies the image as it lies, where PyTorch rearranges it twice."""
+    x, weight, _, stride = args[:4]
+    is_pointwise = weight.shape[2:].numel() == 1 and args[8] == 1 and set(stride) == {1}
+    gains = is_pointwise and x.dtype == torch.float32 and x.is_cpu and _core.platform() == "avx2"
+    if gains and x.is_contiguous() and x.shape[2:].numel() >= 32 and x.numel() >= 1 << 14:
+        return None
+    return _product_objection(False, args)
+
+
+_PRODUCTS = """mm bmm addmm baddbmm mv dot convolution_backward
     _int_mm _weight_int8pack_mm _scaled_mm _grouped_mm
     _scaled_dot_product_flash_attention_for_cpu
     _scaled_dot_product_flash_attention_for_cpu_backward""".split()  # noqa: SIM905
@@ -158,6 +171,8 @@ def objection_to(name: str, key: str) -> Objection:
     base = name.partition(".")[0]
     in_place = base.endswith("_")
     base = base.removesuffix("_")
+    if base == "convolution":
+        return _convolution_objection
     if base in _PRODUCTS:
         return functools.partial(_product_objection, not base.startswith("convolution"))
     if base == "mean":  # PyTorch's calls five more operators, each of which would come here.
