@@ -94,8 +94,8 @@ Tensor sums_at(const Tensor& source, const Tensor& indices, int axis, std::int64
                std::int64_t bands, Site site) {
   const Dims shape = with_item(source.shape(), axis, length);
   const DType dtype = source.dtype();
-  if (is_variable(source) || dtype == DType::float64 || source.numel() == 0 ||
-      !has_kernel(typeid(UnpoolKernel), source.device().kind)) {
+  if (is_variable(source) || (dtype != DType::float32 && dtype != DType::bfloat16) ||
+      source.numel() == 0 || !has_kernel(typeid(UnpoolKernel), source.device().kind)) {
     return scatter_sum(filled(0, shape, dtype, source.device()), indices, source,
                        {.axis = axis, .argument = "indices"}, false, site);
   }

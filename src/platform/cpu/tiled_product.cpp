@@ -1,13 +1,13 @@
 // The product of coded matrices. Integers are multiplied in pairs of 16 bits, which is twice as
 // fast as float32, and unlike the instructions for bytes cannot saturate.
 #include "platform/cpu/box.h"
+#include "platform/cpu/paired_product.h"
 #include "platform/cpu/tile_team.h"
 #include "platform/tiles/product.h"
 
 namespace eaves::cpu {
 namespace {
 
-namespace hn = math::hn;
 using tiles::ProductKernel;
 using tiles::Range;
 using tiles::Window;
@@ -16,11 +16,6 @@ constexpr int64_t kDepth = 4096;
 constexpr int64_t kPitch = kDepth + 64;
 constexpr int64_t kAhead = 1024;
 constexpr int64_t kPairs = int64_t{2} * kLanes;
-
-struct Bytes {
-  const std::int8_t* data;
-  int64_t step;
-};
 
 // Rows of int8 that run in depth: where they lie, or else in `room`.
 Bytes staged(std::int8_t* room, const ProductKernel::Side& side, const tiles::Batch& batch,
@@ -101,93 +96,6 @@ void multiply(double* totals, const std::int16_t* a, Bytes b, int64_t columns, i
     });
   }
 }
-
-// Many rows repay widening both sides once, so that each lane keeps a sum of its own. A word is two
-// values that are neighbours in depth, which only x86 multiplies and adds within their lane.
-class PairedProduct {
- public:
-  static constexpr bool kExists = HWY_ARCH_X86;
-  static constexpr int64_t kFewestRows = 32;
-  static constexpr int kRows = kLanes == 16 ? 12 : 6;
-  static constexpr int kColumns = 2 * kLanes;
-  static constexpr int64_t kWords = 384;
-  static constexpr int64_t kSpacing = kWords + 16;
-
-  PairedProduct() = default;
-  PairedProduct(tiles::Arena& arena, int64_t rows, int64_t columns)
-      : left_(arena.take<std::int32_t>(std::max(kRows, kColumns) * kSpacing, tiles::Arena::far)),
-        right_(arena.take<std::int32_t>(round_up(columns, kColumns) * kWords, tiles::Arena::far)),
-        sums_(arena.take<std::int32_t>(round_up(rows, kRows) * round_up(columns, kColumns),
-                                       tiles::Arena::far)) {}
-
-  void add(double* totals, Bytes a, Bytes b, int64_t rows, int64_t columns, int64_t depth) const {
-    const int64_t width = round_up(columns, kColumns);
-    const int64_t step = round_up(ceil_div(depth, ceil_div(depth, 2 * kWords)), 2);
-    std::fill_n(sums_, round_up(rows, kRows) * width, 0);
-    for (int64_t k = 0; k < depth; k += step) {
-      const int64_t count = std::min(step, depth - k);
-      const int64_t words = ceil_div(count, 2);
-      for (int64_t j = 0; j < columns; j += kColumns) {
-        widen({b.data + j * b.step + k, b.step}, kColumns, columns - j, count);
-        Box box = {reinterpret_cast<char*>(right_ + j * words), reinterpret_cast<char*>(left_)};
-        box.add({kColumns, 4, 4 * kSpacing});
-        box.add({words, 4 * kColumns, 4});
-        move_box(box, 4);
-      }
-      for (int64_t i = 0; i < rows; i += kRows) {
-        widen({a.data + i * a.step + k, a.step}, kRows, rows - i, count);
-        for (int64_t j = 0; j < columns; j += kColumns)
-          add_block(sums_ + i * width + j, width, right_ + j * words, words);
-      }
-    }
-    for (int64_t i = 0; i < rows; ++i) {
-      for (int64_t j = 0; j < columns; ++j) totals[i * columns + j] += sums_[i * width + j];
-    }
-  }
-
- private:
-  // Into `left_`. Lines past the last repeat it.
-  void widen(Bytes x, int64_t lines, int64_t available, int64_t count) const {
-    for (int64_t i = 0; i < lines; ++i) {
-      auto* to = reinterpret_cast<std::int16_t*>(left_ + i * kSpacing);
-      const std::int8_t* from = x.data + std::min(i, available - 1) * x.step;
-      std::copy_n(from, count, to)[0] = 0;
-    }
-  }
-
-  void add_block(std::int32_t* to, int64_t width, const std::int32_t* right, int64_t words) const {
-    const hn::ScalableTag<std::int16_t> shorts;
-    const auto whole = math::tag::i32;
-    hn::Vec<decltype(whole)> sums[kRows][2];
-    const auto each = [&](auto f) EAVES_INLINE {
-      math::unrolled<kRows>([&](auto i) EAVES_INLINE { f(i, 0), f(i, 1); });
-    };
-    each([&](int i, int n)
-             EAVES_INLINE { sums[i][n] = hn::LoadU(whole, to + i * width + n * kLanes); });
-    auto unused = hn::Zero(whole);
-    const std::int32_t* left = left_;
-#pragma GCC unroll 1
-    for (const std::int32_t* end = left + words; left < end; ++left, right += kColumns) {
-      const hn::Vec<decltype(shorts)> pair[] = {
-          hn::BitCast(shorts, hn::LoadU(whole, right)),
-          hn::BitCast(shorts, hn::LoadU(whole, right + kLanes))};
-      each([&](int i, int n) EAVES_INLINE {
-        sums[i][n] = hn::ReorderWidenMulAccumulate(
-            whole, hn::BitCast(shorts, hn::Set(whole, left[i * kSpacing])), pair[n], sums[i][n],
-            unused);
-#if HWY_ARCH_X86
-        asm("" : "+v"(sums[i][n].raw));  // Otherwise the products are all made first, and spill.
-#endif
-      });
-    }
-    each([&](int i, int n)
-             EAVES_INLINE { hn::StoreU(sums[i][n], whole, to + i * width + n * kLanes); });
-  }
-
-  std::int32_t* left_ = nullptr;
-  std::int32_t* right_ = nullptr;
-  std::int32_t* sums_ = nullptr;
-};
 
 struct Product : ProductKernel {
   bool has_bytes() const {

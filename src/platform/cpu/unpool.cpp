@@ -12,10 +12,13 @@ namespace {
 
 constexpr std::int64_t kBatch = 512;
 
+// Each float64 sum is kept rounded to `S` too, ready to be copied out. Only those are cleared: a
+// sum counts as zero where its copy is.
+template <class S>
 class Ring {
  public:
   Ring(const UnpoolKernel& job, bool streams)
-      : job_(job), total_(job.length * job.columns), streams_(streams) {}
+      : job_(job), total_(job.length * job.columns), outlet_(streams) {}
 
   // Indices that reach further back make it start again, with a longer ring.
   void run(std::int64_t first, std::int64_t last) {
@@ -24,14 +27,15 @@ class Ring {
     for (std::int64_t slab = first; slab < last; size *= 2) {
       sums_ = Scratch(size * sizeof(double));
       size_ = size;
-      const Operand out = {job_.result.data, job_.result.dtype, true, {job_.result.step}};
-      ValueOutlet outlet(out, 0, DType::float32, kBatch, streams_);
-      while (slab < last && add_slab(slab, outlet)) ++slab;
+      rounded_ = Scratch(size * sizeof(S));
+      while (slab < last && add_slab(slab)) ++slab;
     }
   }
 
  private:
-  bool add_slab(std::int64_t slab, ValueOutlet& outlet) {
+  using Bits = std::conditional_t<sizeof(S) == 2, std::uint16_t, std::uint32_t>;
+
+  bool add_slab(std::int64_t slab) {
     const auto start_of = [&](const Table& x, std::int64_t i) {
       return x.data + slab * x.row_step + i * x.step;
     };
@@ -41,7 +45,10 @@ class Ring {
     std::int64_t written = 0;
     const auto write = [&] {
       const std::int64_t size = std::min(kBatch, total_ - written);
-      take_out(outlet.claim<float>(start_of(job_.result, written), size), written, size);
+      S* const from = rounded_.get<S>() + (written & (size_ - 1));
+      outlet_.write(start_of(job_.result, written), reinterpret_cast<char*>(from),
+                    size * sizeof(S));
+      std::memset(from, 0, kBatch * sizeof(S));
       written += size;
     };
     alignas(64) float terms[kBatch + kTileSlack / sizeof(float)];
@@ -75,6 +82,7 @@ class Ring {
   std::int64_t add(const std::int64_t* indices, const float* terms, std::int64_t first,
                    std::int64_t i, std::int64_t size, std::uint64_t written) const {
     double* const sums = sums_.get<double>();
+    S* const rounded = rounded_.get<S>();
     const std::uint64_t length = job_.length;
     const std::uint64_t mask = size_ - 1;
     const auto with = [&](auto columns) EAVES_INLINE {
@@ -83,7 +91,11 @@ class Ring {
         const std::uint64_t place = index * columns + column;
         if (index >= length || place - written > mask) break;
         prefetch<1>(indices + i);
-        sums[place & mask] += terms[i];
+        const std::uint64_t at = place & mask;
+        // Without a branch, which could not be predicted.
+        const std::uint64_t kept = math::bits_as<Bits>(rounded[at]) != 0 ? ~0ULL : 0;
+        sums[at] = math::bits_as<double>(math::bits_as<std::uint64_t>(sums[at]) & kept) + terms[i];
+        rounded[at] = math::convert<S>(static_cast<float>(sums[at]));
         column = column + 1 < std::uint64_t{columns} ? column + 1 : 0;
       }
       return i;
@@ -92,16 +104,11 @@ class Ring {
                              : with(static_cast<std::uint64_t>(job_.columns));
   }
 
-  void take_out(float* __restrict to, std::int64_t first, std::int64_t count) const {
-    double* __restrict sums = sums_.get<double>() + (first & (size_ - 1));
-    for (std::int64_t i = 0; i < count; ++i) to[i] = static_cast<float>(sums[i]);
-    std::fill_n(sums, count, 0.0);
-  }
-
   const UnpoolKernel& job_;
   std::int64_t total_;
-  bool streams_;
+  Outlet outlet_;
   Scratch sums_;
+  Scratch rounded_;
   std::int64_t size_ = 0;
 };
 
@@ -109,7 +116,10 @@ void unpool(const Plan& plan, const UnpoolKernel& job) {
   const std::int64_t written = job.slabs * job.length * job.columns;
   const bool streams = written * size_of(job.result.dtype) > plan.cache_bytes;
   parallel(plan, job.slabs, written + 4 * job.slabs * job.count * job.columns,
-           [&](std::int64_t first, std::int64_t last) { Ring(job, streams).run(first, last); });
+           [&](std::int64_t first, std::int64_t last) {
+             job.result.dtype == DType::float32 ? Ring<float>(job, streams).run(first, last)
+                                                : Ring<BFloat16>(job, streams).run(first, last);
+           });
 }
 
 const Register<UnpoolKernel, unpool> registered;

@@ -69,7 +69,8 @@ struct WinnersKernel : tasks::FindWinner {
 };
 
 /// Each row of `result`, as [length, columns], becomes the sums of that row of `grad`, as
-/// [count, columns], at the `indices` along the first of those axes. A platform may lack it.
+/// [count, columns], at the `indices` along the first of those axes. It is dense, and float32 or
+/// bfloat16. A platform may lack it.
 struct UnpoolKernel {
   Table grad;
   Table indices;

@@ -125,11 +125,19 @@ struct ProductKernel {
     double* const totals = t.totals;
     if (is_exact && whole_bias && !task.is_padding) {
       const char* corner = whole_bias.data + whole_bias.offset(batch, 2, window.item);
-      team.cells(window.rows.count, n, [&](int64_t i, int64_t j) {
-        totals[i * n + j] +=
-            value_at<double>(corner + (window.rows.first + i) * whole_bias.stride[1],
-                             whole_bias.format(), window.columns.first + j);
-      });
+      const int64_t down = whole_bias.stride[1];
+      const int64_t across = whole_bias.stride[0];
+      corner += window.rows.first * down + window.columns.first * across;
+      if (whole_bias.dtype == DType::int32) {  // The usual one, without a choice for each value.
+        team.cells(window.rows.count, n, [=](int64_t i, int64_t j) EAVES_INLINE {
+          totals[i * n + j] +=
+              *reinterpret_cast<const std::int32_t*>(corner + i * down + j * across);
+        });
+      } else {
+        team.cells(window.rows.count, n, [&](int64_t i, int64_t j) {
+          totals[i * n + j] += value_at<double>(corner + i * down, whole_bias.format(), j);
+        });
+      }
     }
     if (is_exact && result.values.dtype == DType::int32) {
       char* const corner = result.corner(batch, window);
