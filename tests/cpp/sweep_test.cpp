@@ -48,6 +48,27 @@ void expect_close(const Tensor& got, const Tensor& exact) {
   EXPECT_LE(error, size * (got.dtype() == DType::float32 ? 1e-4 : 2e-2));
 }
 
+void sweep(const std::vector<Function>& functions, int rounds) {
+  constexpr std::int64_t kSizes[] = {1, 2, 3, 5, 8, 15, 16, 17, 31, 33, 64, 72, 257, 1030, 4100};
+  std::mt19937 random(1);
+  const ContextScope scope({.threads = 3});
+  for (int round = 0; round < rounds; ++round) {
+    const auto size = [&] { return kSizes[random() % std::size(kSizes)]; };
+    const Dims shape = {size(), static_cast<std::int64_t>(1 + random() % 3), size()};
+    if (shape[0] * shape[1] * shape[2] > 150000) continue;
+    const DType dtype = std::array{DType::float32, DType::bfloat16, DType::float16}[round % 3];
+    const Tensors inputs = {random_tensor(random, shape, dtype),
+                            random_tensor(random, shape[2], dtype)};
+    const auto exact = [](const Tensor& x) { return make(values(x), x.shape(), DType::float64); };
+    const Function& f = functions[random() % functions.size()];
+    const Tensor grad = random_tensor(random, f(inputs)[0].shape(), dtype);
+    SCOPED_TRACE("round " + std::to_string(round));
+    const Tensors got = everything(f, inputs, grad);
+    const Tensors expected = everything(f, {exact(inputs[0]), exact(inputs[1])}, exact(grad));
+    for (std::size_t i = 0; i < got.size(); ++i) expect_close(got[i], expected[i]);
+  }
+}
+
 TEST(Sweep, SimdAgreesWithScalar) {
   const std::vector<Function> functions = {
       [](const Tensors& in) { return Tensors{mul(in[0], in[1])}; },
@@ -112,23 +133,70 @@ TEST(Sweep, SimdAgreesWithScalar) {
       [](const Tensors& in) { return Tensors{group_norm(in[0], 1, {}, {}, 1)}; },
       [](const Tensors& in) { return Tensors{max(in[0], 0).values}; },
       [](const Tensors& in) { return Tensors{min(in[0], -1).values}; }};
-  constexpr std::int64_t kSizes[] = {1, 2, 3, 5, 8, 15, 16, 17, 31, 33, 64, 72, 257, 1030, 4100};
-  std::mt19937 random(1);
-  const ContextScope scope({.threads = 3});
-  for (int round = 0; round < 600; ++round) {
-    const auto size = [&] { return kSizes[random() % std::size(kSizes)]; };
-    const Dims shape = {size(), static_cast<std::int64_t>(1 + random() % 3), size()};
-    if (shape[0] * shape[1] * shape[2] > 150000) continue;
-    const DType dtype = std::array{DType::float32, DType::bfloat16, DType::float16}[round % 3];
-    const Tensors inputs = {random_tensor(random, shape, dtype),
-                            random_tensor(random, shape[2], dtype)};
-    const auto exact = [](const Tensor& x) { return make(values(x), x.shape(), DType::float64); };
-    const Function& f = functions[random() % functions.size()];
-    const Tensor grad = random_tensor(random, f(inputs)[0].shape(), dtype);
-    SCOPED_TRACE("round " + std::to_string(round));
-    const Tensors got = everything(f, inputs, grad);
-    const Tensors expected = everything(f, {exact(inputs[0]), exact(inputs[1])}, exact(grad));
-    for (std::size_t i = 0; i < got.size(); ++i) expect_close(got[i], expected[i]);
+  sweep(functions, 600);
+}
+
+// At most `most` along each of the first and last axes.
+Tensor corner(const Tensor& x, std::int64_t most) {
+  return x.narrow(0, 0, std::min(x.size(0), most)).narrow(-1, 0, std::min(x.size(-1), most));
+}
+
+TEST(Sweep, ImagesAgreeWithScalar) {
+  using Operator = std::function<Tensor(const Tensor&)>;
+  const std::vector<Operator> operators = {
+      [](const Tensor& x) {
+        return interpolate(x, {5, 19}, {}, "bicubic");
+      },
+      [](const Tensor& x) {
+        return extended::interpolate(x, {2, 9}, {}, "bilinear", {}, {}, true);
+      },
+      [](const Tensor& x) { return max_pool2d(x, 3, 2, 1, {}, true, true).values; },
+      [](const Tensor& x) {
+        return adaptive_max_pool2d(x, {2, 5}, true).values;
+      },
+      [](const Tensor& x) {
+        return adaptive_avg_pool2d(x, {3, 2});
+      },
+      [](const Tensor& x) {
+        const Tensor grid =
+            x.narrow(1, 0, 1).permute({0, 2, 3, 1}).expand({1, x.size(2), x.size(3), 2});
+        return grid_sample(x, mul(grid, 0.5), x.size(1) % 2 == 0 ? "bilinear" : "bicubic",
+                           "reflection");
+      },
+      [](const Tensor& x) {
+        return roi_align_rotated(x, make({0, 2, 1, 40, 3, 0.5}, {1, 6}), {2, 3});
+      }};
+  std::vector<Function> functions = {
+      [](const Tensors& in) {
+        const Tensor x = corner(in[0], 72).permute({1, 2, 0});
+        const Tensor weight = x.narrow(0, 0, 1).narrow(2, 0, 1).expand({35, x.size(1), 3});
+        return Tensors{convolution(x, weight, {}, 1, 1)};
+      },
+      [](const Tensors& in) {
+        const Tensor x = corner(in[0], 17);
+        const Tensor weight =
+            mul(in[1].narrow(0, 0, x.size(2)), 0.0625).expand({4 * x.size(2), x.size(2)});
+        return Tensors{lstm(x, {}, {weight, weight}, false).output};
+      }};
+  for (const Operator& f : operators) {
+    functions.emplace_back([=](const Tensors& in) { return Tensors{f(as_image(in[0]))}; });
+    functions.emplace_back([=](const Tensors& in) {
+      return Tensors{f(as_image(in[0]).permute({0, 3, 1, 2}))};
+    });
+  }
+  sweep(functions, 240);
+}
+
+TEST(Sweep, IntegerConvolutionsAreExact) {
+  std::mt19937 random(2);
+  for (const std::int64_t channels : {1, 7, 32, 87}) {
+    const auto bytes = [&](const Dims& shape) {
+      return cast(mul(random_tensor(random, shape, DType::float32), 63), DType::int8);
+    };
+    const Tensor x = bytes({2, channels, 5, 9});
+    const Tensor weight = bytes({channels / 2 + 8, channels, 3, 3});
+    EXPECT_EQ(values(quant_convolution(x, weight, {}, {}, 1, 1)),
+              values(convolution(cast(x, DType::float64), cast(weight, DType::float64), {}, 1, 1)));
   }
 }
 

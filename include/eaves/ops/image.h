@@ -42,8 +42,8 @@ Tensor interpolate_pos_embed(const Tensor& table, std::int64_t h, std::int64_t w
 
 /// `x`, `[N, C, H, W]` or `[N, C, D, H, W]`, at the points of `grid`, `[N, ..., 2 or 3]`.
 /// A point starts with its place along W, and runs from -1 to 1. `mode` is "bilinear", "nearest" or
-/// "bicubic", and `padding_mode` "zeros", "border" or "reflection". Scratch on the CPU: 16 channels
-/// of one image in float32, for each thread.
+/// "bicubic", and `padding_mode` "zeros", "border" or "reflection". Scratch on the CPU: 4 to 16
+/// channels of one image in float32, for each thread.
 Tensor grid_sample(const Tensor& x, const Tensor& grid, const std::string& mode = "bilinear",
                    const std::string& padding_mode = "zeros",
                    std::optional<bool> align_corners = {});

@@ -18,8 +18,8 @@ struct Cell {
 };
 
 struct CellTangent {
-  EAVES_FN auto operator()(auto i, auto f, auto g, auto o, auto c, auto di, auto df, auto dg,
-                           auto d_o, auto dc) const {
+  template <class V>  // nvcc 13.0 crashes on ten `auto` parameters.
+  EAVES_FN auto operator()(V i, V f, V g, V o, V c, V di, V df, V dg, V d_o, V dc) const {
     const auto [h, next, y] =
         Cell{}(dual(i, di), dual(f, df), dual(g, dg), dual(o, d_o), dual(c, dc));
     return pack(tangent(h), tangent(next), tangent(y));

@@ -69,7 +69,8 @@ class PairedProduct {
     }
   }
 
-  void add_block(std::int32_t* to, int64_t width, const std::int32_t* right, int64_t words) const {
+  __attribute__((noinline)) void add_block(std::int32_t* to, int64_t width,
+                                           const std::int32_t* right, int64_t words) const {
     const hn::ScalableTag<std::int16_t> shorts;
     const auto whole = math::tag::i32;
     hn::Vec<decltype(whole)> sums[kRows][2];
@@ -91,7 +92,9 @@ class PairedProduct {
             hn::ReorderWidenMulAccumulate(whole, word, pair[n], hn::Zero(whole), unused);
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
         // In place: GCC would copy most of the sums at every step.
-        asm("vpaddd %1, %0, %0" : "+v"(sums[i][n].raw) : "v"(terms.raw));
+        auto sum = sums[i][n].raw;
+        asm("vpaddd %1, %0, %0" : "+v"(sum) : "v"(terms.raw));
+        sums[i][n].raw = sum;
 #else
         sums[i][n] = hn::Add(sums[i][n], terms);
 #endif
