@@ -14,9 +14,14 @@ constexpr Site kSite = "interpolate";
 
 Resampling::Filter filter_for(const std::string& mode, int axes) {
   if (mode == "bicubic" && axes == 2) return Resampling::cubic;
-  const char* linear = std::array{"linear", "bilinear", "trilinear"}[axes - 1];
-  return static_cast<Resampling::Filter>(choice_of(
-      mode, {"nearest", "nearest-exact", "area", linear, "cubic", "lanczos"}, "mode", kSite));
+  const std::string linear = std::array{"linear", "bilinear", "trilinear"}[axes - 1];
+  const std::string names[] = {"nearest", "nearest-exact", "area", linear, "cubic", "lanczos"};
+  const auto* found = std::ranges::find(names, mode);
+  require(found != std::end(names), "mode",
+          "nearest, nearest-exact, area, lanczos, cubic" +
+              text(axes == 2 ? ", bicubic or " : " or ") + linear + " for this rank",
+          mode, kSite);
+  return static_cast<Resampling::Filter>(found - names);
 }
 
 Resampling resampling_for(Resampling::Filter filter, std::optional<bool> align_corners,

@@ -18,7 +18,7 @@ struct Cell {
 };
 
 struct CellTangent {
-  template <class V>  // nvcc 13.0 crashes on ten `auto` parameters.
+  template <class V>  // One compiler crashes on ten `auto` parameters.
   EAVES_FN auto operator()(V i, V f, V g, V o, V c, V di, V df, V dg, V d_o, V dc) const {
     const auto [h, next, y] =
         Cell{}(dual(i, di), dual(f, df), dual(g, dg), dual(o, d_o), dual(c, dc));
