@@ -126,6 +126,7 @@ bool solve_pointwise(Job::Role unknown, const Trio& trio, const Geometry& geomet
   const Tensor& target = trio[unknown];
   if (unknown == weight || reduced_count(trio[weight], ~3U) > 1 || geometry.groups > 1 ||
       geometry.stride != Dims::filled(axes, 1) || geometry.padding != Dims::filled(axes, 0) ||
+      reduced_count(trio[image], ~3U) != reduced_count(trio[result], ~3U) ||
       !trio[image].is_contiguous() || !trio[result].is_contiguous() ||
       reduced_count(target, ~3U) < 32) {
     return false;

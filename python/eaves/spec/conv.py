@@ -69,6 +69,7 @@ SPECS = [
             "T[A,B,C], T[4,B,2], T[4], 1, 3",
             "T[2,A,B,32], T[C,A,1,1], T[C]",
             "T[2,A,B+32], wide[A,C,1], T[C], transposed=True",
+            "T[1,A,B+32], T[A,C,1], None, 1, 0, 2, True, 1",
             "T[2,A,B,3], T[A,C,4,3], T[C], 2, 1, 1, True, [0,1]",
             "T[A,4,B], T[4,C,3], None, 2, 0, 3, True, 2, 2",
         ),

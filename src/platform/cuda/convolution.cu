@@ -161,6 +161,9 @@ void convolve(const Plan& plan, const Job& job) {
     const std::int64_t reach = (filters[i + 2] - 1) * job.dilation[i];
     if (job.padding[i] > reach || std::max({reach, job.stride[i], job.dilation[i]}) >= 1 << 16)
       return;
+    // A transposed convolution's output padding may leave room for more than the result has.
+    const std::int64_t room = job.shapes[Job::image][i + 2] + 2 * job.padding[i] - reach - 1;
+    if (job.shapes[Job::result][i + 2] != room / job.stride[i] + 1) return;
   }
   const Problem problem(job);
   std::size_t bytes = 0;
