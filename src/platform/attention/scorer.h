@@ -244,7 +244,9 @@ class Scorer {
     team_.each(1, count_, [=](int64_t, int64_t j) EAVES_INLINE {
       const V share = share_of(state(kTotal, j));
       state.set(kShare, j, share);
-      state.set(kMean, j, state(kMean, j) * share);
+      // The largest weight's move is nearly this, and their difference magnifies each rounding.
+      state.set(kMean, j,
+                select(share == 0, state(kMean, j) * share, state(kMean, j) / state(kTotal, j)));
     });
   }
 
