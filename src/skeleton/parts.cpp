@@ -136,6 +136,14 @@ Tensors separated(const Tensor& x, int axis, const std::vector<std::int64_t>& si
   return results;
 }
 
+Tensor moved(const Tensor& x, int from, int to) {
+  Dims others;
+  for (int i = 0; i < x.rank(); ++i) {
+    if (i != from) others.push_back(i);
+  }
+  return x.permute(inserted(others, to, from));
+}
+
 Tensor strided_view(const Tensor& x, const Dims& shape, const Dims& strides, std::int64_t offset) {
   const char* data = static_cast<const char*>(x.data());
   const bool is_empty = std::ranges::find(shape, 0) != shape.end();

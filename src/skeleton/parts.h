@@ -28,6 +28,9 @@ Tensor patched(const Tensor& base, const Part& part, const Tensor& values, const
 Tensors separated(const Tensor& x, int axis, const std::vector<std::int64_t>& sizes, bool keepdim,
                   Site site = EAVES_CALLER);
 
+/// A view with axis `from` at place `to`.
+Tensor moved(const Tensor& x, int from, int to);
+
 /// Any view of `x`'s memory, `offset` elements on. Derivatives do not follow it.
 Tensor strided_view(const Tensor& x, const Dims& shape, const Dims& strides,
                     std::int64_t offset = 0);

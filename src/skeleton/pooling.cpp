@@ -5,6 +5,7 @@
 #include "platform/optional_jobs.h"
 #include "platform/tasks/pooling.h"
 #include "skeleton/basic.h"
+#include "skeleton/parts.h"
 #include "skeleton/reduce.h"
 #include "skeleton/scatter.h"
 #include "skeleton/task.h"
@@ -18,14 +19,6 @@ Tensor joined(const Tensor& x, int first, int count) {
   Dims shape = x.shape();
   for (int i = 1; i < count; ++i) shape[first] *= shape[first + i];
   return reshape(x, reduced_shape(shape, ((1U << count) - 2) << first, false));
-}
-
-Tensor moved(const Tensor& x, int from, int to) {
-  Dims others;
-  for (int i = 0; i < x.rank(); ++i) {
-    if (i != from) others.push_back(i);
-  }
-  return x.permute(inserted(others, to, from));
 }
 
 // [batch, channels, depth, height, width]

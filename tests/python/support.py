@@ -13,6 +13,13 @@ SIZES += [256, 257, 300, 512, 1000, 1025, 2304, 4097, 4160, 9001, 16385, 70_001]
 LAYOUTS = ["dense", "reversed", "offset", "padded", "stepped"]
 
 
+def drawn(*shape, high=None, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    if high is None:
+        return torch.randn(shape, generator=generator, dtype=torch.float64)
+    return torch.randint(high, shape, generator=generator)
+
+
 def relaid(x, layout):
     """The same values with other strides. Gaps hold NaN, so that reading one shows."""
     if not torch.is_tensor(x) or x.ndim == 0 or layout == "dense":

@@ -5,15 +5,12 @@ import math
 import eaves
 import pytest
 import torch
+from support import drawn
 from torch import tensor
 from torch.testing import assert_close
 
 ops = pytest.importorskip("torchvision.ops")
 pytestmark = pytest.mark.portable
-
-
-def drawn(*shape, seed=0):
-    return torch.randn(shape, dtype=torch.float64, generator=torch.manual_seed(seed))
 
 
 def boxes_of(count, spread):

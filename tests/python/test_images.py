@@ -10,7 +10,7 @@ from eaves.spec import SPECS
 from eaves.spec.calls import Call
 from eaves.spec.directions import DIRECTIONS
 from eaves.spec.samples import Sampler
-from support import assert_right
+from support import assert_right, drawn
 from torch import tensor
 from torch.testing import assert_close
 
@@ -19,10 +19,6 @@ pytestmark = pytest.mark.portable
 INF, NAN = float("inf"), float("nan")
 EXACTLY = {"rtol": 0, "atol": 0, "equal_nan": True}
 LAST = ".permute(0,3,1,2)"
-
-
-def drawn(*shape):
-    return torch.randn(shape, generator=torch.manual_seed(0))
 
 
 def layouts(x):
@@ -70,7 +66,7 @@ def test_bytes_round_half_up_and_saturate():
 
 
 def test_lanczos_is_pytorchs():
-    x = drawn(1, 2, 19, 12).double()
+    x = drawn(1, 2, 19, 12)
     try:
         expected = F.interpolate(x, (7, 30), mode="lanczos", antialias=True)
     except NotImplementedError:
@@ -122,7 +118,7 @@ def test_a_bad_pooling_index_leaves_the_output(index):
 
 @pytest.mark.cpu_only
 def test_autograd_keeps_a_poolings_indices_and_not_its_input():
-    x = drawn(2, 3, 6, 6).double().requires_grad_()
+    x = drawn(2, 3, 6, 6).requires_grad_()
     image = x * 1
     y = eaves.max_pool2d(image, 3, 2)
     image.detach().neg_()

@@ -7,6 +7,7 @@ import eaves
 import pytest
 import torch
 import torch.nn.functional as F
+from support import drawn
 from torch import tensor
 from torch.testing import assert_close
 
@@ -14,13 +15,6 @@ pytestmark = pytest.mark.portable
 
 INF, NAN = float("inf"), float("nan")
 REDUCTIONS = ["sum", "prod", "mean", "amax", "amin"]
-
-
-def drawn(*shape, high=None, seed=0):
-    generator = torch.Generator().manual_seed(seed)
-    if high is None:
-        return torch.randn(shape, generator=generator, dtype=torch.float64)
-    return torch.randint(high, shape, generator=generator)
 
 
 def gradients(f, *inputs):

@@ -81,21 +81,26 @@ def test_a_pretrained_language_model(always):
     assert bool(log.served["aten::mm"]) == (always or not _is_tuned(torch.float32, on_blas=True))
 
 
+def classify(name, count, dtype, always):
+    """A pretrained model's logits on eaves and without it, and the log."""
+    import pretrained
+
+    model = pretrained.AutoModelForImageClassification.from_pretrained(
+        getattr(pretrained, name), dtype=torch.float32
+    )
+    logits = model(pretrained.pictures(count)).logits
+    with pretrained.on_eaves(model.to(dtype), always) as (_, log):
+        return model(pretrained.pictures(count).to(dtype)).logits.float(), logits, log
+
+
 @pytest.mark.long
 @pytest.mark.parametrize(
     ("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.2)], ids=str
 )
 @torch.inference_mode()
 def test_a_pretrained_vision_transformer(dtype, tolerance):
-    import pretrained
-
-    model = pretrained.AutoModelForImageClassification.from_pretrained(
-        pretrained.VISION, dtype=torch.float32
-    )
-    logits = model(pretrained.pictures(1)).logits
-    with pretrained.on_eaves(model.to(dtype), always=True) as (_, log):
-        ours = model(pretrained.pictures(1).to(dtype)).logits
-    torch.testing.assert_close(ours.float(), logits, rtol=0, atol=tolerance)
+    ours, logits, log = classify("VISION", 1, dtype, always=True)
+    torch.testing.assert_close(ours, logits, rtol=0, atol=tolerance)
     assert {"aten::convolution", "aten::addmm", "aten::gelu", "aten::native_layer_norm"} <= set(
         log.served
     )
@@ -105,14 +110,7 @@ def test_a_pretrained_vision_transformer(dtype, tolerance):
 @pytest.mark.parametrize("always", [False, True])
 @torch.inference_mode()
 def test_a_pretrained_resnet(always):
-    import pretrained
-
-    model = pretrained.AutoModelForImageClassification.from_pretrained(
-        pretrained.RESNET, dtype=torch.float32
-    )
-    logits = model(pretrained.pictures(4)).logits
-    with pretrained.on_eaves(model, always) as (_, log):
-        ours = model(pretrained.pictures(4)).logits
+    ours, logits, log = classify("RESNET", 4, torch.float32, always)
     assert torch.equal(ours.topk(5).indices, logits.topk(5).indices)
     torch.testing.assert_close(ours, logits, rtol=0, atol=1e-3)
     assert log.served["aten::max_pool2d"] and bool(log.passed["aten::convolution"]) != always

@@ -27,6 +27,12 @@ def wide(x: torch.Tensor) -> torch.Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
+def per_axis(given: Any, axes: int, default: int = 1) -> list[Any]:
+    """A size for each axis, from that many, one or none."""
+    listed = [given] if isinstance(given, int | torch.SymInt) else list(given or [default])
+    return listed * axes if len(listed) == 1 else listed
+
+
 def batch_of(name: str, rank: int, *others: str) -> Callable[[Arguments], Sequence[str]]:
     """For `Spec.batched`: these arguments, if the first has at least `rank` axes."""
     return lambda a: (name, *others) if a[name].ndim >= rank else ()

@@ -4,20 +4,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from eaves.spec.base import Arguments, Spec
+from eaves.spec.base import Arguments, Spec, per_axis
 
 
 def _convolution(x: Tensor, weight: Tensor, bias: Any, *options: Any) -> Tensor:
-    def sizes(given: Any, default: int) -> list[Any]:
-        listed = [given] if isinstance(given, int | torch.SymInt) else list(given or [default])
-        return listed * (x.ndim - 2) if len(listed) == 1 else listed
-
     if x.shape[1] == 0:
         raise ValueError("PyTorch would give a result without channels, whatever the weight has")
     stride, padding, dilation, transposed, extra, groups = options
-    geometry = sizes(stride, 1), sizes(padding, 0), sizes(dilation, 1)
+    axes = x.ndim - 2
+    geometry = per_axis(stride, axes), per_axis(padding, axes, 0), per_axis(dilation, axes)
     weight, bias = weight.to(x.dtype), None if bias is None else bias.to(x.dtype)
-    return torch.convolution(x, weight, bias, *geometry, transposed, sizes(extra, 0), groups)
+    return torch.convolution(
+        x, weight, bias, *geometry, transposed, per_axis(extra, axes, 0), groups
+    )
 
 
 def _quantised(

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from eaves.spec.base import Arguments, Spec, batch_of, wide
+from eaves.spec.base import Arguments, Spec, batch_of, per_axis, wide
 from eaves.spec.sampler import sampled, vision_for
 from eaves.spec.selection import shares_of
 
@@ -82,7 +82,7 @@ def _region_means(x: Tensor, boxes: Tensor, cells: Any, samples: Any) -> Any:
 def _roi_align(x: Tensor, boxes: Tensor, size: Any, scale: float, ratio: int, *flags: bool) -> Any:
     if 0 in x.shape[2:]:
         raise ValueError("there is nothing to sample")
-    cells, image = [size] * 2 if isinstance(size, int) else size, wide(x)
+    cells, image = per_axis(size, 2), wide(x)
     first, second = (boxes[:, k : k + 2].to(image.dtype) * scale for k in (1, 3))
     is_rotated = boxes.shape[1] == 6
     sides = second if is_rotated else second - first

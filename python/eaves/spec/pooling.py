@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from eaves.spec.base import Arguments, Spec, batch_of, wide
+from eaves.spec.base import Arguments, Spec, batch_of, per_axis, wide
 
 
 def _max_pool(
@@ -23,7 +23,7 @@ def _max_pool(
     dilation: Any,
 ) -> Tensor:
     def pair(given: Any) -> list[int]:
-        given = [given] * 2 if isinstance(given, int | torch.SymInt) else given
+        given = per_axis(given, 2)
         return list(given if len(given) == 2 else given[2:] if layout == "NCHW" else given[1:3])
 
     image = x if layout == "NCHW" else x.permute(0, 3, 1, 2)

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from eaves.spec.base import Arguments, Spec, wide
+from eaves.spec.base import Arguments, Spec, per_axis, wide
 
 
 @functools.cache
@@ -97,13 +97,10 @@ def _in_blocks(x: Tensor, *others: Any) -> Tensor:
     return torch.cat([_grid_sample(part, *others) for part in x.split(128, 1)], 1)
 
 
-def _pair(given: Any, default: int) -> list[Any]:
-    listed = list(given or [default]) if isinstance(given, list | None) else [given]
-    return [listed[0], listed[-1]]
-
-
 def _deform_im2col(x: Tensor, offset: Tensor, kernel_size: Any, *rest: Any) -> Tensor:
-    (height, width), stride, padding, dilation = map(_pair, (kernel_size, *rest[:3]), (1, 1, 0, 1))
+    (height, width), stride, padding, dilation = map(
+        per_axis, (kernel_size, *rest[:3]), [2] * 4, (1, 1, 0, 1)
+    )
     if 0 in (*x.shape[1:], *offset.shape[1:]):
         raise ValueError("there is nothing to sample")
     groups, taps = offset.shape[1] // (2 * height * width), _numbered(height * width, 3, x)
@@ -135,7 +132,9 @@ def _deform_conv2d_peer(x: Tensor, offset: Tensor, weight: Tensor, bias: Any, *r
     if not (vision := vision_for(x)) or not (offset.numel() and weight.numel()):
         return _deform_conv2d(x, offset, weight, bias, *rest)
     given = [y if y is None else y.to(wide(x).dtype) for y in (x, offset, weight, bias, rest[3])]
-    return vision.deform_conv2d(*given[:4], *map(_pair, rest, (1, 0, 1)), given[4]).to(x.dtype)
+    return vision.deform_conv2d(*given[:4], *map(per_axis, rest, [2] * 3, (1, 0, 1)), given[4]).to(
+        x.dtype
+    )
 
 
 def _exact(scale: float) -> Any:
@@ -186,7 +185,7 @@ SPECS = [
         shapes=lambda a: [
             [
                 a["x"].shape[0],
-                a["x"].shape[1] * math.prod(_pair(a["kernel_size"], 1)),
+                a["x"].shape[1] * math.prod(per_axis(a["kernel_size"], 2)),
                 *a["offset"].shape[2:],
             ]
         ],

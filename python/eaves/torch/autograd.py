@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from eaves._core import Operator, are_plain
-from eaves._ops import FUNCTIONS, OPERATORS
+from eaves._ops import FUNCTIONS
 from eaves.torch.batching import batch
 from eaves.torch.formulas import STATISTICS
 from eaves.torch.hessian import hessian, pull_by_formula
@@ -37,7 +37,7 @@ def floating_results(step: Step, arguments: Sequence[Any], count: int) -> Sequen
     ]
 
 
-def _own(results: Iterable[Tensor], given: Iterable[Any]) -> tuple[Tensor, ...]:
+def own_results(results: Iterable[Tensor], given: Iterable[Any]) -> tuple[Tensor, ...]:
     """Autograd would take a result that is one of the arguments for a change in place, and
     two results that are one tensor for one."""
     taken, own = set(map(id, given)), []
@@ -144,7 +144,7 @@ class Apply(torch.autograd.Function):
         results = TORCH.compute(inputs[0], inputs[1:])
         if forward_ad._current_level >= 0:  # A tangent is given its primal's layout.
             results = [y.contiguous() if 0 in y.stride() else y for y in results]
-        return _own(results, inputs)
+        return own_results(results, inputs)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, ...]) -> None:
@@ -217,43 +217,20 @@ class Apply(torch.autograd.Function):
         return results, (0,) * len(results)
 
 
-#: The operators that sort, with the place of their `dim`.
-_RANKS = {"sort": 1, "topk": 2}
-
-
-def _as_gather(
-    op: Operator, values: tuple[Any, ...], indices: Tensor
-) -> tuple[Operator, tuple[Any, ...]]:
-    """A call with the same backward that need not sort again, unless the indices are a caller's."""
-    x, gather = values[0], OPERATORS["gather"]
-    if x.ndim == 0 or any(isinstance(value, Tensor) for value in values[1:]):
-        return op, values
-    kept = indices.clone()  # The caller may change its own.
-    return gather, (x, values[_RANKS[op.name]], kept, *(p.default for p in gather.parameters[3:]))
-
-
-def _keeping_gates(step: Step, values: tuple[Any, ...]) -> tuple[list[Any], tuple[Any, ...]]:
-    """An LSTM's results, and a call with the same backward that need not multiply again."""
-    *given, returns, gates = values
-    if returns is not False or gates is not None:
-        return TORCH.compute(step, values), values
-    *found, gates = TORCH.compute(step, (*given, True, None))
-    return found, (*given, False, gates)
-
-
 class Eager(torch.autograd.Function):
     """`Apply` for an operator itself, where only autograd follows the call. That is nearly every
     call of a training step, and this takes a third of the time."""
 
     @staticmethod
     def forward(ctx: Any, step: Step, *values: Any) -> tuple[Any, ...]:
-        op, saved = step.op, values
-        if op.name == "lstm":
-            found, saved = _keeping_gates(step, values)
-        elif (found := op.call_plain(values)) is None:
+        if (found := step.op.call_plain(values)) is None:
             found = TORCH.compute(step, values)
-        if op.name in _RANKS:
-            op, saved = _as_gather(op, values, found[1])
+        Eager.keep(ctx, step, step.op, values)
+        return own_results(found if isinstance(found, list) else [found], values)
+
+    @staticmethod
+    def keep(ctx: Any, step: Step, op: Operator, saved: tuple[Any, ...]) -> None:
+        """The backward is that of `op` at `saved`; if `op` is another, for the first result."""
         constants, tensors = list(saved), {}
         for i, x in enumerate(saved):
             if isinstance(x, Tensor):
@@ -261,7 +238,6 @@ class Eager(torch.autograd.Function):
         ctx.call = op, constants, tuple(tensors), op is step.op
         ctx.save_for_backward(*tensors.values())
         ctx.set_materialize_grads(False)
-        return _own(found if isinstance(found, list) else [found], values)
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:

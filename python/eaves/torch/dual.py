@@ -13,8 +13,8 @@ from torch._functorch.pyfunctorch import coerce_cinterpreter
 from torch.autograd import forward_ad
 
 from eaves.torch.autograd import Apply, Eager, alive, own_tangents
+from eaves.torch.keeping import KEEPERS
 from eaves.torch.kind import TORCH, has_derivatives, has_meta, is_first_order, is_inexact, is_traced
-from eaves.torch.pooling import POOLS, Maxima
 from eaves.torch.step import Step
 
 
@@ -49,9 +49,7 @@ def _both(step: Step, values: tuple[Any, ...], moves: dict[int, Tensor]) -> list
 def run_tracked(step: Step, arguments: tuple[Any, ...]) -> Sequence[Tensor]:
     """An operator's results, where autograd or a transform follows them."""
     if TORCH.is_plain():
-        if step.op.name in POOLS:
-            return Maxima.apply(step.op, *arguments)  # type: ignore[no-any-return]
-        return Eager.apply(step, *arguments)  # type: ignore[no-any-return]
+        return KEEPERS.get(step.op.name, Eager).apply(step, *arguments)  # type: ignore[no-any-return]
     stack = _functorch.get_interpreter_stack() or []
     is_dual = forward_ad._current_level >= 0 and is_first_order(arguments)
     pairs = {}

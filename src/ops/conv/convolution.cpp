@@ -32,7 +32,7 @@ Tensor convolution(const Tensor& x, const Tensor& weight, const Tensor& bias, co
   require_floating(weight, "weight");
   const Geometry geometry = geometry_of(x, weight, stride, padding, dilation, groups, kSite);
   const int axes = x.rank() - 2;
-  const Dims extra = per_axis(output_padding, axes, 0, "output_padding", kSite);
+  const Dims extra = sizes_for(axes, output_padding, 0, 0, "output_padding", kSite);
   require(transposed || extra == Dims::filled(axes, 0), "output_padding",
           "zeros, unless transposed", extra);
   const Dims shape = transposed ? transposed_shape(x, weight, geometry, extra)

@@ -108,8 +108,11 @@ Tensor deform_conv2d(const Tensor& x, const Tensor& offset, const Tensor& weight
   const Sides sides =
       checked_sides(x, offset, mask, {weight.size(2), weight.size(3)}, stride, padding, dilation);
   const std::int64_t groups = std::max<std::int64_t>(x.size(1) / weight.size(1), 1);
-  const Dims shape = convolved_shape(
-      x, weight, geometry_of(x, weight, stride, padding, dilation, groups, site), site);
+  const Geometry geometry = {{sides[0].stride, sides[1].stride},
+                             {sides[0].before, sides[1].before},
+                             {sides[0].dilation, sides[1].dilation},
+                             groups};
+  const Dims shape = convolved_shape(x, weight, geometry, site);
   if (bias.defined()) {
     require_floating(bias, "bias");
     require_shape(bias, shape[1], "bias", "the result's channels");

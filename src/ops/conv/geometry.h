@@ -1,18 +1,10 @@
 // The checks and shapes that all convolutions share.
 #pragma once
 
-#include "ops/operator.h"
+#include "ops/image/sides.h"
 #include "skeleton/convolution.h"
 
 namespace eaves {
-
-/// A size for each axis. Those left out are the least.
-inline Dims per_axis(const Dims& given, int axes, int least, std::string_view argument, Site site) {
-  const auto fits = [&](std::int64_t n) { return n >= least && n <= INT32_MAX; };
-  require((given.size() <= 1 || given.size() == axes) && std::ranges::all_of(given, fits), argument,
-          "one size or " + text(axes) + ", from " + text(least) + " to 2^31 - 1", given, site);
-  return given.size() == axes ? given : Dims::filled(axes, given.empty() ? least : given[0]);
-}
 
 /// How far the kernel reaches along axis `i`.
 inline std::int64_t reach(const Tensor& weight, const Geometry& geometry, int i, Site site) {
@@ -45,8 +37,9 @@ inline Geometry geometry_of(const Tensor& x, const Tensor& weight, const Dims& s
   require(weight.rank() == x.rank() && reduced_count(weight, ~3U) > 0, "weight",
           text(x.rank()) + " axes, with a kernel that is not empty", weight.shape(), site);
   require(groups > 0, "groups", "a positive number", groups, site);
-  return {per_axis(stride, axes, 1, "stride", site), per_axis(padding, axes, 0, "padding", site),
-          per_axis(dilation, axes, 1, "dilation", site), groups};
+  return {sizes_for(axes, stride, 1, 1, "stride", site),
+          sizes_for(axes, padding, 0, 0, "padding", site),
+          sizes_for(axes, dilation, 1, 1, "dilation", site), groups};
 }
 
 /// Channels-last if either operand is.

@@ -39,12 +39,7 @@ void require_zero_point(std::int64_t value, DType dtype, std::string_view argume
           "a value of " + text(dtype), value, kSite);
 }
 
-Tensor channels_last(const Tensor& x) {
-  Dims order = 0;
-  for (int i = 2; i < x.rank(); ++i) order.push_back(i);
-  order.push_back(1);
-  return x.permute(order);
-}
+Tensor channels_last(const Tensor& x) { return moved(x, 1, x.rank() - 1); }
 
 // It makes its operands as scratch. All images are channels-last, and uint8 is moved down to int8.
 class Convolver {

@@ -1,5 +1,6 @@
 // Max pooling with TensorFlow's arguments.
 #include "eaves/ops/image.h"
+#include "ops/choice.h"
 #include "ops/image/sides.h"
 #include "skeleton/pooling.h"
 
@@ -23,15 +24,11 @@ Tensor max_pool(const Tensor& x, const Dims& ksize, const Dims& strides,
                 const std::string& padding_mode, const Dims& pads, const std::string& data_format,
                 bool global_pooling, bool ceil_mode, const Dims& dilation) {
   require(x.rank() == 4, "x", "four axes", x.shape());
-  require(data_format == "NCHW" || data_format == "NHWC", "data_format", "NCHW or NHWC",
-          data_format);
-  const bool same = padding_mode == "same";
-  require(same || padding_mode == "valid" || padding_mode == "explicit", "padding_mode",
-          "same, valid or explicit", padding_mode);
+  const int first = 2 - choice_of(data_format, {"NCHW", "NHWC"}, "data_format");
+  const bool same = choice_of(padding_mode, {"same", "valid", "explicit"}, "padding_mode") == 0;
   const bool unpadded = std::ranges::all_of(pads, [](auto n) { return n == 0; });
   require(unpadded || (pads.size() == 4 && padding_mode == "explicit"), "pads",
           "top, bottom, left and right, and only in explicit mode", pads);
-  const int first = data_format == "NCHW" ? 2 : 1;
   std::vector<Side> sides(2);
   for (int k = 0; k < 2; ++k) {
     const std::int64_t size = x.size(first + k);

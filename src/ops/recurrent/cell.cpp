@@ -99,9 +99,6 @@ LstmState fused_lstm_cell(const Tensor& gates, const Tensor& c) {
   require_shape(gates, with_item(c.shape(), c.rank() - 1, 4 * c.size(-1)), "gates",
                 "four for each of c");
   const DType dtype = promote(gates.dtype(), c.dtype());
-  const auto fresh = [](const Tensor& like, DType of) {
-    return Tensor::empty(like.shape(), of, like.device());
-  };
   const auto forward = [=](Launch& launch, const Tensors& in) {
     Tensors out;
     for (int k = 0; k < 2; ++k)
@@ -110,15 +107,17 @@ LstmState fused_lstm_cell(const Tensor& gates, const Tensor& c) {
     return out;
   };
   const auto jvp = [=](const Tensors& in, const Tensors& moves, bool values) {
-    Jvp both = {Tensors(2), {fresh(in[1], dtype), fresh(in[1], dtype)}};
-    if (values) both.values = {fresh(in[1], dtype), fresh(in[1], dtype)};
+    Jvp both = {Tensors(2),
+                {fresh(in[1].shape(), in[1], dtype), fresh(in[1].shape(), in[1], dtype)}};
+    if (values)
+      both.values = {fresh(in[1].shape(), in[1], dtype), fresh(in[1].shape(), in[1], dtype)};
     if (!Launch::computes()) return both;
     if (values) step_cell(in[0], in[1], {both.values[0], both.values[1]}, site);
     push_cell(in[0], in[1], moves[0], moves[1], {both.tangents[0], both.tangents[1]}, site);
     return both;
   };
   const auto vjp = [=](const Tensors& in, const Tensors& grads, unsigned /*wanted*/) {
-    Tensors out = {fresh(in[0], in[0].dtype()), fresh(in[1], in[1].dtype())};
+    Tensors out = {fresh(in[0].shape(), in[0]), fresh(in[1].shape(), in[1])};
     if (Launch::computes()) pull_cell(in[0], in[1], {grads[0], grads[1]}, out[0], out[1], site);
     return out;
   };

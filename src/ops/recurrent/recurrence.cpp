@@ -27,10 +27,6 @@ struct Step {
   Tensor state(const Tensor& x) const { return x.narrow(0, 0, count); }
 };
 
-Tensor fresh(const Dims& shape, const Tensor& like) {
-  return Tensor::empty(shape, like.dtype(), like.device());
-}
-
 Tensor copy_or_zeros(const Tensor& x, const Tensor& like) {
   Tensor copy = fresh(like.shape(), like);
   assign(copy, value_or(x, 0));

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "math/composite.h"
-#include "platform/cpu/outlet.h"
 #include "platform/cpu/vector_taps.h"
+#include "platform/cpu/window_outlet.h"
 #include "platform/cpu/window_pixels.h"
 #include "platform/cpu/window_planes.h"
 #include "platform/cpu/window_terms.h"
@@ -43,9 +43,7 @@ class Windows {
     constexpr std::int64_t kStrip = 1024;
     const std::int64_t read = inner_ != nullptr ? inner_->input_size : std::min(width_, kStrip);
     Mixer mixer(plan_.compute, job_.fold, read);
-    ValueOutlet outlet(out_, 0, plan_.compute, inner_ != nullptr ? width_ : read,
-                       should_stream(plan_));
-    if (out_.dtype == DType::uint8 && job_.fold == Fold::sum) outlet.round_to_bytes();
+    WindowOutlet outlet(plan_, job_.fold, plan_.compute, inner_ != nullptr ? width_ : read);
     // Two rows take turns, so that one is not read back while its stores are under way.
     const std::int64_t spacing = round_up(read * size_of(plan_.compute) + kTileSlack, 64);
     const Scratch mixed(inner_ != nullptr ? 2 * spacing : 0);

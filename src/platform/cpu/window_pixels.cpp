@@ -4,7 +4,7 @@
 
 #include "math/composite.h"
 #include "math/pack.h"
-#include "platform/cpu/outlet.h"
+#include "platform/cpu/window_outlet.h"
 #include "platform/cpu/window_terms.h"
 
 namespace eaves::cpu {
@@ -122,8 +122,7 @@ void run_rows(const Plan& plan, const WindowKernel& job, const Strips& all, std:
   const std::int64_t channels = all.channels;
   const std::int64_t each = std::ssize(all.strips);
   Mixer mixer(DType::float32, job.fold, all.read);
-  ValueOutlet outlet(plan.out[0], 0, DType::float32, all.written, should_stream(plan));
-  if (!Max && plan.out[0].dtype == DType::uint8) outlet.round_to_bytes();
+  WindowOutlet outlet(plan, job.fold, DType::float32, all.written);
   const Scratch memory((2 * all.spacing + all.read) * sizeof(float));
   float* const mixed = memory.get<float>();
   std::fill_n(mixed, all.spacing, Max ? -math::kInfinity : -0.0);

@@ -1,8 +1,8 @@
 #include "platform/cpu/window_planes.h"
 
 #include "platform/cpu/cursor.h"
-#include "platform/cpu/outlet.h"
 #include "platform/cpu/vector_taps.h"
+#include "platform/cpu/window_outlet.h"
 
 namespace eaves::cpu {
 namespace {
@@ -31,9 +31,7 @@ class Planes {
                   (plan.in[0].dtype == DType::bfloat16 || plan.in[0].dtype == DType::float32)),
         plane_(in_place_ ? 0 : outer_.input_size * read_ * sizeof(float)),
         mixed_((grows_ ? outer_.input_size * plan.shape[0] : kBatch * spacing_) * sizeof(float)),
-        outlet_(plan.out[0], 0, DType::float32, kGroup * plan.shape[0], should_stream(plan)) {
-    if (!Max && plan.out[0].dtype == DType::uint8) outlet_.round_to_bytes();
-  }
+        outlet_(plan, job.fold, DType::float32, kGroup * plan.shape[0]) {}
 
   void run(std::int64_t first, std::int64_t last) {
     const Operand& x = plan_.in[0];
@@ -143,7 +141,7 @@ class Planes {
   const bool in_place_;
   Scratch plane_;
   Scratch mixed_;
-  ValueOutlet outlet_;
+  WindowOutlet outlet_;
 };
 
 }  // namespace

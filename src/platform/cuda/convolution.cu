@@ -2,8 +2,10 @@
 #include <cudnn.h>
 
 #include <array>
+#include <functional>
 #include <map>
 #include <mutex>
+#include <numeric>
 #include <string>
 
 #include "eaves/error.h"
@@ -64,12 +66,6 @@ std::array<int, 5> with_filler(const Dims& dims, int filler) {
   std::array<int, 5> all = {filler, filler, filler, filler, filler};
   std::copy(dims.begin(), dims.end(), all.begin());
   return all;
-}
-
-std::int64_t count_of(const Dims& shape) {
-  std::int64_t count = 1;
-  for (const std::int64_t size : shape) count *= size;
-  return count;
 }
 
 // All three tensors are channels-last.
@@ -151,10 +147,13 @@ turn_kernel(float* to, const float* from, int count, int rows, int columns) {
 
 void convolve(const Plan& plan, const Job& job) {
   // It counts elements in 32 bits, and its kernels want aligned tensors.
+  std::array<std::int64_t, 3> counts = {};
   for (const Job::Role role : {Job::image, Job::weight, Job::result}) {
+    const Dims& shape = job.shapes[role];
+    counts[role] = std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies{});
     const bool is_aligned =
         role == Job::weight || reinterpret_cast<std::uintptr_t>(job.data[role]) % 16 == 0;
-    if (count_of(job.shapes[role]) >= 1 << 30 || !is_aligned) return;
+    if (counts[role] >= 1 << 30 || !is_aligned) return;
   }
   const Dims& filters = job.shapes[Job::weight];
   for (int i = 0; i < job.stride.size(); ++i) {
@@ -172,7 +171,7 @@ void convolve(const Plan& plan, const Job& job) {
   check(status);
 
   // An allocator may wait for Python, so it is not called while the handle is held.
-  const auto count = static_cast<int>(count_of(filters));
+  const auto count = static_cast<int>(counts[Job::weight]);
   const auto channels = static_cast<int>(filters[1]);
   const auto taps = static_cast<int>(count / (filters[0] * channels));
   const Scratch workspace(plan, std::max<std::int64_t>(static_cast<std::int64_t>(bytes), 1));

@@ -35,11 +35,18 @@ def _max_pool(
     return run("max_pool", x, size, stride, "explicit", pads, "NCHW", False, ceil_mode)[0]
 
 
+def _last_format(x: Tensor) -> torch.memory_format:
+    return torch.channels_last if x.ndim == 4 else torch.channels_last_3d
+
+
+def _is_channels_last(x: Tensor) -> bool:
+    return x.ndim > 3 and not x.is_contiguous() and x.is_contiguous(memory_format=_last_format(x))
+
+
 def _need_images(x: Tensor, axes: int) -> None:
     """PyTorch's kernels differ in the layouts that they give for any but the two usual ones."""
     need(x.numel() > 0 and x.ndim - axes in (1, 2))
-    last = torch.channels_last if x.ndim == 4 else torch.channels_last_3d
-    is_last = x.ndim == axes + 2 and x.is_contiguous(memory_format=last)
+    is_last = x.ndim == axes + 2 and _is_channels_last(x)
     need(is_last or x.is_contiguous() or x.stride(-axes - 1) > x.stride(-1), "this layout")
 
 
@@ -52,11 +59,10 @@ def _windows(axes: int, x: Tensor, size: Any, stride: Any, padding: Any) -> tupl
 
 def _like(y: Tensor, x: Tensor) -> Tensor:
     """A gradient, in the layout of its input."""
-    last = torch.channels_last if x.ndim == 4 else torch.channels_last_3d
-    is_last = x.ndim > 3 and not x.is_contiguous() and x.is_contiguous(memory_format=last)
+    is_last = _is_channels_last(x)
     if y.stride() == x.stride() or (y.is_contiguous() and not is_last):
         return y
-    out = torch.empty_like(x, memory_format=last if is_last else torch.contiguous_format)
+    out = torch.empty_like(x, memory_format=_last_format(x) if is_last else torch.contiguous_format)
     run("copy", out, y)
     return out
 
