@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(eaves VERSION 0.1.0 LANGUAGES CXX)
 
 option(EAVES_CUDA "Build the CUDA module" OFF)
+option(EAVES_MPI "Build eaves::mpi if there is an MPI" ON)
 option(EAVES_PYTHON "Build the Python package; pip sets this" OFF)
 option(EAVES_TESTS "Build the C++ tests" OFF)
 set(EAVES_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
@@ -66,7 +67,8 @@ add_custom_command(
   DEPENDS ${operator_headers} cmake/EmbedHeaders.cmake
   VERBATIM)
 
-file(GLOB library_sources CONFIGURE_DEPENDS src/core/*.cpp src/skeleton/*.cpp src/platform/*.cpp)
+file(GLOB library_sources CONFIGURE_DEPENDS src/core/*.cpp src/skeleton/*.cpp src/platform/*.cpp
+  src/distributed/*.cpp)
 add_library(eaves SHARED ${library_sources} ${EAVES_OPERATOR_SOURCES} operator_headers.cpp)
 add_library(eaves::eaves ALIAS eaves)
 target_include_directories(eaves PUBLIC
@@ -84,6 +86,7 @@ include(cmake/Libraries.cmake)
 include(cmake/Platforms.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/Aclnn.cmake)
+include(cmake/Mpi.cmake)
 if(EAVES_PYTHON)
   include(cmake/Python.cmake)
 endif()
@@ -94,8 +97,9 @@ if(NOT SKBUILD)
   set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/eaves)
   write_basic_package_version_file(eavesConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
   install(DIRECTORY include/eaves TYPE INCLUDE)
-  install(EXPORT eaves NAMESPACE eaves:: FILE eavesConfig.cmake DESTINATION ${package_dir})
-  install(FILES ${PROJECT_BINARY_DIR}/eavesConfigVersion.cmake DESTINATION ${package_dir})
+  install(EXPORT eaves NAMESPACE eaves:: FILE eavesTargets.cmake DESTINATION ${package_dir})
+  install(FILES cmake/eavesConfig.cmake ${PROJECT_BINARY_DIR}/eavesConfigVersion.cmake
+    DESTINATION ${package_dir})
 endif()
 
 if(EAVES_TESTS)

@@ -4,7 +4,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE
-  src/python/arrays.cpp src/python/call.cpp src/python/kind.cpp src/python/module.cpp)
+  src/python/arrays.cpp src/python/call.cpp src/python/groups.cpp src/python/kind.cpp
+  src/python/module.cpp)
 target_link_libraries(_core PRIVATE eaves eaves_internal)
 set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN)
 

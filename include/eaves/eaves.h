@@ -2,6 +2,7 @@
 
 #include "eaves/context.h"
 #include "eaves/error.h"
+#include "eaves/group.h"
 #include "eaves/ops/activation.h"
 #include "eaves/ops/algebra.h"
 #include "eaves/ops/attention.h"
@@ -10,6 +11,7 @@
 #include "eaves/ops/conversion.h"
 #include "eaves/ops/creation.h"
 #include "eaves/ops/detection.h"
+#include "eaves/ops/distributed.h"
 #include "eaves/ops/foreach.h"
 #include "eaves/ops/hash.h"
 #include "eaves/ops/image.h"

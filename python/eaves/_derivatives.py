@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from eaves._core import Operator
+from eaves._groups import group_parameters, name_of
 from eaves._kinds import kind_of
 from eaves._lists import flatten, gathered, list_name, spread
 from eaves._ops import FUNCTIONS, OPERATORS, package
@@ -33,7 +34,9 @@ def _bound(
     function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[Operator, tuple[Any, ...]]:
     op = _operator(function)
-    return flatten(op, tuple(bind(op.name, args, kwargs).values()))
+    given = bind(op.name, args, kwargs)
+    given |= {k: name_of(given[k], op.name, k) for k in group_parameters(op)}
+    return flatten(op, tuple(given.values()))
 
 
 def _positions(op: Operator, names: Iterable[str]) -> list[int]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from eaves import _core
+from eaves._groups import group_parameters, name_of
 from eaves._kinds import kind_of, model_of
 from eaves._lists import flatten, takes_lists
 from eaves._signatures import parameter_list
@@ -152,7 +153,7 @@ def _record(name: str, result_type: str, arguments: tuple[Any, ...], out: Any) -
 
 
 _BODY = """def {op.name}({parameters}):
-    if "torch._dynamo" in _sys.modules and _is_compiling():
+{groups}    if "torch._dynamo" in _sys.modules and _is_compiling():
         return _record({op.name!r}, {op.result_type!r}, ({names}), {out})
 {shortcut}    return _call(_op, ({names}), {out})
 """
@@ -176,9 +177,12 @@ def _function(op: _core.Operator) -> Callable[..., Any]:
         "_op": op,
         "_is_compiling": _is_compiling,
         "_record": _record,
+        "_name_of": name_of,
     }
     parameters = parameter_list(op)
-    exec(_BODY.format(op=op, parameters=parameters, names=names, out=out, shortcut=shortcut), scope)
+    groups = "".join(f"    {k} = _name_of({k}, {op.name!r}, {k!r})\n" for k in group_parameters(op))
+    pieces = {"names": names, "out": out, "shortcut": shortcut, "groups": groups}
+    exec(_BODY.format(op=op, parameters=parameters, **pieces), scope)
     function: Callable[..., Any] = scope[op.name]
     function.__doc__, function.__module__ = op.doc, "eaves"
     return function

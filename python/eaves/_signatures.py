@@ -41,7 +41,8 @@ def package(op: Operator, results: Sequence[Any]) -> Any: ...
 def _parameter(parameter: Parameter, annotated: bool) -> str:
     text = parameter.name
     if annotated:
-        text += ": " + _ANNOTATIONS.get(parameter.type, parameter.type)
+        is_group = parameter.type == "str" and parameter.name.endswith("group")
+        text += ": " + ("object" if is_group else _ANNOTATIONS.get(parameter.type, parameter.type))
         if parameter.takes_one:
             text += " | Sequence[float] | Array | float"
         if not parameter.required and parameter.default is None:

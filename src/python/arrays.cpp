@@ -155,6 +155,8 @@ Tensor from_description(nb::handle description, const Place& place) {
   return {nullptr, to_dtype(description[2], place), dims(description[0]), dims(description[1])};
 }
 
+}  // namespace
+
 nb::object export_dlpack(const Tensor& x) {
   const nb::capsule owner(new Tensor(x), [](void* p) noexcept { delete static_cast<Tensor*>(p); });
   const std::vector<std::size_t> shape(x.shape().begin(), x.shape().end());
@@ -165,8 +167,6 @@ nb::object export_dlpack(const Tensor& x) {
                                     x.device().index)
       .cast(nb::rv_policy::reference);
 }
-
-}  // namespace
 
 void Place::fail(std::string_view expected, std::string_view got) const {
   throw Error(Error::Kind::type, std::string(op) + ": " + std::string(argument) + ": expected " +

@@ -22,6 +22,9 @@ struct Place {
 /// The dtype that a string, a NumPy dtype or type, or a torch.dtype names.
 DType to_dtype(nb::handle dtype, const Place& place);
 
+/// A DLPack array that shares the ownership of `x`.
+nb::object export_dlpack(const Tensor& x);
+
 /// The arrays of one call. Every tensor's owner() points at the Python object that it is a view of.
 class Arrays : public Allocator {
  public:

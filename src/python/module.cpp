@@ -11,6 +11,7 @@
 #include "eaves/error.h"
 #include "eaves/platform.h"
 #include "python/call.h"
+#include "python/groups.h"
 
 namespace eaves::python {
 namespace {
@@ -170,6 +171,7 @@ void define(nb::module_& m) {
         return Call(op, Kind(kind), arguments).vjp(chosen, grads);
       });
 
+  define_groups(m);
   m.def("operators", &detail::operators, nb::rv_policy::reference);
   m.def("add_plain_type", &add_plain_type);
   m.def("are_plain", &are_plain);

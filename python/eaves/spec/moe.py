@@ -83,7 +83,7 @@ def _tokens(order: Tensor, ids: Tensor) -> Tensor:
     return order // max(ids.shape[1], 1)
 
 
-def _moe_permute(x: Tensor, ids: Tensor, num_experts: int, carried: Any, **o: Any) -> Results:
+def moe_permute(x: Tensor, ids: Tensor, num_experts: int, carried: Any, **o: Any) -> Results:
     routing = _routing(ids, num_experts, o)
     order, tokens = routing[1], _tokens(routing[1], ids)
     more = (
@@ -115,7 +115,7 @@ def _by_map(
     ids = torch.arange(experts, device=x.device).where(routing_map, -1)
     rows = int(routing_map.sum()) if output_size is None and capacity is None else output_size
     limits = {"first_expert": 0, "end_expert": None, "first_row": 0, "num_rows": rows}
-    return _moe_permute(x, ids, experts, carried, capacity=capacity, **limits)
+    return moe_permute(x, ids, experts, carried, capacity=capacity, **limits)
 
 
 def _routed_shapes(a: Arguments) -> list[Any]:
@@ -131,7 +131,7 @@ def _routed_shapes(a: Arguments) -> list[Any]:
     return [(rows, a["x"].shape[1]), ids.shape, (rows,), (rows,), (experts,), (experts,), *more]
 
 
-def _moe_unpermute(rows: Tensor, row_map: Tensor, weights: Any, **o: Any) -> Tensor:
+def moe_unpermute(rows: Tensor, row_map: Tensor, weights: Any, **o: Any) -> Tensor:
     dtype = codes.as_dtype(o["dtype"]) or (
         rows.dtype if rows.is_floating_point() else torch.float32
     )
@@ -200,7 +200,7 @@ SPECS = [
     ),
     Spec(
         "moe_permute",
-        _moe_permute,
+        moe_permute,
         (
             "T[A,B], int64[A,2], 5",
             "T[A,B], int32[A,3], 200, [T[A,3], int16[A], T[A,5]], first_expert=20, end_expert=150",
@@ -233,7 +233,7 @@ SPECS = [
     ),
     Spec(
         "moe_unpermute",
-        _moe_unpermute,
+        moe_unpermute,
         (
             "T[2*A,B], int64[A,2], T[A,2]",
             "T[3,C,B], int32[4,A].permute(1,0)",

@@ -28,7 +28,7 @@ def compute_type(*tensors: Any) -> torch.dtype:
     return torch.float32 if found and torch.float64 not in found else torch.float64
 
 
-def _scaled(y: Tensor, scale: Any, zero: Any, block: Any, inner: int, groups: Any = None) -> Tensor:
+def scaled(y: Tensor, scale: Any, zero: Any, block: Any, inner: int, groups: Any = None) -> Tensor:
     def spread(p: Any, exponents: bool) -> Any:
         is_outer = isinstance(p, Tensor) and p.ndim == 1 and inner == -1
         return codes.spread(p[:, None] if is_outer else p, y, block, inner, groups, exponents)
@@ -55,17 +55,17 @@ def _scaled_mm(a: Tensor, b: Tensor, a_scale: Any, b_scale: Any, bias: Any, **o:
         b_scale, zero = b_scale.int().view(torch.float32), b_scale >> 32
     x, w = codes.decoded(a, o["a_format"], -1, real), codes.decoded(b, o["b_format"], -2, real)
     if bias is not None and not bias.is_floating_point():
-        y = _scaled(_scaled(x @ w + bias, a_scale, None, (), -1), b_scale, None, (), -2)
+        y = scaled(scaled(x @ w + bias, a_scale, None, (), -1), b_scale, None, (), -2)
     else:
-        x = _scaled(
-            _scaled(x, a_scale, None, o["a_block"], -1),
+        x = scaled(
+            scaled(x, a_scale, None, o["a_block"], -1),
             o["a_scale2"],
             None,
             [o["coarse_block"]],
             -1,
         )
-        w = _scaled(
-            _scaled(w, b_scale, None, o["b_block"], -2),
+        w = scaled(
+            scaled(w, b_scale, None, o["b_block"], -2),
             o["b_scale2"],
             None,
             [o["coarse_block"]],
@@ -87,7 +87,7 @@ def _scaled_mm(a: Tensor, b: Tensor, a_scale: Any, b_scale: Any, bias: Any, **o:
 def _weight_only_mm(
     x: Tensor, weight: Tensor, scale: Any, zero: Any, bias: Any, **o: Any
 ) -> Tensor:
-    w = _scaled(codes.decoded(weight, o["format"], -2, wide(x).dtype), scale, zero, o["block"], -2)
+    w = scaled(codes.decoded(weight, o["format"], -2, wide(x).dtype), scale, zero, o["block"], -2)
     y = wide(x) @ w if bias is None else wide(x) @ w + bias
     if o["output_scale"] is None:
         return y.to(x.dtype)
@@ -113,9 +113,9 @@ def grouped_mm(x: Tensor, w: Any, offsets: Any, bias: Any = None, **given: Any) 
     grids = [o.get("w_scale"), o.get("w_zero_point")]
     grids = [p[:, None] if p is not None and p.ndim == 2 and w.ndim == 3 else p for p in grids]
     groups = [(dim, offsets, counts) if is_inner else None for dim in (-1, -2)]
-    rows = _scaled(rows, x_scale, None, o["x_block"], -1, groups[0])
+    rows = scaled(rows, x_scale, None, o["x_block"], -1, groups[0])
     weights = codes.decoded(w, o.get("w_format", ""), -2, real)
-    weights = _scaled(weights, grids[0], grids[1], o["w_block"], -2, groups[1])
+    weights = scaled(weights, grids[0], grids[1], o["w_block"], -2, groups[1])
     if offsets is None:
         y = rows @ weights if bias is None else rows @ weights + bias
     else:

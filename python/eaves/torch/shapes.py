@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import SymFloat, SymInt, Tensor
 from torch._guards import detect_fake_mode
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from eaves._core import Operator
 from eaves.torch.kind import Shapes
@@ -96,7 +97,10 @@ def shapes_of(step: Step, values: Sequence[Any]) -> list[Sequence[Any]]:
 
     first, *others = with_new_symbol()
     if op.result_type == "Tensors":
-        others = [with_new_symbol()[i + 1] for i in range(len(others))]
+        others = [
+            with_new_symbol()[i + 1] if free_unbacked_symbols(shape) else shape
+            for i, shape in enumerate(others)
+        ]
     return [first, *others]
 
 

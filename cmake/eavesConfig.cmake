@@ -1,0 +1,17 @@
+include(${CMAKE_CURRENT_LIST_DIR}/eavesTargets.cmake)
+
+# find_package(eaves COMPONENTS mpi) also gives eaves::mpi.
+if(mpi IN_LIST eaves_FIND_COMPONENTS)
+  set(eaves_mpi_FOUND OFF)
+  if(EXISTS ${CMAKE_CURRENT_LIST_DIR}/eavesMpi.cmake)
+    set(MPI_CXX_SKIP_MPICXX ON)
+    find_package(MPI QUIET COMPONENTS CXX)
+    set(eaves_mpi_FOUND ${MPI_CXX_FOUND})
+  endif()
+  if(eaves_mpi_FOUND)
+    include(${CMAKE_CURRENT_LIST_DIR}/eavesMpi.cmake)
+  elseif(eaves_FIND_REQUIRED_mpi)
+    set(eaves_FOUND OFF)
+    set(eaves_NOT_FOUND_MESSAGE "eaves::mpi needs an MPI, both here and where eaves was built")
+  endif()
+endif()

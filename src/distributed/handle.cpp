@@ -1,0 +1,64 @@
+#include "distributed/handle.h"
+
+#include "skeleton/copy.h"
+#include "skeleton/tiled.h"
+
+namespace eaves {
+
+using std::int64_t;
+
+Handle Handle::of(const Tensor& counts, int ranks, Site site) {
+  const Integers all = read_integers(counts, site);
+  for (const int64_t count : all) {
+    require(count >= 0 && count <= INT64_MAX / std::ssize(all), "counts", "those of moe_dispatch",
+            count, site);
+  }
+  const int64_t slots = counts.size(1);
+  const auto second = all.begin() + ranks * slots;
+  const auto third = second + ranks * slots;
+  return {{{all.begin(), second}, slots}, {{second, third}, slots}, {{third, all.end()}, slots}};
+}
+
+Integers Handle::items() const {
+  Integers all = sent.items;
+  all.insert(all.end(), received.items.begin(), received.items.end());
+  all.insert(all.end(), gathered.items.begin(), gathered.items.end());
+  return all;
+}
+
+Routes Handle::routes(const Party& party, const Group& tensor_group) const {
+  Routes out = {scattering(party, sent, received)};
+  if (tensor_group.size() > 1) out.push_back(gathering({tensor_group}, gathered));
+  return out;
+}
+
+Integers read_integers(const Tensor& x, Site site) {
+  const Aside aside;
+  Integers values(x.numel());
+  copy_into(Tensor(values.data(), x.shape()), x, site);
+  return values;
+}
+
+Tensor tensor_of(const Integers& values, const Dims& shape, Device device, Site site) {
+  Tensor x = Tensor::empty(shape, DType::int64, device);
+  if (const Aside aside; Launch::computes()) copy_into(x, Tensor(values.data(), shape), site);
+  return x;
+}
+
+Tensor checked_mask(const Tensor& active, const Tensor& ids, Site site) {
+  if (!active.defined()) return active;
+  require_dtype(active, active.dtype() == DType::boolean, "active", "bool", site);
+  require(active.shape() == ids.shape() || active.shape() == Dims(ids.size(0)), "active",
+          "a value for each token or choice of " + text(ids.shape()), active.shape(), site);
+  return active.rank() == 1 ? unsqueezed(active, 1) : active;
+}
+
+void require_choices(const Tensor& ids, std::optional<int64_t> tokens, const char* argument,
+                     Site site) {
+  require_integers(ids, argument, site);
+  require(ids.rank() == 2 && ids.size(0) == tokens.value_or(ids.size(0)), argument,
+          tokens ? "a row for each of " + text(*tokens) + " tokens" : "a row for each token",
+          ids.shape(), site);
+}
+
+}  // namespace eaves

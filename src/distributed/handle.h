@@ -1,0 +1,36 @@
+// What moe_dispatch tells moe_combine. Each rank has the same number of slots for experts, of which
+// it may use fewer.
+#pragma once
+
+#include "distributed/route.h"
+
+namespace eaves {
+
+struct Handle {
+  Counts sent;
+  Counts received;
+  Counts gathered;  ///< What each rank of the tensor group has received in all.
+
+  /// From the `counts` of the public API, which has the three one below the other. It waits for a
+  /// GPU.
+  static Handle of(const Tensor& counts, int ranks, Site site);
+  Integers items() const;
+
+  /// Out to the experts.
+  Routes routes(const Party& party, const Group& tensor_group) const;
+};
+
+/// The values of an integer tensor. It waits for a GPU.
+Integers read_integers(const Tensor& x, Site site);
+
+/// An int64 tensor of `values`. They may be missing in shape-only mode.
+Tensor tensor_of(const Integers& values, const Dims& shape, Device device, Site site);
+
+/// `active`, with a value for each token or choice, as a matrix. It may be left out.
+Tensor checked_mask(const Tensor& active, const Tensor& ids, Site site);
+
+/// Checks for a matrix of integers with a row for each of `tokens`, or for any number.
+void require_choices(const Tensor& ids, std::optional<std::int64_t> tokens, const char* argument,
+                     Site site);
+
+}  // namespace eaves

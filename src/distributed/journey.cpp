@@ -1,0 +1,207 @@
+#include "distributed/journey.h"
+
+#include <algorithm>
+
+#include "distributed/leg.h"
+#include "skeleton/planning.h"
+#include "skeleton/tiled.h"
+
+namespace eaves {
+namespace {
+
+using std::int64_t;
+
+constexpr int64_t kMostStages = 8;
+
+// How many stages are started before the first is waited for. With one, the link would stand idle
+// whenever a rank is late.
+constexpr int64_t kLead = 2;
+
+// A product of fewer rows spends too much of its time on reading the weight.
+int64_t fewest_rows(Device device) { return is_host(device) ? 256 : 1024; }
+
+std::string forms_of(const Tensors& fields) {
+  std::string words;
+  for (const Tensor& x : fields)
+    words += (words.empty() ? "" : " and ") + text(x.size(1)) + " " + text(x.dtype());
+  return words;
+}
+
+Greeting greeting_for(const Journey& journey, const Route& route) {
+  std::string call = "(" + journey.terms + (journey.terms.empty() ? "" : "; ") + "rows of " +
+                     forms_of(journey.from) + " to " + forms_of(journey.to);
+  if (route.to.parts != 1) call += ", in " + text(route.to.parts) + " parts";
+  if (route.transfer) call += ", as " + text(*route.transfer);
+  if (journey.chunks) call += ", in " + text(*journey.chunks) + " chunks";
+  if (!is_host(journey.from[0].device())) call += ", on a GPU";
+  return {call + ")", route.balance(), std::max(route.from.rows, route.to.rows)};
+}
+
+class Pipeline {
+ public:
+  Pipeline(const Journey& journey, Site site) : journey_(journey) {
+    Tensors from = journey.from;
+    for (const Route& route : journey.routes) {
+      if (collectives_.empty() ||
+          collectives_.back().party().group.communicator() != route.party.group.communicator())
+        collectives_.emplace_back(route.party, greeting_for(journey, route), site);
+      Tensors to = journey.to;
+      for (std::size_t i = 0; i < to.size() && &route != &journey.routes.back(); ++i) {
+        // What dequantises on the way is summed, and keeps its width after that.
+        const int64_t width =
+            from.size() == to.size() ? route.width_after(from[i].size(1)) : to[i].size(1);
+        to[i] = Tensor::empty({route.to.rows, width}, to[i].dtype(), to[i].device());
+      }
+      legs_.emplace_back(collectives_.back(), route, from, to, journey.decoding, site);
+      from = to;
+    }
+    stages_ = count_stages();
+    for (Leg& leg : legs_) schedule(leg);
+  }
+
+  void run() {
+    for (int64_t time = 0; time < stages_ + delay_; ++time) {
+      for (const auto& [delay, work] : steps_) {
+        if (time >= delay && time - delay < stages_) work({time - delay, stages_});
+      }
+    }
+  }
+
+ private:
+  struct Step {
+    int64_t delay;
+    std::function<void(Stage)> work;
+  };
+
+  // Ranks must find the same number, so it comes only from what their greetings share.
+  int64_t count_stages() const {
+    const Route& route = journey_.make ? journey_.routes.front() : journey_.routes.back();
+    const End& end = journey_.make ? route.from : route.to;
+    const int64_t parts = std::max<int64_t>(end.parts, 1);
+    int64_t rows = 0;
+    int ranks = 1;
+    for (const Collective& collective : collectives_) {
+      rows = std::max(rows, collective.highest_load());
+      ranks *= collective.party().size();
+    }
+    const Device device = journey_.from[0].device();
+    const int64_t usual = std::max(stages_for(rows, end.by_columns ? 1 : ranks, device),
+                                   std::min(stages_for(rows, 1, device), parts));
+    const bool overlaps = ranks > 1 && (journey_.make || journey_.use);
+    const int64_t wanted = journey_.chunks.value_or(overlaps ? usual : 1);
+    return wanted <= parts ? wanted : wanted / parts * parts;
+  }
+
+  // Work on a stage's rows at one end. This rank's `own` wait for no message, so they are done
+  // apart if they are enough for a product.
+  void add_work(const Route& route, const End& end, bool own, const std::function<void(Span)>& f,
+                int64_t delay) {
+    const int64_t fewest = fewest_rows(journey_.from[0].device()) / 2;
+    const auto work = [&route, &end, &f, own, fewest](Stage stage) {
+      Spans spans = end.spans(route.party.rank(), stage);
+      const bool is_apart =
+          !end.by_columns && !end.is_shared &&
+          std::ranges::all_of(spans, [&](const Span& span) { return span.rows >= fewest; });
+      if (own != is_apart) spans.clear();
+      for (int peer = 0; peer < route.party.size() && !own; ++peer) {
+        if (peer == route.party.rank()) continue;
+        for (const Span& span : end.spans(peer, stage)) spans.push_back(span);
+      }
+      for (const Span& span : joined(spans)) f(span);
+    };
+    if (f) steps_.push_back({delay, work});
+  }
+
+  void schedule(Leg& leg) {
+    const bool is_first = &leg == &legs_.front();
+    const bool is_last = &leg == &legs_.back();
+    const Route& first = journey_.routes.front();
+    const Route& last = journey_.routes.back();
+    if (is_first) add_work(first, first.from, false, journey_.make, delay_);
+    steps_.push_back({delay_, [&leg](Stage stage) { leg.start(stage); }});
+    if (is_first) add_work(first, first.from, true, journey_.make, delay_);
+    steps_.push_back({delay_, [&leg](Stage stage) { leg.keep(stage); }});
+    if (is_first && journey_.meanwhile) {
+      // When the last rows have left, or the first are not yet here.
+      const int64_t when = (journey_.make ? stages_ : std::min(kLead, stages_)) - 1;
+      steps_.push_back({delay_, [this, when](Stage stage) {
+                          if (stage.index == when) journey_.meanwhile();
+                        }});
+    }
+    if (is_last) add_work(last, last.to, true, journey_.use, delay_ + kLead - 1);
+    delay_ += kLead;
+    steps_.push_back({delay_, [&leg](Stage stage) { leg.finish(stage); }});
+    if (is_last) add_work(last, last.to, false, journey_.use, delay_);
+  }
+
+  const Journey& journey_;
+  std::deque<Collective> collectives_;
+  std::deque<Leg> legs_;
+  std::vector<Step> steps_;
+  int64_t stages_ = 1;
+  int64_t delay_ = 0;
+};
+
+}  // namespace
+
+void travel(const Journey& journey, Site site) {
+  if (!Launch::computes()) return;
+  const Aside aside;
+  Pipeline(journey, site).run();
+  const int64_t filled = journey.routes.back().to.rows;
+  for (const Tensor& y : journey.to) assign(y.narrow(0, filled, y.size(0) - filled), 0);
+}
+
+int64_t stages_for(int64_t rows, int64_t runs, Device device) {
+  return std::clamp<int64_t>(rows / (std::max<int64_t>(runs, 2) * fewest_rows(device)), 1,
+                             kMostStages);
+}
+
+void require_chunks(std::optional<int64_t> chunks, Site site) {
+  require(!chunks || (*chunks >= 1 && *chunks <= 1024), "chunks", "from 1 to 1024",
+          chunks.value_or(0), site);
+}
+
+void require_transfer(std::optional<DType> transfer, DType of, Site site) {
+  if (!transfer || (is_floating(of) && (kind_of(*transfer) == 2 || transfer == DType::int8)))
+    return;
+  fail(Error::Kind::type, site, "transfer",
+       is_floating(of) ? "a floating dtype, float8 or int8" : "none, for integer sums",
+       name(*transfer));
+}
+
+int64_t rows_of_each(const Tensor& x, const Group& group, const char* argument, Site site) {
+  require(x.rank() > 0 && x.size(0) % group.size() == 0, argument,
+          "a first axis that " + text(group.size()) + " ranks divide", x.shape(), site);
+  return (x.rank() > 1 ? count_of(batch_shape(x, 1)) : x.size(0)) / group.size();
+}
+
+Tensor flat_rows(const Tensor& x) { return reshape(x, {count_of(batch_shape(x, 1)), x.size(-1)}); }
+
+Tensors moved_rows(const Tensors& fields, const Move& move, Site site) {
+  Arguments arguments;
+  for (const Tensor& x : fields) arguments.push_back({x, arguments.empty() ? "x" : "scale"});
+  const auto forward = [=](Launch& launch, const Tensors& in) {
+    Tensors out;
+    for (int i = 0; i < (move.dtype ? 1 : std::ssize(in)); ++i) {
+      const int64_t width = in[i].size(1) * (move.decoding.format.empty() ? 1 : 2);
+      out.push_back(
+          launch.exact_output(i, {move.rows, width}, {1, 0}, move.dtype.value_or(in[i].dtype())));
+    }
+    if (Launch::computes()) travel({move.routes(), in, out, move.terms, {}, move.decoding}, site);
+    return out;
+  };
+  const auto jvp = [=](const Tensors& in, const Tensors& tangents, bool values) {
+    return Jvp{values ? moved_rows(in, move, site) : Tensors(1), moved_rows(tangents, move, site)};
+  };
+  const auto vjp = [=](const Tensors& in, const Tensors& grads, unsigned /*wanted*/) {
+    if (move.is_replicated) return Tensors{as_dtype(grads[0], in[0].dtype())};
+    const Move back = {[=] { return reversed(move.routes()); }, in[0].size(0),
+                       "backward" + (move.terms.empty() ? "" : ", " + move.terms), in[0].dtype()};
+    return moved_rows(grads, back, site);
+  };
+  const bool is_plain = fields.size() == 1 && is_floating(fields[0].dtype());
+  return launch_named(site, arguments, forward, {{jvp, vjp}, is_plain ? 1U : 0U});
+}
+
+}  // namespace eaves

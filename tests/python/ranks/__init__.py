@@ -1,0 +1,1 @@
+"""Checks that every rank of a group runs. test_distributed.py starts the processes."""
