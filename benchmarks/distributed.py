@@ -11,7 +11,6 @@ import argparse
 import contextlib
 import dataclasses
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -24,7 +23,7 @@ import torch.distributed as dist
 from eaves.qualify import timing
 from torch import Tensor
 
-ROWS, INNER, COLUMNS, EXPERTS, ROUNDS = 4096, 1024, 1024, 4, 9
+ROWS, INNER, COLUMNS, EXPERTS, ROUNDS = 4096, 1024, 1024, 4, 21
 LINK = "veth0"
 
 Step = Callable[[Tensor], Tensor]
@@ -103,8 +102,8 @@ CASES = {
 }
 
 
-def interleave(runs: Sequence[Callable[[], object]], rounds: int = ROUNDS) -> list[float]:
-    """Medians of the slower rank's times, and so the same on both."""
+def interleave(runs: Sequence[Callable[[], object]], rounds: int) -> Tensor:
+    """The slower rank's time, and so the same on both, for each round and run."""
     times = torch.zeros(rounds + 1, len(runs), dtype=torch.float64)
     for row in times:
         for k, run in enumerate(runs):
@@ -113,11 +112,11 @@ def interleave(runs: Sequence[Callable[[], object]], rounds: int = ROUNDS) -> li
             run()
             row[k] = time.perf_counter() - start
     dist.all_reduce(times, dist.ReduceOp.MAX)
-    return [statistics.median(column) for column in times[1:].T.tolist()]
+    return times[1:]
 
 
 def fastest(steps: Sequence[Step], x: Tensor) -> tuple[float, Step]:
-    times = interleave([lambda f=f: f(x) for f in steps], 3)
+    times = interleave([lambda f=f: f(x) for f in steps], 5).amin(0).tolist()
     return min(times), steps[times.index(min(times))]
 
 
@@ -150,8 +149,8 @@ def measure(name: str, dtype: torch.dtype, is_slow: bool) -> str:
         runs.append(lambda: case.fused(a, b, transfer=dtype))
     for run in runs[1:]:
         torch.testing.assert_close(run().flatten(), in_turn().flatten(), rtol=0.02, atol=0.05)
-    plain, *fused = interleave(runs)
-    ratios = "".join(f"{plain / seconds:9.2f}" for seconds in fused)
+    times = interleave(runs, ROUNDS)
+    ratios = "".join(f"{x:9.2f}" for x in (times[:, :1] / times[:, 1:]).median(0).values)
     return f"{name:24}{str(dtype)[6:]:10}{computing * 1e3:8.1f}{moving * 1e3:11.1f}{ratios}"
 
 

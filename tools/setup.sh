@@ -5,6 +5,7 @@ venv=$EAVES_HOME/venv
 build_dir=$EAVES_HOME/build-$(printf %s "$root" | cksum | cut -d' ' -f1)
 build_packages=(g++ cmake ninja-build ccache libhwy-dev libdnnl-dev libeigen3-dev libgtest-dev
   python3-dev python3-venv)
+test_packages=(libopenmpi-dev openmpi-bin)
 
 export CCACHE_DIR=${CCACHE_DIR:-$EAVES_HOME/ccache} CCACHE_BASEDIR=$root
 export CCACHE_SLOPPINESS=pch_defines,time_macros # For precompiled headers.

@@ -48,7 +48,7 @@ def jobs(build: Path) -> list[Job]:
     ]
     on_cuda = found["src/platform/cuda/row.cu", True]
     chosen.append(("src/ops/activation/softmax.cpp", on_cuda))
-    programs = [*ROOT.glob("examples/**/*.cpp"), *ROOT.glob("benchmarks/*.cpp")]
+    programs = [*ROOT.glob("examples/cpp/*.cpp"), *ROOT.glob("benchmarks/*.cpp")]
     generated = [flag for flag in found["src/aclnn/call.cpp", False] if flag.startswith("-I")]
     chosen += [
         (str(path), ["-xc", "-std=c99", *generated]) for path in ROOT.glob("examples/**/*.c")

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstring>
+#include <filesystem>
+#include <fstream>
 
 #include "skeleton/launch.h"
 
@@ -13,7 +15,8 @@ struct Card {
   std::uint64_t digest;
   std::uint64_t balance;
   std::int64_t load;
-  char words[232];
+  std::uint64_t host;
+  char words[224];
 };
 
 thread_local std::uint64_t greetings = 0;
@@ -23,6 +26,15 @@ std::uint64_t digest_of(std::string_view words) {
   std::uint64_t digest = 0xcbf29ce484222325;
   for (const char c : words) digest = (digest ^ static_cast<unsigned char>(c)) * 0x100000001b3;
   return digest;
+}
+
+// The same for processes that share a kernel and its network devices. Zero if that is not known.
+std::uint64_t find_host() {
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  std::error_code error;
+  const std::string network = std::filesystem::read_symlink("/proc/self/ns/net", error);
+  return boot.empty() || error ? 0 : digest_of(boot + network);
 }
 
 void as_bytes(std::vector<Message>& messages) {
@@ -74,7 +86,8 @@ void Collective::compare(const Greeting& greeting) {
   for (int peer = 0; peer < party_.size(); ++peer) {
     if (!party_.has(peer)) call += ", without rank " + text(peer);
   }
-  Card own = {digest_of(call), greeting.balance, greeting.load, {}};
+  static const std::uint64_t host = find_host();
+  Card own = {digest_of(call), greeting.balance, greeting.load, host, {}};
   call.copy(own.words, sizeof own.words - 1);
   const auto cards = std::make_shared<std::vector<Card>>(party_.size(), own);
   const auto bytes_of = [&](int peer) {
@@ -97,6 +110,7 @@ void Collective::compare(const Greeting& greeting) {
             "from rank " + text(peer) + ": " + words, site_);
     balance += party_.has(peer) ? card.balance : 0;
     highest_load_ = std::max(highest_load_, card.load);
+    is_local_ = is_local_ && card.host == host && host != 0;
   }
   require(balance == 0, "group", "each rank to count on the rows that the others send it",
           "counts that disagree", site_);

@@ -39,6 +39,8 @@ class Collective {
 
   const Party& party() const { return party_; }
   std::int64_t highest_load() const { return highest_load_; }
+  /// Whether no network lies between the ranks.
+  bool is_local() const { return is_local_; }
 
   /// The tensors are contiguous, of any dtype, and may be empty. Null if there is nothing to do.
   std::unique_ptr<Transfer> start(std::vector<Message> sends, std::vector<Message> receives);
@@ -50,6 +52,7 @@ class Collective {
   Party party_;
   Site site_;
   std::int64_t highest_load_;
+  bool is_local_ = true;
   int open_transfers_ = 0;
 };
 

@@ -46,6 +46,10 @@ void multiply_and_exchange(const Fusion& how, Factors x, const Tensor& y,
   const Tensor product = Tensor::empty({x.a.size(0), x.b.size(-1)},
                                        is_summed ? compute_type(how.dtype) : how.dtype, y.device());
   Journey journey = {how.routes, {product}, {y}, how.terms, how.chunks};
+  if (how.is_replicated && first.from.parts > 1) {
+    journey.uncut = all_reducing(first.party, x.a.size(0), 1);
+    journey.uncut[0].transfer = first.transfer;
+  }
   journey.make = [&](Span rows) { how.product.compute(product, x, rows, site); };
   journey.meanwhile = meanwhile;
   travel(journey, site);

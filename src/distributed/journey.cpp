@@ -11,11 +11,8 @@ namespace {
 
 using std::int64_t;
 
-constexpr int64_t kMostStages = 8;
-
-// How many stages are started before the first is waited for. With one, the link would stand idle
-// whenever a rank is late.
-constexpr int64_t kLead = 2;
+// On the CPU, the engine takes its time for each message from the product.
+int64_t most_stages(Device device) { return is_host(device) ? 4 : 8; }
 
 // A product of fewer rows spends too much of its time on reading the weight.
 int64_t fewest_rows(Device device) { return is_host(device) ? 256 : 1024; }
@@ -40,22 +37,27 @@ Greeting greeting_for(const Journey& journey, const Route& route) {
 class Pipeline {
  public:
   Pipeline(const Journey& journey, Site site) : journey_(journey) {
-    Tensors from = journey.from;
+    std::vector<Collective*> meetings;
     for (const Route& route : journey.routes) {
       if (collectives_.empty() ||
           collectives_.back().party().group.communicator() != route.party.group.communicator())
         collectives_.emplace_back(route.party, greeting_for(journey, route), site);
+      meetings.push_back(&collectives_.back());
+    }
+    stages_ = count_stages();
+    routes_ = stages_ == 1 && !journey.uncut.empty() ? &journey.uncut : &journey.routes;
+    Tensors from = journey.from;
+    for (const Route& route : *routes_) {
       Tensors to = journey.to;
-      for (std::size_t i = 0; i < to.size() && &route != &journey.routes.back(); ++i) {
+      for (std::size_t i = 0; i < to.size() && &route != &routes_->back(); ++i) {
         // What dequantises on the way is summed, and keeps its width after that.
         const int64_t width =
             from.size() == to.size() ? route.width_after(from[i].size(1)) : to[i].size(1);
         to[i] = Tensor::empty({route.to.rows, width}, to[i].dtype(), to[i].device());
       }
-      legs_.emplace_back(collectives_.back(), route, from, to, journey.decoding, site);
+      legs_.emplace_back(*meetings[legs_.size()], route, from, to, journey.decoding, site);
       from = to;
     }
-    stages_ = count_stages();
     for (Leg& leg : legs_) schedule(leg);
   }
 
@@ -73,6 +75,16 @@ class Pipeline {
     std::function<void(Stage)> work;
   };
 
+  // Between the CPUs of one host, a message is a copy by the cores that the product needs. Cutting
+  // the product would then only slow it down.
+  bool overlaps() const {
+    const bool is_local = std::ranges::all_of(collectives_, &Collective::is_local);
+    const bool is_alone = std::ranges::all_of(
+        collectives_, [](const Collective& collective) { return collective.party().size() == 1; });
+    return (journey_.make || journey_.use) && !is_alone &&
+           !(is_local && is_host(journey_.from[0].device()));
+  }
+
   // Ranks must find the same number, so it comes only from what their greetings share.
   int64_t count_stages() const {
     const Route& route = journey_.make ? journey_.routes.front() : journey_.routes.back();
@@ -87,8 +99,7 @@ class Pipeline {
     const Device device = journey_.from[0].device();
     const int64_t usual = std::max(stages_for(rows, end.by_columns ? 1 : ranks, device),
                                    std::min(stages_for(rows, 1, device), parts));
-    const bool overlaps = ranks > 1 && (journey_.make || journey_.use);
-    const int64_t wanted = journey_.chunks.value_or(overlaps ? usual : 1);
+    const int64_t wanted = journey_.chunks.value_or(overlaps() ? usual : 1);
     return wanted <= parts ? wanted : wanted / parts * parts;
   }
 
@@ -97,11 +108,12 @@ class Pipeline {
   void add_work(const Route& route, const End& end, bool own, const std::function<void(Span)>& f,
                 int64_t delay) {
     const int64_t fewest = fewest_rows(journey_.from[0].device()) / 2;
-    const auto work = [&route, &end, &f, own, fewest](Stage stage) {
+    const bool may_part = (stages_ > 1 || overlaps()) && !end.by_columns && !end.is_shared;
+    const auto work = [&route, &end, &f, own, fewest, may_part](Stage stage) {
       Spans spans = end.spans(route.party.rank(), stage);
-      const bool is_apart =
-          !end.by_columns && !end.is_shared &&
-          std::ranges::all_of(spans, [&](const Span& span) { return span.rows >= fewest; });
+      const bool is_apart = may_part && std::ranges::all_of(spans, [&](const Span& span) {
+                              return span.rows >= fewest;
+                            });
       if (own != is_apart) spans.clear();
       for (int peer = 0; peer < route.party.size() && !own; ++peer) {
         if (peer == route.party.rank()) continue;
@@ -115,26 +127,29 @@ class Pipeline {
   void schedule(Leg& leg) {
     const bool is_first = &leg == &legs_.front();
     const bool is_last = &leg == &legs_.back();
-    const Route& first = journey_.routes.front();
-    const Route& last = journey_.routes.back();
+    const Route& first = routes_->front();
+    const Route& last = routes_->back();
     if (is_first) add_work(first, first.from, false, journey_.make, delay_);
     steps_.push_back({delay_, [&leg](Stage stage) { leg.start(stage); }});
     if (is_first) add_work(first, first.from, true, journey_.make, delay_);
     steps_.push_back({delay_, [&leg](Stage stage) { leg.keep(stage); }});
     if (is_first && journey_.meanwhile) {
       // When the last rows have left, or the first are not yet here.
-      const int64_t when = (journey_.make ? stages_ : std::min(kLead, stages_)) - 1;
+      const int64_t when = journey_.make ? stages_ - 1 : 0;
       steps_.push_back({delay_, [this, when](Stage stage) {
                           if (stage.index == when) journey_.meanwhile();
                         }});
     }
-    if (is_last) add_work(last, last.to, true, journey_.use, delay_ + kLead - 1);
-    delay_ += kLead;
+    if (is_last) add_work(last, last.to, true, journey_.use, delay_);
+    // The next stage starts before this one is waited for, so that the link does not stand idle.
+    // What nothing else waits for may take longer.
+    delay_ += is_last && !journey_.use ? 2 : 1;
     steps_.push_back({delay_, [&leg](Stage stage) { leg.finish(stage); }});
     if (is_last) add_work(last, last.to, false, journey_.use, delay_);
   }
 
   const Journey& journey_;
+  const Routes* routes_ = nullptr;
   std::deque<Collective> collectives_;
   std::deque<Leg> legs_;
   std::vector<Step> steps_;
@@ -154,7 +169,7 @@ void travel(const Journey& journey, Site site) {
 
 int64_t stages_for(int64_t rows, int64_t runs, Device device) {
   return std::clamp<int64_t>(rows / (std::max<int64_t>(runs, 2) * fewest_rows(device)), 1,
-                             kMostStages);
+                             most_stages(device));
 }
 
 void require_chunks(std::optional<int64_t> chunks, Site site) {

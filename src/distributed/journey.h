@@ -14,6 +14,7 @@ struct Journey {
   std::string terms = {};  ///< What ranks must agree on besides, in words.
   std::optional<std::int64_t> chunks = {};
   DequantizeOptions decoding = {};
+  Routes uncut = {};  ///< The same journey in one part, if there is such a way.
 
   std::function<void(Span)> make = {};   ///< Computes these rows of `from`.
   std::function<void(Span)> use = {};    ///< Gets the rows of `to` that have arrived.

@@ -24,6 +24,36 @@ if(EAVES_CPU_PLATFORMS AND NOT EAVES_SANITIZE)
   add_test(NAME heap COMMAND heap_test)
 endif()
 
+if(EAVES_CPU_PLATFORMS AND TARGET eaves_mpi)
+  add_executable(mpi_test mpi_test.cpp)
+  target_link_libraries(mpi_test PRIVATE eaves_mpi eaves_internal GTest::gtest)
+  target_compile_options(mpi_test PRIVATE $<$<CONFIG:Release>:-O1>)
+  add_executable(row_parallel ${PROJECT_SOURCE_DIR}/examples/mpi/row_parallel.cpp)
+  target_link_libraries(row_parallel PRIVATE eaves_mpi)
+
+  # Open MPI's settings: any user, more ranks than cores, and loopback alone. It leaks by itself.
+  set(mpi_settings OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+    OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+    OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo
+    OMPI_MCA_oob_tcp_if_include=lo OMP_NUM_THREADS=1 ASAN_OPTIONS=detect_leaks=0)
+  function(eaves_add_mpi_test name ranks program)
+    add_test(NAME mpi.${name} COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks}
+      $<TARGET_FILE:${program}> ${ARGN})
+    set_tests_properties(mpi.${name} PROPERTIES ENVIRONMENT "${mpi_settings}" TIMEOUT 600)
+  endfunction()
+
+  eaves_add_mpi_test(2 2 mpi_test)
+  eaves_add_mpi_test(3 3 mpi_test single)
+  eaves_add_mpi_test(4 4 mpi_test)
+  eaves_add_mpi_test(death 2 mpi_test --gtest_also_run_disabled_tests --gtest_filter=*Dies*)
+  set_property(TEST mpi.death APPEND PROPERTY ENVIRONMENT OMPI_MCA_orte_allowed_exit_without_sync=1
+    PRTE_MCA_prte_allowed_exit_without_sync=1)
+  set_tests_properties(mpi.death PROPERTIES
+    PASS_REGULAR_EXPRESSION "matmul_all_reduce: group: (rank 1 did not answer|MPI says)")
+  eaves_add_mpi_test(example 2 row_parallel 4)
+  set_tests_properties(mpi.example PROPERTIES PASS_REGULAR_EXPRESSION "y: 3\n")
+endif()
+
 foreach(name IN LISTS EAVES_CPU_PLATFORMS)
   add_library(math_${name} MODULE math_functions.cpp)
   target_link_libraries(math_${name} PRIVATE eaves_internal eaves_${name}_flags)

@@ -90,6 +90,12 @@ def test_the_example_builds_against_an_installed_copy(tree, tmp_path):
     run("cmake", "--build", tmp_path / "build")
     assert run(tmp_path / "build/example") == "y: 0.849 11.314\ndw: 7.637 13.576\nx: 4 5\n"
 
+    if shutil.which("mpirun"):
+        mpi = tmp_path / "mpi"
+        run("cmake", "-S", ROOT / "examples/mpi", "-B", mpi, f"-DCMAKE_PREFIX_PATH={prefix}")
+        run("cmake", "--build", mpi)
+        assert run(mpi / "row_parallel", 4).startswith("y: 1\n")
+
     exported = run("nm", "-DC", "--defined-only", next(prefix.glob("lib*/libeaves.so")))
     assert "eaves::rms_norm(" in exported
     assert not re.findall(
@@ -128,6 +134,7 @@ def test_the_python_examples_in_the_docs_run():
         "docs/pytorch.md",
         "docs/sequences.md",
         "docs/quantization.md",
+        "docs/distributed.md",
     ):
         examples = blocks(page, "python")
         assert examples

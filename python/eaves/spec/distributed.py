@@ -39,11 +39,11 @@ def wide_product(a: Tensor, b: Tensor, bias: Any, ends: Any = None, **o: Any) ->
     x = scaled(x, o.get("a_scale"), None, o.get("a_block", ()), -1)
 
     def times(rows: Tensor, group: Any) -> Tensor:
-        matrix, shift, scale, zero = (
+        shift, scale, zero = (
             p[group] if torch.is_tensor(p) and p.ndim else p
-            for p in (b, bias, o.get("b_scale"), o.get("b_zero_point"))
+            for p in (bias, o.get("b_scale"), o.get("b_zero_point"))
         )
-        w = codes.decoded(matrix, o.get("b_format", ""), -2, real)
+        w = codes.decoded(b[group], o.get("b_format", ""), -2, real)
         y = rows @ scaled(w, scale, zero, o.get("b_block", ()), -2)
         return y if shift is None else y + shift
 
@@ -51,7 +51,8 @@ def wide_product(a: Tensor, b: Tensor, bias: Any, ends: Any = None, **o: Any) ->
         return times(x, ...)
     rows = x.flatten(0, -2)
     parts = [times(rows[run], g) for g, run in enumerate(map(slice, [0, *ends], ends))]
-    return F.pad(torch.cat(parts), (0, 0, 0, len(rows) - ends[-1])).unflatten(0, x.shape[:-1])
+    y = F.pad(torch.cat(parts), (0, 0, 0, len(rows) - ends[-1]))
+    return y.view(*x.shape[:-1], b.shape[-1])
 
 
 def _matmul(a: Tensor, b: Tensor, bias: Any, _: Any, ends: Any = None, **o: Any) -> Any:

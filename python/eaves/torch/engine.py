@@ -8,7 +8,9 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch._C._distributed_c10d import _resolve_process_group
 from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils.dlpack import from_dlpack
 
 from eaves._core import Group
 
@@ -48,8 +50,8 @@ class Engine:
 
     def exchange(self, sends: Messages, receives: Messages) -> Transfer:
         with _disable_current_modes():
-            outgoing = [(peer, torch.from_dlpack(x)) for peer, x in sends]
-            incoming = [(peer, torch.from_dlpack(x)) for peer, x in receives]
+            outgoing = [(peer, from_dlpack(x)) for peer, x in sends]
+            incoming = [(peer, from_dlpack(x)) for peer, x in receives]
             is_host = (outgoing or incoming)[0][1].is_cpu
             start = self._one_by_one if is_host and self._has_host else self._batched
             return start(self._group(), outgoing, incoming)
@@ -85,7 +87,7 @@ _groups: weakref.WeakKeyDictionary[Any, Group] = weakref.WeakKeyDictionary()
 def group_named(name: str) -> Group:
     """The same for as long as the process group lives, since it remembers a failure."""
     try:
-        group = dist.distributed_c10d._resolve_process_group(name) if name else dist.group.WORLD  # type: ignore[arg-type]
+        group = _resolve_process_group(name) if name else dist.group.WORLD  # type: ignore[arg-type]
     except RuntimeError:
         raise ValueError(f"group: expected a process group that exists, got {name!r}") from None
     if group not in _groups:

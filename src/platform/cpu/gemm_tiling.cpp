@@ -2,6 +2,7 @@
 
 #include "platform/cpu/library.h"
 #include "platform/cpu/packed.h"
+#include "platform/cpu/vector.h"
 
 namespace eaves::cpu {
 
@@ -28,11 +29,24 @@ bool runs_in_depth(const Operand& x, GemmAxis other) {
   return std::abs(x.stride[kDepth]) < std::abs(x.stride[other]);
 }
 
+// With AVX2 it reads the float32 operands of a small result where they lie: at half speed, if the
+// steps in depth fall into the same cache sets.
+bool thrashes_library(const Plan& plan) {
+  const auto rows = static_cast<double>(plan.shape[kRows]);
+  const auto columns = static_cast<double>(plan.shape[kColumns]);
+  const auto collides = [](const Operand& x) {
+    return x.dtype == DType::float32 && x.stride[kDepth] % 2048 == 0;
+  };
+  return kLanes == 8 && 1 / rows + 1 / columns >= 0.0038 &&
+         (collides(plan.in[0]) || collides(plan.in[1]));
+}
+
 bool suits_library(const Plan& plan) {
   const Operand& a = plan.in[0];
   const Operand& b = plan.in[1];
   // The library packs all of a weight before it starts.
   if (takes_pairs(plan) && runs_in_depth(a, kRows) && runs_in_depth(b, kColumns)) return false;
+  if (thrashes_library(plan)) return false;
   const bool takes = is_large_in_bfloat16(plan)
                          ? has_bfloat16_products()
                          : a.dtype == DType::float32 && b.dtype == a.dtype && has_library();

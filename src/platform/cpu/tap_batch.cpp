@@ -126,7 +126,8 @@ void TapBatch::multiply(float (*to)[kSize], const float* factors, int sloped) co
   for (int axis = all_.axes - 1, made = 1; axis >= 0; --axis, made *= each) {
     for (int tap = made * each - 1; tap >= 0; --tap) {
       const float* outer = to[tap / each];
-      const float* own = (axis == sloped ? axes_[axis].slopes : axes_[axis].weights)[tap % each];
+      const AxisTaps& taps = axes_[axis];
+      const float* own = axis == sloped ? taps.slopes[tap % each] : taps.weights[tap % each];
       float* product = to[tap];
       for_samples(count_, [=](int i) EAVES_INLINE { product[i] = outer[i] * own[i]; });
     }
