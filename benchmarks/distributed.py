@@ -1,6 +1,6 @@
 """Fused products on two ranks, beside the fastest way to do the collective and the product in turn.
 
-    python benchmarks/distributed.py [--slow] [NAME...]
+    python benchmarks/distributed.py [--slow] [--inner N] [NAME...]
 
 Each rank has one core, and they talk through Gloo on loopback. With --slow, which needs root and
 iproute2, they lie in two network namespaces, and for each case the link between them is slowed
@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import eaves
 import torch
@@ -23,7 +24,7 @@ import torch.distributed as dist
 from eaves.qualify import timing
 from torch import Tensor
 
-ROWS, INNER, COLUMNS, EXPERTS, ROUNDS = 4096, 1024, 1024, 4, 21
+ROWS, COLUMNS, EXPERTS, ROUNDS = 2048, 1024, 4, 11
 LINK = "veth0"
 
 Step = Callable[[Tensor], Tensor]
@@ -36,7 +37,13 @@ def gather(x: Tensor) -> Tensor:
 
 
 def exchange(x: Tensor) -> Tensor:
-    dist.all_to_all_single(y := torch.empty_like(x), x)
+    """Gloo's all_to_all_single often lets one direction wait for the other."""
+    y, rank = torch.empty_like(x), dist.get_rank()
+    peer, sent, received = 1 - rank, x.chunk(2), y.chunk(2)
+    works: list[Any] = [dist.irecv(received[peer], peer), dist.isend(sent[peer], peer)]
+    received[rank].copy_(sent[rank])
+    for transfer in works:
+        transfer.wait()
     return y
 
 
@@ -60,7 +67,8 @@ class Case:
     collectives: Sequence[Step]
     """Gloo's own are not always the quickest, so there are several."""
     exchanges_first: bool
-    shape: tuple[int, int] = (ROWS, INNER)
+    rows: int = ROWS
+    """Of `a`. With more than the product's, it has as many times fewer columns."""
     is_grouped: bool = False
 
 
@@ -70,7 +78,7 @@ CASES = {
         eaves.all_gather_matmul,
         [gather, lambda x: exchange(x.repeat(2, 1))],
         True,
-        (ROWS // 2, INNER),
+        ROWS // 2,
     ),
     "matmul_reduce_scatter": Case(
         eaves.matmul_reduce_scatter,
@@ -82,7 +90,7 @@ CASES = {
         eaves.all_to_all_matmul,
         [lambda x: torch.cat(exchange(x).chunk(2), 1)],
         True,
-        (2 * ROWS, INNER // 2),
+        2 * ROWS,
     ),
     "matmul_all_to_all": Case(
         eaves.matmul_all_to_all, [lambda x: exchange(torch.cat(x.chunk(2, 1)))], False
@@ -116,7 +124,7 @@ def interleave(runs: Sequence[Callable[[], object]], rounds: int) -> Tensor:
 
 
 def fastest(steps: Sequence[Step], x: Tensor) -> tuple[float, Step]:
-    times = interleave([lambda f=f: f(x) for f in steps], 5).amin(0).tolist()
+    times = interleave([lambda f=f: f(x) for f in steps], 3).amin(0).tolist()
     return min(times), steps[times.index(min(times))]
 
 
@@ -125,20 +133,19 @@ def limit_link(bytes_a_second: float) -> None:
     subprocess.run(f"tc qdisc replace dev {LINK} root tbf {rate}".split(), check=True)
 
 
-def measure(name: str, dtype: torch.dtype, is_slow: bool) -> str:
+def measure(name: str, dtype: torch.dtype, inner: int, is_slow: bool) -> str:
     case, batch = CASES[name], (EXPERTS,) * CASES[name].is_grouped
-    a, b = torch.randn(case.shape).to(dtype), (torch.randn(*batch, INNER, COLUMNS) / 32).to(dtype)
+    a = torch.randn(case.rows, inner * ROWS // max(case.rows, ROWS)).to(dtype)
+    b = (torch.randn(*batch, inner, COLUMNS) / inner**0.5).to(dtype)
     # Without bfloat16 instructions PyTorch's product would take seconds.
     kernels = [eaves.matmul, torch.matmul][: 1 + (dtype == torch.float32)]
-    products = [lambda x, f=f: f(x.view(*batch, -1, INNER), b).view(ROWS, -1) for f in kernels]
-    computing, product = fastest(products, torch.randn(ROWS, INNER).to(dtype))
+    products = [lambda x, f=f: f(x.view(*batch, -1, inner), b).view(ROWS, -1) for f in kernels]
+    computing, product = fastest(products, torch.randn(ROWS, inner).to(dtype))
     moved = a if case.exchanges_first else torch.zeros(ROWS, COLUMNS, dtype=dtype)
     rate = moved.nbytes / computing
-    for _ in range(2 * is_slow):
-        limit_link(rate)
-        rate *= fastest(case.collectives, moved)[0] / computing
     if is_slow:
         limit_link(rate)
+        limit_link(rate * fastest(case.collectives, moved)[0] / computing)
     moving, collective = fastest(case.collectives, moved)
 
     def in_turn() -> Tensor:
@@ -154,16 +161,16 @@ def measure(name: str, dtype: torch.dtype, is_slow: bool) -> str:
     return f"{name:24}{str(dtype)[6:]:10}{computing * 1e3:8.1f}{moving * 1e3:11.1f}{ratios}"
 
 
-def work(rank: int, store: str, names: Sequence[str], is_slow: bool) -> None:
+def work(rank: int, store: str, given: argparse.Namespace) -> None:
     os.sched_setaffinity(0, {sorted(os.sched_getaffinity(0))[rank]})
     torch.set_num_threads(1)
     timing.keep_freed_memory()
     dist.init_process_group("gloo", f"file://{store}", world_size=2, rank=rank)
     if rank == 0:
         print(f"{'Times in ms':34} product collective speed-up, and with transfer=bfloat16")
-    for name in names:
+    for name in given.names:
         for dtype in (torch.float32, torch.bfloat16):
-            line = measure(name, dtype, is_slow)
+            line = measure(name, dtype, given.inner, given.slow)
             if rank == 0:
                 print(line, flush=True)
     dist.destroy_process_group()
@@ -193,10 +200,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(CASES))
     parser.add_argument("--slow", action="store_true")
+    parser.add_argument("--inner", type=int, default=4096)
     parser.add_argument("--worker", nargs=2, help=argparse.SUPPRESS)
     given = parser.parse_args()
     if given.worker:
-        return work(int(given.worker[0]), given.worker[1], given.names, given.slow)
+        return work(int(given.worker[0]), given.worker[1], given)
     places = namespaces() if given.slow else contextlib.nullcontext([[], []])
     environment = os.environ | {"GLOO_SOCKET_IFNAME": LINK if given.slow else "lo"}
     with places as prefixes, tempfile.TemporaryDirectory() as folder:

@@ -43,9 +43,11 @@ void multiply_and_exchange(const Fusion& how, Factors x, const Tensor& y,
   if (how.adds_once && first.party.rank() != 0) x.bias = x.addend = {};
   const bool is_summed = (first.to.is_shared || x.addend.defined()) && is_floating(how.dtype);
   // Without a sum, only the result's own dtype travels.
-  const Tensor product = Tensor::empty({x.a.size(0), x.b.size(-1)},
-                                       is_summed ? compute_type(how.dtype) : how.dtype, y.device());
-  Journey journey = {how.routes, {product}, {y}, how.terms, how.chunks};
+  const DType dtype = is_summed ? compute_type(how.dtype) : how.dtype;
+  const Tensor product = how.is_replicated && dtype == y.dtype()
+                             ? y
+                             : Tensor::empty({x.a.size(0), x.b.size(-1)}, dtype, y.device());
+  Journey journey = {how.routes, {product}, {y}, how.terms, how.chunks, {}, how.is_replicated};
   if (how.is_replicated && first.from.parts > 1) {
     journey.uncut = all_reducing(first.party, x.a.size(0), 1);
     journey.uncut[0].transfer = first.transfer;

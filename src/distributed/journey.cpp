@@ -49,10 +49,9 @@ class Pipeline {
     Tensors from = journey.from;
     for (const Route& route : *routes_) {
       Tensors to = journey.to;
-      for (std::size_t i = 0; i < to.size() && &route != &routes_->back(); ++i) {
-        // What dequantises on the way is summed, and keeps its width after that.
-        const int64_t width =
-            from.size() == to.size() ? route.width_after(from[i].size(1)) : to[i].size(1);
+      const bool ends_there = journey.is_in_place || &route == &routes_->back();
+      for (std::size_t i = 0; i < to.size() && !ends_there; ++i) {
+        const int64_t width = route.width_after(from[i].size(1));
         to[i] = Tensor::empty({route.to.rows, width}, to[i].dtype(), to[i].device());
       }
       legs_.emplace_back(*meetings[legs_.size()], route, from, to, journey.decoding, site);
@@ -203,7 +202,8 @@ Tensors moved_rows(const Tensors& fields, const Move& move, Site site) {
       out.push_back(
           launch.exact_output(i, {move.rows, width}, {1, 0}, move.dtype.value_or(in[i].dtype())));
     }
-    if (Launch::computes()) travel({move.routes(), in, out, move.terms, {}, move.decoding}, site);
+    if (Launch::computes())
+      travel({move.routes(), in, out, move.terms, {}, move.decoding, move.is_replicated}, site);
     return out;
   };
   const auto jvp = [=](const Tensors& in, const Tensors& tangents, bool values) {

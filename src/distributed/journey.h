@@ -14,7 +14,8 @@ struct Journey {
   std::string terms = {};  ///< What ranks must agree on besides, in words.
   std::optional<std::int64_t> chunks = {};
   DequantizeOptions decoding = {};
-  Routes uncut = {};  ///< The same journey in one part, if there is such a way.
+  bool is_in_place = false;  ///< Between routes, rows lie in `to`.
+  Routes uncut = {};         ///< The same journey in one part, if there is such a way.
 
   std::function<void(Span)> make = {};   ///< Computes these rows of `from`.
   std::function<void(Span)> use = {};    ///< Gets the rows of `to` that have arrived.

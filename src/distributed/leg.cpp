@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "core/overlap.h"
 #include "eaves/ops/algebra.h"
+#include "eaves/ops/math.h"
 #include "eaves/transform.h"
 #include "skeleton/basic.h"
 #include "skeleton/copy.h"
@@ -130,7 +132,8 @@ void Leg::unpack(const Tensors& fields, int peer, Stage stage) const {
 
 void Leg::keep(Stage stage) const {
   const int own = route_.party.rank();
-  if (!route_.to.is_shared) unpack(decoded(packed(own, stage)), own, stage);
+  if (!route_.to.is_shared && !same_view(from_[0], to_[0]))
+    unpack(decoded(packed(own, stage)), own, stage);
 }
 
 void Leg::add_up(const Tensors& terms, Stage stage) const {
@@ -138,7 +141,8 @@ void Leg::add_up(const Tensors& terms, Stage stage) const {
   for (const Span& span : route_.to.spans(0, stage)) {
     Tensors parts;
     for (const Tensor& term : terms) parts.push_back(term.narrow(0, at, span.rows));
-    into(span.of(to_[0]), [&] { return add_n(parts); });
+    into(span.of(to_[0]),
+         [&] { return parts.size() == 2 ? add(parts[0], parts[1]) : add_n(parts); });
     at += span.rows;
   }
 }

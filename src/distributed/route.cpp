@@ -117,7 +117,9 @@ Routes all_reducing(const Party& party, int64_t rows, int64_t parts) {
     for (int64_t k = peer; k < shares; k += party.size())
       counts.items.push_back(share(rows, k + 1, shares) - share(rows, k, shares));
   }
-  const Route spread = gathering(party, counts);
+  Route spread = gathering(party, counts);
+  for (auto& segments : spread.from.segments) segments = spread.to.segments[party.rank()];
+  spread.from.rows = rows;
   return {spread.reversed(), spread};
 }
 

@@ -76,6 +76,7 @@ Route scattering(const Party& party, const Counts& sent, const Counts& received,
                  bool by_columns = false);
 
 /// Sums of `rows` on every rank: each adds up a share of each of the `parts`, and passes it on.
+/// Rows keep their places throughout, so one matrix may serve as all three ends.
 Routes all_reducing(const Party& party, std::int64_t rows, std::int64_t parts);
 
 /// In order, with neighbours joined and repeats dropped.

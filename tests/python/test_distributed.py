@@ -11,7 +11,7 @@ from pathlib import Path
 import eaves
 import pytest
 import torch
-from ranks.__main__ import CHECKS
+from ranks.__main__ import CHECKS, PORTABLE
 from torch import ones, zeros
 
 HERE = Path(__file__).parent
@@ -19,11 +19,11 @@ ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 
 
 @functools.cache
-def outcomes(ranks):
+def outcomes(ranks, *flags):
     with tempfile.TemporaryDirectory() as folder:
         processes = [
             subprocess.Popen(
-                [sys.executable, "-m", "ranks", str(rank), str(ranks), folder],
+                [sys.executable, "-m", "ranks", str(rank), str(ranks), folder, *flags],
                 cwd=HERE,
                 env=os.environ | ON_LOOPBACK,
             )
@@ -44,6 +44,11 @@ def test_on_several_ranks(ranks, check):
     survivors = outcomes(ranks)[: -1 if "dies" in check else None]
     found = [own.get(check, "not run, after an earlier failure") for own in survivors]
     assert set(found) == {"passed"}, "\n".join(found)
+
+
+@pytest.mark.emulated
+def test_on_several_emulated_gpus():
+    assert outcomes(3, "emulated") == [dict.fromkeys(PORTABLE, "passed")] * 3
 
 
 @pytest.mark.xdist_group("ranks")

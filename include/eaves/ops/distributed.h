@@ -87,7 +87,7 @@ struct MmAllReduceOptions {
 /// The sum of every rank's `a @ b`, plus `bias` and `addend`, with the same bits on all ranks.
 /// Those two, and the result's gradient, are the same on all ranks too. `offsets` are where groups
 /// of rows end, as for `grouped_mm`; `b`, its scales and `bias` then have an axis of groups first.
-/// Scratch: `a @ b` in float32 or wider.
+/// Scratch, for a 16-bit result: `a @ b` in float32.
 Tensor matmul_all_reduce(const Tensor& a, const Tensor& b, const Tensor& bias = {},
                          const Group& group = {}, const MmAllReduceOptions& options = {});
 

@@ -5,7 +5,6 @@ import datetime
 import weakref
 from typing import Any
 
-import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch._C._distributed_c10d import _resolve_process_group
@@ -45,7 +44,7 @@ class Transfer:
 class Engine:
     def __init__(self, group: Any) -> None:
         self._group = weakref.ref(group)
-        self._has_host = torch.device("cpu") in group._device_types
+        self._backends = dict(x.split(":") for x in dist.get_backend_config(group).split(","))
         self.rank, self.size = group.rank(), group.size()
 
     def exchange(self, sends: Messages, receives: Messages) -> Transfer:
@@ -53,11 +52,12 @@ class Engine:
             outgoing = [(peer, from_dlpack(x)) for peer, x in sends]
             incoming = [(peer, from_dlpack(x)) for peer, x in receives]
             is_host = (outgoing or incoming)[0][1].is_cpu
-            start = self._one_by_one if is_host and self._has_host else self._batched
+            if not is_host and self._backends.get("cuda", "gloo") == "gloo":
+                raise RuntimeError("tensors on a GPU need a process group with NCCL")
+            start = self._one_by_one if is_host and "cpu" in self._backends else self._batched
             return start(self._group(), outgoing, incoming)
 
-    @staticmethod
-    def _one_by_one(group: Any, sends: Messages, receives: Messages) -> Transfer:
+    def _one_by_one(self, group: Any, sends: Messages, receives: Messages) -> Transfer:
         transfer = Transfer()
         for start, messages in ((group.recv, receives), (group.send, sends)):
             for peer, x in messages:
@@ -67,13 +67,13 @@ class Engine:
                     transfer.failures.append(f"no answer from rank {peer}: {error}")
         return transfer
 
-    @staticmethod
-    def _batched(group: Any, sends: Messages, receives: Messages) -> Transfer:
+    def _batched(self, group: Any, sends: Messages, receives: Messages) -> Transfer:
         """NCCL would deadlock on messages that are started one by one, and has no host memory."""
         transfer, steps = Transfer(), []
+        device = "cpu" if "cpu" in self._backends else group.bound_device_id or "cuda"
         for start, messages in ((dist.irecv, receives), (dist.isend, sends)):
             for peer, x in messages:
-                moved = x.to(group.bound_device_id or group._device_types[0]) if x.is_cpu else x
+                moved = x.to(device, copy=True) if x.is_cpu else x
                 if start is dist.irecv and moved is not x:
                     transfer.staged.append((x, moved))
                 steps.append(dist.P2POp(start, moved, group=group, tag=_TAG, group_peer=peer))

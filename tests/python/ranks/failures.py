@@ -8,6 +8,7 @@ import eaves
 import pytest
 import torch
 import torch.distributed as dist
+from eaves.torch.engine import Engine
 from torch import ones
 
 from ranks.base import place
@@ -94,8 +95,6 @@ def check_a_group_without_this_rank():
 
 def finally_a_rank_dies():
     """In the middle of a call on one group, which the living then find on another."""
-    from eaves.torch.engine import Engine
-
     rank, ranks = place()
     group = dist.new_group(timeout=datetime.timedelta(seconds=5))
     if rank == ranks - 1:

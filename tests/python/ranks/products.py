@@ -1,12 +1,14 @@
 """Fused products and sums, against the same formulas in one process."""
 
 import itertools
+from unittest import mock
 
 import eaves
 import torch
 import torch._dynamo.testing
 import torch.nn.functional as F
 from eaves.spec.distributed import wide_product
+from eaves.torch.engine import Engine
 from torch import bfloat16, cat, float32, float64, int8, int32, uint8
 from torch.testing import assert_close
 
@@ -288,6 +290,18 @@ def check_sums():
             lambda v: sum(v.x).tensor_split(len(v.x)),
             x=each("x", whole(shape), dtype),
         )
+
+
+def check_sums_in_a_wider_dtype():
+    for shape in ((3, 5), (300, 50)):
+        x = each("x", shape, bfloat16)
+        assert_rounded(eaves.all_reduce(x[place()[0]], dtype=float32), sum(y.double() for y in x))
+
+
+def check_messages_in_batches():
+    """As they are for NCCL, with the host's passing through other memory."""
+    with mock.patch.object(Engine, "_one_by_one", Engine._batched):
+        compare_grouped(3, 9, float32, 2)
 
 
 def quantized(rows):
