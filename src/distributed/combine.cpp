@@ -7,6 +7,7 @@
 #include "eaves/ops/math.h"
 #include "eaves/ops/moe.h"
 #include "eaves/ops/reduction.h"
+#include "ops/moe/choices.h"
 #include "skeleton/gemm.h"
 #include "skeleton/index_lists.h"
 

@@ -8,6 +8,7 @@
 #include "eaves/ops/index.h"
 #include "eaves/ops/math.h"
 #include "eaves/ops/moe.h"
+#include "ops/moe/choices.h"
 #include "skeleton/index_lists.h"
 #include "skeleton/routing.h"
 #include "skeleton/sizing.h"

@@ -26,11 +26,4 @@ Integers read_integers(const Tensor& x, Site site);
 /// An int64 tensor of `values`. They may be missing in shape-only mode.
 Tensor tensor_of(const Integers& values, const Dims& shape, Device device, Site site);
 
-/// `active`, with a value for each token or choice, as a matrix. It may be left out.
-Tensor checked_mask(const Tensor& active, const Tensor& ids, Site site);
-
-/// Checks for a matrix of integers with a row for each of `tokens`, or for any number.
-void require_choices(const Tensor& ids, std::optional<std::int64_t> tokens, const char* argument,
-                     Site site);
-
 }  // namespace eaves

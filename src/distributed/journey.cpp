@@ -39,8 +39,7 @@ class Pipeline {
   Pipeline(const Journey& journey, Site site) : journey_(journey) {
     std::vector<Collective*> meetings;
     for (const Route& route : journey.routes) {
-      if (collectives_.empty() ||
-          collectives_.back().party().group.communicator() != route.party.group.communicator())
+      if (collectives_.empty() || !journey.is_in_place)
         collectives_.emplace_back(route.party, greeting_for(journey, route), site);
       meetings.push_back(&collectives_.back());
     }
@@ -75,13 +74,17 @@ class Pipeline {
   };
 
   // Between the CPUs of one host, a message is a copy by the cores that the product needs. Cutting
-  // the product would then only slow it down.
+  // the product would then only slow it down. Of two groups, ranks may differ on where they lie.
   bool overlaps() const {
-    const bool is_local = std::ranges::all_of(collectives_, &Collective::is_local);
-    const bool is_alone = std::ranges::all_of(
-        collectives_, [](const Collective& collective) { return collective.party().size() == 1; });
-    return (journey_.make || journey_.use) && !is_alone &&
+    const bool is_local = collectives_.size() == 1 && collectives_[0].is_local();
+    return (journey_.make || journey_.use) && ranks() > 1 &&
            !(is_local && is_host(journey_.from[0].device()));
+  }
+
+  int64_t ranks() const {
+    int64_t count = 1;
+    for (const Collective& collective : collectives_) count *= collective.party().size();
+    return count;
   }
 
   // Ranks must find the same number, so it comes only from what their greetings share.
@@ -90,13 +93,10 @@ class Pipeline {
     const End& end = journey_.make ? route.from : route.to;
     const int64_t parts = std::max<int64_t>(end.parts, 1);
     int64_t rows = 0;
-    int ranks = 1;
-    for (const Collective& collective : collectives_) {
+    for (const Collective& collective : collectives_)
       rows = std::max(rows, collective.highest_load());
-      ranks *= collective.party().size();
-    }
     const Device device = journey_.from[0].device();
-    const int64_t usual = std::max(stages_for(rows, end.by_columns ? 1 : ranks, device),
+    const int64_t usual = std::max(stages_for(rows, end.by_columns ? 1 : ranks(), device),
                                    std::min(stages_for(rows, 1, device), parts));
     const int64_t wanted = journey_.chunks.value_or(overlaps() ? usual : 1);
     return wanted <= parts ? wanted : wanted / parts * parts;

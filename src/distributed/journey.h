@@ -14,7 +14,7 @@ struct Journey {
   std::string terms = {};  ///< What ranks must agree on besides, in words.
   std::optional<std::int64_t> chunks = {};
   DequantizeOptions decoding = {};
-  bool is_in_place = false;  ///< Between routes, rows lie in `to`.
+  bool is_in_place = false;  ///< An all-reduce: between its routes, rows lie in `to`.
   Routes uncut = {};         ///< The same journey in one part, if there is such a way.
 
   std::function<void(Span)> make = {};   ///< Computes these rows of `from`.

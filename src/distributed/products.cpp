@@ -198,7 +198,8 @@ Fusion to_split_experts(int64_t experts, int64_t rows, const Group& group, const
                      gathering({splitters}, all, dim == 2, group.size())},
           .exchanges_first = true,
           .product = {.ends = ends_of(Integers(experts, gathered))},
-          .terms = text(rows) + " rows an expert, dim " + text(dim)};
+          .terms = text(rows) + " rows an expert, dim " + text(dim) + ", " + text(group.size()) +
+                   " by " + text(splitters.size()) + " ranks"};
 }
 
 void require_batches(const Tensor& a, const Tensor& b, int64_t dim, Site site) {

@@ -1,9 +1,8 @@
 // Spreads the tokens of a busy expert over its replicas.
-#include "distributed/handle.h"
-#include "distributed/operator.h"
-#include "eaves/ops/creation.h"
-#include "eaves/ops/index.h"
+#include "eaves/ops/distributed.h"
 #include "eaves/ops/math.h"
+#include "ops/moe/choices.h"
+#include "skeleton/each_index.h"
 #include "skeleton/index_lists.h"
 
 namespace eaves {
@@ -13,14 +12,23 @@ using std::int64_t;
 
 constexpr Site kSite = "moe_remap_experts";
 
-Tensor picked(const Tensor& list, const Tensor& places) {
-  return index_select(reshape(list, list.numel()), 0, reshape(places, places.numel()))
-      .view(places.shape());
-}
+// Takes ids, counts and replicas. A GPU runs it even if their check fails.
+struct Replica {
+  int64_t rank;  // -1 lets tokens take turns.
+  int64_t ranks;
+  int64_t experts;
+  int64_t most;
 
-Tensor floor_quotient(const Tensor& x, const Tensor& y) {
-  return extended::div(x, y, {.rounding_mode = "floor"});
-}
+  EAVES_FN int64_t operator()(const int64_t* index, const Elements* in) const {
+    const auto expert = in[0].at<int64_t>(index);
+    if (expert < 0 || expert >= experts) return -1;
+    int64_t place[] = {expert, 0};
+    const auto count = in[1].at<int64_t>(place);
+    if (count < 1 || count > most) return -1;
+    place[1] = rank < 0 ? index[0] % count : rank / ((ranks + count - 1) / count);
+    return in[2].at<int64_t>(place);
+  }
+};
 
 Tensor is_kept(const Tensor& is_chosen, const MoeRemapOptions& options) {
   const Tensor active = checked_mask(options.active, is_chosen, kSite);
@@ -50,24 +58,19 @@ Remapped moe_remap_experts(const Tensor& ids, const Tensor& replicas, const Tens
           options.ranks);
   const int64_t rank = options.rank.value_or(0);
   require(rank >= 0 && rank < options.ranks, "rank", "one below " + text(options.ranks), rank);
-  Tensor is_chosen;
-  Tensor found;
+  Tensors lists;
   Tensor keep;
   {
     const Aside aside;
-    const Tensor given =
-        checked_list(ids, -1, replicas.size(0) - 1, "ids", kSite).view(ids.shape());
-    const Tensor experts = maximum(given, 0);
-    const Tensor copies =
-        picked(checked_list(counts, 1, replicas.size(1), "counts", kSite), experts);
-    const Tensor pick =
-        options.rank ? floor_quotient(rank, floor_quotient(add(copies, options.ranks - 1), copies))
-                     : remainder(unsqueezed(arange(ids.size(0), {}, 1, {.like = ids}), 1), copies);
-    found = picked(as_dtype(replicas, DType::int64), add(mul(experts, replicas.size(1)), pick));
-    is_chosen = ge(given, 0);
-    keep = is_kept(is_chosen, options);
+    lists = {checked_list(ids, -1, replicas.size(0) - 1, "ids", kSite).view(ids.shape()),
+             unsqueezed(checked_list(counts, 1, replicas.size(1), "counts", kSite), 1),
+             as_dtype(replicas, DType::int64)};
+    keep = is_kept(ge(lists[0], 0), options);
   }
-  return {where(is_chosen, found, -1), arranged(keep)};
+  const Replica replica = {options.rank.value_or(-1), options.ranks, replicas.size(0),
+                           replicas.size(1)};
+  return {for_each_index(replica, ids.shape(), DType::int64, {lists[0], lists[1], lists[2]}, kSite),
+          arranged(keep)};
 }
 EAVES_OP(moe_remap_experts);
 
