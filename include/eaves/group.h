@@ -9,6 +9,10 @@
 
 #include "eaves/tensor.h"
 
+namespace eaves {
+class Collective;  // Declared here, it stays hidden.
+}
+
 #pragma GCC visibility push(default)
 namespace eaves {
 
