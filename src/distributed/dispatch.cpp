@@ -159,6 +159,7 @@ Tensors moe_dispatch(const Tensor& x, const Tensor& ids, int64_t num_experts, co
   const Party party = {group, options.live};
   const Group splitters = options.tensor_group.value_or(Group());
   const Integers tags = options.tags.value_or(Integers{});
+  const auto given = options.padded_size ? options.padded_size : options.output_size;
   Placement placement;
   Tensor slots;
   Agreed agreed;
@@ -167,7 +168,10 @@ Tensors moe_dispatch(const Tensor& x, const Tensor& ids, int64_t num_experts, co
     require_payload(x, options);
     require_choices(ids, x.size(0), "ids", kSite);
     placement = placed(num_experts, party, options);
-    const Sizing sizing({{ids, "ids"}}, options.output_size, kSite);
+    require(options.padded_size.value_or(0) >= 0 && !(options.padded_size && options.output_size),
+            "padded_size", "zero or more, and no output_size", options.padded_size.value_or(0),
+            kSite);
+    const Sizing sizing({{ids, "ids"}}, given, kSite);
     slots = slots_of(ids, placement, options);
     if (!Launch::computes()) return;
     agreed = agree(slots, placement, party, splitters, tags);
@@ -176,8 +180,10 @@ Tensors moe_dispatch(const Tensor& x, const Tensor& ids, int64_t num_experts, co
   });
   return together(party, kSite, [&] {
     const int64_t arriving = ends.empty() ? 0 : ends.back();
-    const int64_t rows = options.output_size.value_or(arriving);
-    require(rows >= arriving, "output_size", "room for " + text(arriving) + " rows", rows, kSite);
+    const int64_t rows = given.value_or(arriving);
+    require(rows == arriving || !options.output_size || ends.empty(), "output_size",
+            "the result's size, " + text(arriving), rows, kSite);
+    require(rows >= arriving, "padded_size", "room for " + text(arriving) + " rows", rows, kSite);
     const Device device = x.device();
     Tensors fields = permuted(x, slots, party.size() * placement.slots, options);
     Tensors out = {

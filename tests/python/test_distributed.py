@@ -92,7 +92,7 @@ BAD = {
     "ids: expected": lambda: eaves.moe_dispatch(A, IDS + 3, 2),
     "placement: expected ranks": lambda: eaves.moe_dispatch(A, IDS, 2, placement=[0, 1]),
     "active: expected": lambda: eaves.moe_dispatch(A, IDS, 2, active=ones(3, dtype=torch.bool)),
-    "output_size: expected room for 8": lambda: eaves.moe_dispatch(A, IDS, 2, output_size=7),
+    "padded_size: expected room for 8": lambda: eaves.moe_dispatch(A, IDS, 2, padded_size=7),
     "rows: expected at least the 8": lambda: eaves.moe_combine(A, MAP, COUNTS),
     "counts: expected those of": lambda: eaves.moe_combine(A, MAP, -COUNTS),
     "counts: expected those that": lambda: eaves.moe_combine(ones(9, 3), MAP, COUNTS + 1),

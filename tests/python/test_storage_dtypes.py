@@ -168,9 +168,10 @@ def variants(name, arguments):
     yield from ([k] for k in tensors)
     yield [k for k in tensors if arguments[k].is_floating_point()]
     # Those that quantise have no float32 form: see test_fused_norms.py and test_quantization.py.
-    quantises = name.endswith(("_quant", "_quantize")) or name == "quantize"
+    quantises = name.endswith(("_quant", "_quantize")) or name in ("quantize", "moe_dispatch")
     if not (SPECS[name].steps or quantises or arguments.get("output_scale") is not None):
-        yield from ([p.name] for p in OPERATORS[name].parameters if p.type == "dtype")
+        dtypes = (p.name for p in OPERATORS[name].parameters if p.type == "dtype")
+        yield from ([k] for k in dtypes if k != "transfer")  # No result has that: see ranks/.
 
 
 def is_right(run, stored, got, is_product):

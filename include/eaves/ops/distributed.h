@@ -233,6 +233,7 @@ struct MoeDispatchOptions {
   std::optional<Group> tensor_group = {};
   std::optional<std::vector<std::int64_t>> live = {};
   std::optional<std::vector<std::int64_t>> tags = {};
+  std::optional<std::int64_t> padded_size = {};
   std::optional<std::int64_t> output_size = {};
 };
 
@@ -242,8 +243,8 @@ struct MoeDispatchOptions {
 /// The first `shared_ranks` hold only a shared expert, which gets every token. Ids of -1, those of
 /// the `home_experts` after `num_experts`, and tokens or choices that are not `active` stay home.
 /// With a quantised `dtype`, rows travel as from `dynamic_quantize`, and their scales are appended;
-/// so are all ranks' `tags`. Ranks of `tensor_group` get each other's rows. `output_size` may leave
-/// room for more rows, which are zero.
+/// so are all ranks' `tags`. Ranks of `tensor_group` get each other's rows. Zeros fill the rows up
+/// to `padded_size`, so that their number does not depend on data.
 Tensors moe_dispatch(const Tensor& x, const Tensor& ids, std::int64_t num_experts,
                      const Group& group = {}, const MoeDispatchOptions& options = {});
 

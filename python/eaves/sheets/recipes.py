@@ -559,7 +559,9 @@ for _name in (
     "grouped_mm",
     "grouped_mm_swiglu_quant",
     "grouped_mm_unpermute",
+    "moe_dispatch",
     "moe_permute_by_map",
+    "moe_remap_experts",
 ):
     _recipe(_name, 2, 2)(_as_in_spec(_name)[0])  # They take only a matrix of tokens.
 

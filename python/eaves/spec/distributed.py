@@ -105,7 +105,7 @@ def _chosen(ids: Tensor, active: Any) -> Tensor:
 
 def _dispatch(x: Tensor, ids: Tensor, num_experts: int, _: Any, **o: Any) -> Results:
     ids = _chosen(ids, o["active"] if len(ids) else None)
-    size = o["output_size"]
+    size = o["output_size"] if o["padded_size"] is None else o["padded_size"]
     size = int(((ids >= 0) & (ids < num_experts)).sum()) if size is None else size
     limits = {"first_expert": 0, "end_expert": None, "first_row": 0, "capacity": None}
     rows, row_map, _, _, counts, offsets = moe_permute(
@@ -251,7 +251,7 @@ _SPECS = [
     Spec(
         "moe_dispatch",
         _dispatch,
-        ("T[A,B], int64[A,2], 5", "T[A,B], int32[A,2], 3, output_size=2*A"),
+        ("T[A,B], int64[A,2], 5", "T[A,B], int32[A,2], 3, padded_size=2*A"),
         indices={"ids": lambda a: range(-1, a["num_experts"] + max(a["home_experts"], 1))},
         frozen=lambda a: codes.all_if(a, "dtype"),
         sized_by=["ids"],

@@ -48,7 +48,8 @@ def _sum(a: Arguments, parts: int) -> Shapes:
 
 
 def _dispatch(a: Arguments) -> Shapes:
-    (rank, ranks), rows, shared = _place(a), a["output_size"], a["shared_ranks"]
+    (rank, ranks), shared = _place(a), a["shared_ranks"]
+    rows = a["output_size"] if a["padded_size"] is None else a["padded_size"]
     held = collections.Counter(map(int, a["placement"] or ()))
     slots = max(held.values()) if held else a["num_experts"] // (ranks - shared)
     return [

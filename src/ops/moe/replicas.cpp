@@ -12,7 +12,7 @@ using std::int64_t;
 
 constexpr Site kSite = "moe_remap_experts";
 
-// Takes ids, counts and replicas. A GPU runs it even if their check fails.
+// Takes ids, counts and replicas. A check that does not wait cannot keep bad ones from it.
 struct Replica {
   int64_t rank;  // -1 lets tokens take turns.
   int64_t ranks;

@@ -39,7 +39,7 @@ def check_dispatch_orders_rows_by_expert_rank_and_token():
     back = eaves.moe_combine(rows, *handle, summed=False)
     assert torch.equal(back, x[rank][:, None].where(ids[rank][..., None] >= 0, 0))
 
-    roomy = eaves.moe_dispatch(x[rank], ids[rank], 3 * ranks, output_size=99)[0]
+    roomy = eaves.moe_dispatch(x[rank], ids[rank], 3 * ranks, padded_size=99)[0]
     assert torch.equal(roomy, cat([rows, rows.new_zeros(99 - len(rows), WIDTH)]))
     assert torch.equal(eaves.moe_combine(roomy, *handle, summed=False), back)
 

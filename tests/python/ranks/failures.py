@@ -51,7 +51,7 @@ def check_one_ranks_bad_argument_reaches_the_others():
         "b: expected 3 inner values": lambda: eaves.all_gather_matmul(a, ones(3 + odd, 2)),
         f"that {ranks} ranks divide": lambda: eaves.reduce_scatter(a[odd:]),
         "ids: expected": lambda: eaves.moe_dispatch(a, ids + 99 * odd, ranks),
-        "output_size: expected room": lambda: eaves.moe_dispatch(a, ids, ranks, output_size=1),
+        "padded_size: expected room": lambda: eaves.moe_dispatch(a, ids, ranks, padded_size=1),
         "w: expected": lambda: eaves.matmul_all_reduce_add_rms_norm(
             a, ones(3, 3), a, ones(3 + odd)
         ),
