@@ -55,7 +55,7 @@ def _dispatch(a: Arguments) -> Shapes:
     return [
         (rows, a["x"].shape[1]),
         (1 if rank < shared else held[rank] if held else slots,),
-        (a["ids"].shape[0], a["ids"].shape[1] + bool(shared)),
+        (a["ids"].shape[0], a["ids"].shape[1] + (1 if shared else 0)),
         (2 * ranks + _place(a, "tensor_group")[1], slots),
         *[(rows, 1)] * bool(a["dtype"]),
         *([] if a["tags"] is None else [(ranks, len(a["tags"]))]),
