@@ -13,7 +13,9 @@ add_library(eaves::mpi ALIAS eaves_mpi)
 target_link_libraries(eaves_mpi PUBLIC eaves MPI::MPI_CXX
   PRIVATE Threads::Threads $<BUILD_INTERFACE:eaves_internal>)
 target_link_options(eaves_mpi PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/eaves.map)
-set_target_properties(eaves_mpi PROPERTIES EXPORT_NAME mpi INSTALL_RPATH $ORIGIN)
+# Files named libeaves_* are kernel modules.
+set_target_properties(eaves_mpi PROPERTIES OUTPUT_NAME eaves-mpi EXPORT_NAME mpi
+  INSTALL_RPATH $ORIGIN)
 if(NOT SKBUILD)
   install(TARGETS eaves_mpi EXPORT eaves_mpi LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
   install(EXPORT eaves_mpi NAMESPACE eaves:: FILE eavesMpi.cmake
