@@ -1,11 +1,13 @@
 """Process groups. `_core` and recorded graphs know them by their names."""
 
+import functools
 import sys
 from typing import Any
 
 from eaves._core import Group, Operator
 
 
+@functools.cache
 def group_parameters(op: Operator) -> list[str]:
     return [p.name for p in op.parameters if p.type == "str" and p.name.endswith("group")]
 

@@ -1,6 +1,4 @@
 // Takes tokens to the ranks of their experts.
-#include <numeric>
-
 #include "distributed/handle.h"
 #include "distributed/operator.h"
 #include "eaves/ops/conversion.h"
@@ -89,15 +87,12 @@ Tensor slots_of(const Tensor& ids, const Placement& placement, const MoeDispatch
 }
 
 // The route takes each rank's row of `values`, or its only one, to that rank.
-Integers exchanged(const Route& route, Integers values, int64_t width, const std::string& terms) {
-  Integers found(route.to.rows * width);
-  const Tensor from(values.data(), {route.from.rows, width});
-  const Tensor to(found.data(), {route.to.rows, width});
-  // Through memory that a failed transfer can keep.
-  const Tensor room = Tensor::empty(to.shape(), DType::int64);
-  travel({{route}, {arranged(from)}, {room}, terms}, kSite);
-  copy_into(to, room);
-  return found;
+Integers exchanged(const Route& route, const Integers& values, int64_t width,
+                   const std::string& terms) {
+  const Tensor from = tensor_of(values, {route.from.rows, width}, {}, kSite);
+  const Tensor to = Tensor::empty({route.to.rows, width}, DType::int64);
+  travel({{route}, {from}, {to}, terms}, kSite);
+  return read_integers(to, kSite);
 }
 
 struct Agreed {
@@ -140,8 +135,7 @@ Tensors permuted(const Tensor& x, const Tensor& slots, int64_t count,
 }
 
 void require_payload(const Tensor& x, const MoeDispatchOptions& options) {
-  require_array(x, "x", kSite);
-  require(x.rank() == 2, "x", "a row for each token", x.shape(), kSite);
+  require_tokens(x, kSite);
   require(options.dtype || !options.smooth.defined(), "smooth", "none, without a dtype", "one",
           kSite);
   if (!options.dtype) return;
@@ -175,8 +169,7 @@ Tensors moe_dispatch(const Tensor& x, const Tensor& ids, int64_t num_experts, co
     slots = slots_of(ids, placement, options);
     if (!Launch::computes()) return;
     agreed = agree(slots, placement, party, splitters, tags);
-    ends = agreed.handle.gathered.totals();
-    std::partial_sum(ends.begin(), ends.end(), ends.begin());
+    ends = ends_of(agreed.handle.gathered.totals());
   });
   return together(party, kSite, [&] {
     const int64_t arriving = ends.empty() ? 0 : ends.back();

@@ -37,11 +37,9 @@ Greeting greeting_for(const Journey& journey, const Route& route) {
 class Pipeline {
  public:
   Pipeline(const Journey& journey, Site site) : journey_(journey) {
-    std::vector<Collective*> meetings;
     for (const Route& route : journey.routes) {
       if (collectives_.empty() || !journey.is_in_place)
         collectives_.emplace_back(route.party, greeting_for(journey, route), site);
-      meetings.push_back(&collectives_.back());
     }
     stages_ = count_stages();
     routes_ = stages_ == 1 && !journey.uncut.empty() ? &journey.uncut : &journey.routes;
@@ -53,7 +51,8 @@ class Pipeline {
         const int64_t width = route.width_after(from[i].size(1));
         to[i] = Tensor::empty({route.to.rows, width}, to[i].dtype(), to[i].device());
       }
-      legs_.emplace_back(*meetings[legs_.size()], route, from, to, journey.decoding, site);
+      Collective& collective = collectives_[journey.is_in_place ? 0 : legs_.size()];
+      legs_.emplace_back(collective, route, from, to, journey.decoding, site);
       from = to;
     }
     for (Leg& leg : legs_) schedule(leg);

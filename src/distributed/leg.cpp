@@ -4,6 +4,7 @@
 
 #include "core/overlap.h"
 #include "eaves/ops/algebra.h"
+#include "eaves/ops/conversion.h"
 #include "eaves/ops/math.h"
 #include "eaves/transform.h"
 #include "skeleton/basic.h"
@@ -49,17 +50,13 @@ Leg::Leg(Collective& collective, const Route& route, Tensors from, Tensors to,
 
 // A rank's rows as one matrix for each field: a view if they lie in one run.
 Tensors Leg::packed(int peer, Stage stage) const {
-  const Spans spans = route_.from.spans(peer, stage);
+  Spans spans = route_.from.spans(peer, stage);
+  if (spans.empty()) spans = {{0, 0}};
   Tensors fields;
   for (const Tensor& x : from_) {
-    const Tensor first = part_of(x, route_.from, peer, spans.empty() ? Span{0, 0} : spans[0]);
-    fields.push_back(spans.size() > 1 ? with_rows(first, rows_of(spans)) : first);
-    if (spans.size() <= 1) continue;
-    std::int64_t at = 0;
-    for (const Span& span : spans) {
-      copy_into(fields.back().narrow(0, at, span.rows), part_of(x, route_.from, peer, span), site_);
-      at += span.rows;
-    }
+    Tensors runs;
+    for (const Span& span : spans) runs.push_back(part_of(x, route_.from, peer, span));
+    fields.push_back(runs.size() == 1 ? runs[0] : cat(runs));
   }
   return fields;
 }

@@ -1,6 +1,4 @@
 // Products fused with collectives.
-#include <numeric>
-
 #include "distributed/fused.h"
 #include "distributed/operator.h"
 #include "eaves/ops/conversion.h"
@@ -137,11 +135,6 @@ Counts counts_of(const Integers& list, const Tensor& b, const Group& group, cons
             "counts of zero or more, whose sum fits in 63 bits", count, site);
   }
   return {list, b.size(0)};
-}
-
-Integers ends_of(Integers counts) {
-  std::partial_sum(counts.begin(), counts.end(), counts.begin());
-  return counts;
 }
 
 // Rows go to their experts, or with `returns` come from them. It gives the shared product last.

@@ -1,6 +1,7 @@
 #include "distributed/route.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace eaves {
 namespace {
@@ -53,6 +54,11 @@ Integers Counts::totals() const {
   Integers sums(parts);
   for (int64_t i = 0; i < std::ssize(items); ++i) sums[i % parts] += items[i];
   return sums;
+}
+
+Integers ends_of(Integers counts) {
+  std::partial_sum(counts.begin(), counts.end(), counts.begin());
+  return counts;
 }
 
 Spans End::spans(int peer, Stage stage) const {

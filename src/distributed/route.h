@@ -26,6 +26,9 @@ struct Counts {
   Integers totals() const;
 };
 
+/// Running sums.
+Integers ends_of(Integers counts);
+
 /// A step of a pipeline. It takes whole parts, or an equal share of each segment of one part.
 struct Stage {
   std::int64_t index;

@@ -1,9 +1,14 @@
-// Argument checks for the experts that tokens have chosen.
+// Argument checks for tokens, and the experts that they have chosen.
 #pragma once
 
 #include "ops/operator.h"
 
 namespace eaves {
+
+inline void require_tokens(const Tensor& x, Site site) {
+  require_array(x, "x", site);
+  require(x.rank() == 2, "x", "a row for each token", x.shape(), site);
+}
 
 /// `active`, with a value for each token or choice, as a matrix. It may be left out.
 inline Tensor checked_mask(const Tensor& active, const Tensor& ids, Site site) {

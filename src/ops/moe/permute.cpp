@@ -1,6 +1,7 @@
 // Takes tokens to the rows of their experts, and back.
 #include "eaves/ops/math.h"
 #include "eaves/ops/moe.h"
+#include "ops/moe/choices.h"
 #include "ops/quant/codes.h"
 #include "skeleton/each_index.h"
 #include "skeleton/index_lists.h"
@@ -31,17 +32,10 @@ Tensor within(const Tensor& x, const Within& how, Site site) {
   return for_each_index(how, x.shape(), DType::int64, {x}, site);
 }
 
-void require_tokens(const Tensor& x, Site site) {
-  require_array(x, "x", site);
-  require(x.rank() == 2, "x", "a row for each token", x.shape(), site);
-}
-
 Routed routed(const Tensor& x, const Tensor& ids, int64_t num_experts, const auto& options,
               Site site) {
   require_tokens(x, site);
-  require_integers(ids, "ids", site);
-  require(ids.rank() == 2 && ids.size(0) == x.size(0), "ids",
-          "a row for each of " + text(x.size(0)) + " tokens", ids.shape(), site);
+  require_choices(ids, x.size(0), "ids", site);
   require(num_experts >= 0, "num_experts", "zero or more", num_experts, site);
   const int64_t end = options.end_expert.value_or(num_experts);
   require(end >= 0 && end <= num_experts, "end_expert", "from 0 to " + text(num_experts), end,
