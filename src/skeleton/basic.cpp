@@ -22,6 +22,11 @@ struct Plus {
   EAVES_FN auto operator()(auto a, auto b) const { return a + b; }
 };
 
+struct Product {
+  static constexpr bool kIntegers = true;
+  EAVES_FN auto operator()(auto a, auto b) const { return a * b; }
+};
+
 // A compute type that holds `from` exactly, so that the store is the only rounding.
 DType carrier(DType from, DType to) {
   if (from == DType::uint64 && kind_of(to) == 2) return DType::float64;
@@ -115,6 +120,10 @@ Tensor plus(const Tensor& a, const Tensor& b) {
   const Tensor pairs = as_pairs(sum);
   map(Plus{}, {as_pairs(a), as_pairs(b)}, {.out = &pairs});
   return sum;
+}
+
+Tensor multiplied(const Tensor& a, const Tensor& b, const MapOptions& options, Site site) {
+  return map(Product{}, {a, b}, options, site);
 }
 
 }  // namespace eaves

@@ -6,6 +6,8 @@
 
 namespace eaves {
 
+struct MapOptions;
+
 /// New memory in `x`'s order.
 Tensor converted(const Tensor& x, DType dtype, Site site = EAVES_CALLER);
 
@@ -48,6 +50,10 @@ inline std::int64_t working_set(Device device) {
 }
 
 Tensor plus(const Tensor& a, const Tensor& b);
+
+/// `a * b`, with a map's options.
+Tensor multiplied(const Tensor& a, const Tensor& b, const MapOptions& options,
+                  Site site = EAVES_CALLER);
 
 /// `x`, or `fallback` if it is left out.
 inline const Tensor& value_or(const Tensor& x, const Tensor& fallback) {

@@ -4,13 +4,12 @@
 
 #include "core/layout.h"
 #include "core/promotion.h"
-#include "eaves/ops/math.h"
 #include "platform/library_jobs.h"
 #include "skeleton/basic.h"
 #include "skeleton/copy.h"
 #include "skeleton/gemm.h"
 #include "skeleton/index.h"
-#include "skeleton/launch.h"
+#include "skeleton/map.h"
 
 namespace eaves {
 namespace {
@@ -46,7 +45,8 @@ Tensor lower_factors(const Tensor& x, Site site) {
       const Tensor below = columns.narrow(-1, first, size - first);
       const Tensor done = below.narrow(-2, 0, first);
       const Tensor panel = below.narrow(-2, first, width);
-      gemm_into(panel, transposed(neg(done.narrow(-1, 0, width))), done, panel, site);
+      const Tensor negated = multiplied(done.narrow(-1, 0, width), -1, {}, site);
+      gemm_into(panel, transposed(negated), done, panel, site);
     }
     Plan plan = {.compute = factors.dtype()};
     launch.run(plan, CholeskyKernel{factors.data(), count, size, first, width,

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "eaves/ops/math.h"
 #include "platform/compaction.h"
 #include "skeleton/basic.h"
 #include "skeleton/dense.h"
 #include "skeleton/lines.h"
+#include "skeleton/map.h"
 
 namespace eaves {
 namespace {
@@ -60,7 +60,8 @@ Marks mark_elements(const Sizing& sizing, const Tensor& x, Mark which, std::int6
                                  bits.data<std::uint32_t>(), counts.data<std::int64_t>()});
   }
   const Tensor ends = scan(counts, 0, DType::int64, false, site);
-  const std::int64_t size = sizing.size(weight == 1 ? last_sum(ends) : mul(last_sum(ends), weight));
+  const Tensor marks = last_sum(ends);
+  const std::int64_t size = sizing.size(weight == 1 ? marks : multiplied(marks, weight, {}, site));
   return {bits, ends, x.numel(), size / weight};
 }
 

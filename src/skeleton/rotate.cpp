@@ -11,11 +11,6 @@
 namespace eaves {
 namespace {
 
-struct Product {
-  static constexpr bool kDifferentiable = false;
-  EAVES_FN auto operator()(auto a, auto b) const { return a * b; }
-};
-
 Tensor turn(const Tensors& in, const RotateKernel& job, DType dtype, Site site) {
   const std::vector<Input> inputs = as_inputs(in);
   Launch launch(site, inputs);
@@ -58,9 +53,9 @@ Tensors gradients_of(const Tensors& in, const Tensor& grad, unsigned wanted, Rot
       factor =
           turn({factor, filled_like(0, in[1]), filled_like(1, in[1])}, job, factor.dtype(), site);
     }
-    gradients[i] =
-        map(Product{}, {turned_part(grad, job), factor},
-            {in[i].dtype(), compute_type(promote(in[i].dtype(), grad.dtype())), in[i].shape()});
+    gradients[i] = multiplied(
+        turned_part(grad, job), factor,
+        {in[i].dtype(), compute_type(promote(in[i].dtype(), grad.dtype())), in[i].shape()});
   }
   job.transposed = true;
   if (has(wanted, 0)) gradients[0] = turn({grad, in[1], in[2]}, job, grad.dtype(), site);

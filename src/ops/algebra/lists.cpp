@@ -1,5 +1,4 @@
 #include "eaves/ops/algebra.h"
-#include "ops/algebra/multiplied.h"
 #include "ops/operator.h"
 
 namespace eaves {

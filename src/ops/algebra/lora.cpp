@@ -2,7 +2,6 @@
 // read once and those of an unused adapter never.
 #include "core/overlap.h"
 #include "eaves/ops/algebra.h"
-#include "ops/algebra/multiplied.h"
 #include "ops/operator.h"
 #include "skeleton/gemm.h"
 

@@ -1,5 +1,4 @@
 #include "eaves/ops/algebra.h"
-#include "ops/algebra/multiplied.h"
 #include "ops/operator.h"
 #include "skeleton/algebra_kernels.h"
 #include "skeleton/lines_exclusive.h"

@@ -1,16 +1,10 @@
 #include <cmath>
 
 #include "eaves/ops/algebra.h"
-#include "ops/algebra/multiplied.h"
 #include "ops/operator.h"
 
 namespace eaves {
 namespace {
-
-struct Product {
-  static constexpr bool kIntegers = true;
-  EAVES_FN auto operator()(auto a, auto b) const { return a * b; }
-};
 
 struct RankOneUpdate {
   static constexpr bool kIntegers = true;
@@ -86,10 +80,6 @@ Tensor diagonal_of(const Tensor& x) {
 }
 
 }  // namespace
-
-Tensor multiplied(const Tensor& a, const Tensor& b, const MapOptions& options, Site site) {
-  return map(Product{}, {a, b}, options, site);
-}
 
 Tensor dot(const Tensor& x, const Tensor& other) {
   require_vector(x, "x");

@@ -53,10 +53,6 @@ struct Slope : Shares {
   }
 };
 
-struct Product : Constant {
-  EAVES_FN auto operator()(auto a, auto b) const { return a * b; }
-};
-
 // Each has one value for each row, as a column.
 struct Statistics {
   Tensor top;
@@ -126,7 +122,7 @@ class Head {
     for_each_slope(s, {}, 1, shares, [&](Range classes, const Tensor& slopes) {
       Tensor moves = dx.defined() ? logits_of(dx, weight_, classes) : Tensor();
       if (dweight.defined()) moves = logits_of(x_, dweight, classes, moves);
-      sum = plus(sum, map(Product{}, {slopes, moves}, {.sum_to = column()}));
+      sum = plus(sum, multiplied(slopes, moves, {.sum_to = column()}));
     });
     return sum;
   }

@@ -7,11 +7,6 @@
 namespace eaves {
 namespace {
 
-struct Product {
-  static constexpr bool kDifferentiable = false;
-  EAVES_FN auto operator()(auto a, auto b) const { return a * b; }
-};
-
 void require_table(const Tensor& weight, Site site = EAVES_CALLER) {
   require_array(weight, "weight", site);
   require(weight.rank() == 2, "weight", "two axes", weight.shape(), site);
@@ -119,9 +114,8 @@ class Pooling {
         return list.narrow(0, first, count).view({count, 1});
       };
       const Tensor sums =
-          map(Product{},
-              {gather_along(table, part(bags_.rows), {0}), gather_along(grad, part(bag), {0})},
-              {.sum_to = Dims{count, 1}});
+          multiplied(gather_along(table, part(bags_.rows), {0}), gather_along(grad, part(bag), {0}),
+                     {.sum_to = Dims{count, 1}});
       assign(part(all),
              bags_.skipped < 0 ? sums : where(eq(part(bags_.rows), bags_.skipped), 0, sums));
     }

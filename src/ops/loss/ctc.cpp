@@ -35,11 +35,6 @@ struct Softmax {
   }
 };
 
-struct Product {
-  static constexpr bool kDifferentiable = false;
-  EAVES_FN auto operator()(auto a, auto b) const { return a * b; }
-};
-
 // One call's checked arguments. Its methods take tensors with or without a batch axis, as it did.
 class Ctc {
  public:
@@ -130,8 +125,8 @@ class Ctc {
                            .gradient = empty_like(x, compute, device_)};
       assign(out.gradient, 0);
       run(x, out, filled(1, {}, compute, device_));
-      const Tensor change = map(Product{}, {batched(out.gradient), batched(tangent)},
-                                {.dtype = compute, .sum_to = Dims{1, batch_, 1}}, site_);
+      const Tensor change = multiplied(batched(out.gradient), batched(tangent),
+                                       {.dtype = compute, .sum_to = Dims{1, batch_, 1}}, site_);
       return Jvp{{out.losses}, {change.view(shape_)}};
     };
     const auto gradient = [*this](const Tensor& x, const Tensor& grad) {

@@ -4,7 +4,6 @@
 #include "eaves/ops/algebra.h"
 #include "eaves/ops/math.h"
 #include "eaves/ops/reduction.h"
-#include "ops/algebra/multiplied.h"
 #include "ops/operator.h"
 
 namespace eaves {
