@@ -1,7 +1,6 @@
 #include "distributed/handle.h"
 
-#include "skeleton/copy.h"
-#include "skeleton/tiled.h"
+#include "skeleton/host.h"
 
 namespace eaves {
 
@@ -30,19 +29,6 @@ Routes Handle::routes(const Party& party, const Group& tensor_group) const {
   Routes out = {scattering(party, sent, received)};
   if (tensor_group.size() > 1) out.push_back(gathering({tensor_group}, gathered));
   return out;
-}
-
-Integers read_integers(const Tensor& x, Site site) {
-  const Aside aside;
-  Integers values(x.numel());
-  copy_into(Tensor(values.data(), x.shape()), x, site);
-  return values;
-}
-
-Tensor tensor_of(const Integers& values, const Dims& shape, Device device, Site site) {
-  Tensor x = Tensor::empty(shape, DType::int64, device);
-  if (const Aside aside; Launch::computes()) copy_into(x, Tensor(values.data(), shape), site);
-  return x;
 }
 
 }  // namespace eaves

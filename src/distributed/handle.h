@@ -20,10 +20,4 @@ struct Handle {
   Routes routes(const Party& party, const Group& tensor_group) const;
 };
 
-/// The values of an integer tensor. It waits for a GPU.
-Integers read_integers(const Tensor& x, Site site);
-
-/// An int64 tensor of `values`. They may be missing in shape-only mode.
-Tensor tensor_of(const Integers& values, const Dims& shape, Device device, Site site);
-
 }  // namespace eaves

@@ -189,8 +189,6 @@ int64_t rows_of_each(const Tensor& x, const Group& group, const char* argument, 
   return (x.rank() > 1 ? count_of(batch_shape(x, 1)) : x.size(0)) / group.size();
 }
 
-Tensor flat_rows(const Tensor& x) { return reshape(x, {count_of(batch_shape(x, 1)), x.size(-1)}); }
-
 Tensors moved_rows(const Tensors& fields, const Move& move, Site site) {
   Arguments arguments;
   for (const Tensor& x : fields) arguments.push_back({x, arguments.empty() ? "x" : "scale"});

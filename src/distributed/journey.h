@@ -35,9 +35,6 @@ void require_transfer(std::optional<DType> transfer, DType of, Site site);
 /// The rows of `x` that each rank gets, if its first axis is cut evenly.
 std::int64_t rows_of_each(const Tensor& x, const Group& group, const char* argument, Site site);
 
-/// A matrix with a row for each index of all axes but the last.
-Tensor flat_rows(const Tensor& x);
-
 /// A journey without a product, as one step with derivatives.
 struct Move {
   std::function<Routes()> routes;  ///< Not called in shape-only mode, so it may read data.

@@ -8,6 +8,7 @@
 #include "math/convert.h"
 #include "skeleton/copy.h"
 #include "skeleton/map.h"
+#include "skeleton/planning.h"
 #include "skeleton/storage.h"
 
 namespace eaves {
@@ -35,6 +36,12 @@ DType carrier(DType from, DType to) {
 
 }  // namespace
 
+std::int64_t count_of(const Dims& shape) {
+  std::int64_t count = 1;
+  for (const std::int64_t size : shape) count *= size;
+  return count;
+}
+
 Tensor converted(const Tensor& x, DType dtype, Site site) {
   return map(Identity{}, {x}, {.dtype = dtype, .compute = carrier(x.dtype(), dtype)}, site);
 }
@@ -48,6 +55,8 @@ Tensor reshape(const Tensor& x, const Dims& shape) {
   if (view_strides(x, shape)) return x.view(shape);
   return arranged(x).view(shape);
 }
+
+Tensor flat_rows(const Tensor& x) { return reshape(x, {count_of(batch_shape(x, 1)), x.size(-1)}); }
 
 void assign(const Tensor& out, const Tensor& value) {
   if (is_complex(out.dtype()) || is_complex(value.dtype())) return assign_complex(out, value);

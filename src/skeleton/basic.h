@@ -2,11 +2,15 @@
 // differentiable.
 #pragma once
 
+#include <optional>
+
 #include "core/check.h"
 
 namespace eaves {
 
 struct MapOptions;
+
+std::int64_t count_of(const Dims& shape);
 
 /// New memory in `x`'s order.
 Tensor converted(const Tensor& x, DType dtype, Site site = EAVES_CALLER);
@@ -17,8 +21,16 @@ Tensor as_dtype(const Tensor& x, DType dtype);
 /// A view if possible, and otherwise a copy.
 Tensor reshape(const Tensor& x, const Dims& shape);
 
+/// A matrix with a row for each index of all axes but the last.
+Tensor flat_rows(const Tensor& x);
+
 /// Writes `value`, broadcast and converted, to `out`. They must not overlap.
 void assign(const Tensor& out, const Tensor& value);
+
+/// Uninitialised, on the device of `like`, and of its dtype unless another is given.
+inline Tensor fresh(const Dims& shape, const Tensor& like, std::optional<DType> dtype = {}) {
+  return Tensor::empty(shape, dtype.value_or(like.dtype()), like.device());
+}
 
 Tensor empty_like(const Tensor& x, DType dtype, Device device);
 Tensor zeros_like(const Tensor& x);

@@ -16,10 +16,6 @@ Dims result_shape(const Tensor& value, const Tensor& weights) {
   return with_item(value.shape(), 1, weights.size(1));
 }
 
-Tensor fresh(const Dims& shape, const Tensor& like) {
-  return Tensor::empty(shape, like.dtype(), like.device());
-}
-
 void execute(const Launch& launch, Job::Direction direction, const Dims& heights,
              const Dims& widths, const Tensors& in, const Tensors& out) {
   if (!Launch::computes()) return;

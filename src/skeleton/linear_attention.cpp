@@ -16,10 +16,6 @@ Dims result_shape(const Tensor& q, const Tensor& v) {
   return with_item(q.shape(), q.rank() - 2, v.size(-2));
 }
 
-Tensor fresh(const Dims& shape, const Tensor& like) {
-  return Tensor::empty(shape, like.dtype(), like.device());
-}
-
 void execute(const Launch& launch, Job::Direction direction, double eps, const Tensors& in,
              const Tensors& out) {
   const Tensor& q = in[0];

@@ -21,8 +21,6 @@ tiles::Batch batch_of(const Dims& shape) {
   return batch;
 }
 
-std::int64_t count_of(const Dims& shape) { return batch_of(shape).count(); }
-
 Tensor resident(const Tensor& x, Device device) {
   const bool moves = x.defined() && x.rank() == 0 && is_host(x.device()) && !is_variable(x);
   return moves ? dense_input(x, x.dtype(), device) : x;

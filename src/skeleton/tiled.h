@@ -16,8 +16,6 @@ tiles::Array array_of(const Tensor& x, tiles::Packing packing = tiles::Packing::
 
 tiles::Batch batch_of(const Dims& shape);
 
-std::int64_t count_of(const Dims& shape);
-
 template <class Job>
 void run_tiles(const Launch& launch, const Job& job) {
   if (Launch::computes() && job.work.tasks > 0) run_dense(launch, job);

@@ -4,6 +4,7 @@
 #include "eaves/ops/algebra.h"
 #include "ops/operator.h"
 #include "skeleton/gemm.h"
+#include "skeleton/host.h"
 
 namespace eaves {
 namespace {
@@ -33,8 +34,7 @@ struct Group {
 // Groups of at most `most` tokens. It checks the indices.
 std::vector<Group> group_tokens(const Tensor& index, std::int64_t adapters, std::int64_t most) {
   if (!Launch::computes() || index.numel() == 0) return {};
-  std::vector<std::int64_t> chosen(index.numel());
-  copy_into(Tensor(chosen.data(), index.shape()), index, kSite);
+  const std::vector<std::int64_t> chosen = read_integers(index, kSite);
   const std::int64_t lowest = index.dtype() == DType::uint64 ? 0 : -1;
   std::vector<std::int64_t> order;
   for (std::int64_t token = 0; token < index.numel(); ++token) {

@@ -14,7 +14,7 @@ Tensor feed_forward(const Tensors& in, const Function& activate, Site site);
 inline Tensor as_rows(const Tensor& x, Site site = EAVES_CALLER) {
   require_floating(x, "x", site);
   require(x.rank() > 0, "x", "at least one axis", x.shape(), site);
-  return reshape(x, {reduced_count(x, (1U << (x.rank() - 1)) - 1), x.size(-1)});
+  return flat_rows(x);
 }
 
 inline Tensor like_rows_of(const Tensor& x, const Tensor& y) {

@@ -2,16 +2,9 @@
 // `gates` is `[..., 4 * H]`, and the rest `[..., H]`. None has derivatives of its own.
 #pragma once
 
-#include <optional>
-
 #include "core/check.h"
 
 namespace eaves {
-
-/// Uninitialised, on the device of `like`, and of its dtype unless another is given.
-inline Tensor fresh(const Dims& shape, const Tensor& like, std::optional<DType> dtype = {}) {
-  return Tensor::empty(shape, dtype.value_or(like.dtype()), like.device());
-}
 
 /// The state's two results may replace its inputs. `y` is a second place for `h`, or is left out.
 struct CellResults {

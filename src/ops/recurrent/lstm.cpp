@@ -4,6 +4,7 @@
 #include "eaves/ops/recurrent.h"
 #include "ops/operator.h"
 #include "ops/recurrent/recurrence.h"
+#include "skeleton/host.h"
 
 namespace eaves {
 namespace {
@@ -12,18 +13,15 @@ constexpr Site kSite = "lstm";
 
 using List = std::vector<std::int64_t>;
 
-Tensor uploaded(const List& list, Device device) {
-  const Aside aside;
-  Tensor copy = Tensor::empty(std::ssize(list), DType::int64, device);
-  copy_into(copy, Tensor(list.data(), DType::int64, std::ssize(list)), kSite);
-  return copy;
-}
-
 // The slices of `x` at `places` along the axis, with zeros for -1.
 Tensor picked(const Tensor& x, const List& places, int axis) {
   const Dims shape = with_item(Dims::filled(x.rank(), 1), axis, std::ssize(places));
-  return gather_along(x, uploaded(places, x.device()).view(shape), {axis},
-                      filled(0, {}, x.dtype(), x.device()), kSite);
+  Tensor index;
+  {
+    const Aside aside;
+    index = tensor_of(places, shape, x.device(), kSite);
+  }
+  return gather_along(x, index, {axis}, filled(0, {}, x.dtype(), x.device()), kSite);
 }
 
 List inverse_of(const List& places, std::int64_t count) {
