@@ -3,8 +3,9 @@
 #include <algorithm>
 
 #include "distributed/leg.h"
-#include "skeleton/planning.h"
-#include "skeleton/tiled.h"
+#include "skeleton/basic.h"
+#include "skeleton/host.h"
+#include "skeleton/launch.h"
 
 namespace eaves {
 namespace {
@@ -168,52 +169,6 @@ void travel(const Journey& journey, Site site) {
 int64_t stages_for(int64_t rows, int64_t runs, Device device) {
   return std::clamp<int64_t>(rows / (std::max<int64_t>(runs, 2) * fewest_rows(device)), 1,
                              most_stages(device));
-}
-
-void require_chunks(std::optional<int64_t> chunks, Site site) {
-  require(!chunks || (*chunks >= 1 && *chunks <= 1024), "chunks", "from 1 to 1024",
-          chunks.value_or(0), site);
-}
-
-void require_transfer(std::optional<DType> transfer, DType of, Site site) {
-  if (!transfer || (is_floating(of) && (kind_of(*transfer) == 2 || transfer == DType::int8)))
-    return;
-  fail(Error::Kind::type, site, "transfer",
-       is_floating(of) ? "a floating dtype, float8 or int8" : "none, for integer sums",
-       name(*transfer));
-}
-
-int64_t rows_of_each(const Tensor& x, const Group& group, const char* argument, Site site) {
-  require(x.rank() > 0 && x.size(0) % group.size() == 0, argument,
-          "a first axis that " + text(group.size()) + " ranks divide", x.shape(), site);
-  return (x.rank() > 1 ? count_of(batch_shape(x, 1)) : x.size(0)) / group.size();
-}
-
-Tensors moved_rows(const Tensors& fields, const Move& move, Site site) {
-  Arguments arguments;
-  for (const Tensor& x : fields) arguments.push_back({x, arguments.empty() ? "x" : "scale"});
-  const auto forward = [=](Launch& launch, const Tensors& in) {
-    Tensors out;
-    for (int i = 0; i < (move.dtype ? 1 : std::ssize(in)); ++i) {
-      const int64_t width = in[i].size(1) * (move.decoding.format.empty() ? 1 : 2);
-      out.push_back(
-          launch.exact_output(i, {move.rows, width}, {1, 0}, move.dtype.value_or(in[i].dtype())));
-    }
-    if (Launch::computes())
-      travel({move.routes(), in, out, move.terms, {}, move.decoding, move.is_replicated}, site);
-    return out;
-  };
-  const auto jvp = [=](const Tensors& in, const Tensors& tangents, bool values) {
-    return Jvp{values ? moved_rows(in, move, site) : Tensors(1), moved_rows(tangents, move, site)};
-  };
-  const auto vjp = [=](const Tensors& in, const Tensors& grads, unsigned /*wanted*/) {
-    if (move.is_replicated) return Tensors{as_dtype(grads[0], in[0].dtype())};
-    const Move back = {[=] { return reversed(move.routes()); }, in[0].size(0),
-                       "backward" + (move.terms.empty() ? "" : ", " + move.terms), in[0].dtype()};
-    return moved_rows(grads, back, site);
-  };
-  const bool is_plain = fields.size() == 1 && is_floating(fields[0].dtype());
-  return launch_named(site, arguments, forward, {{jvp, vjp}, is_plain ? 1U : 0U});
 }
 
 }  // namespace eaves

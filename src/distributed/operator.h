@@ -1,7 +1,8 @@
 // Everything that a file of distributed operators needs.
 #pragma once
 
-#include "distributed/journey.h"
+#include "distributed/checks.h"
+#include "distributed/move.h"
 #include "distributed/named_groups.h"
 #include "eaves/ops/distributed.h"
 #include "eaves/ops/math.h"
@@ -18,16 +19,6 @@ auto together(const Party& party, Site site, const F& work) {
   decltype(work()) result;
   in_concert(party, site, [&] { result = work(); });
   return result;
-}
-
-/// Checks the arguments of a residual's norm, which must not fail after the ranks have met.
-inline void require_norm(const Tensor& residual, const Tensor& w, double eps, Site site) {
-  require_array(residual, "residual", site);
-  require_floating(residual, "residual", site);
-  require(residual.rank() > 0, "residual", "at least one axis", residual.shape(), site);
-  require_floating(w, "w", site);
-  require_shape(w, residual.size(-1), "w", "the residual's last axis", site);
-  require(eps >= 0, "eps", "zero or more", eps, site);
 }
 
 /// The norm is that of the unrounded sum.

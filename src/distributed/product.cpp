@@ -1,6 +1,5 @@
 #include "distributed/product.h"
 
-#include "distributed/journey.h"
 #include "eaves/ops/math.h"
 #include "ops/scaled/operands.h"
 #include "skeleton/gemm.h"

@@ -2,7 +2,11 @@
 
 #include <algorithm>
 
+#include "core/layout.h"
+#include "core/promotion.h"
 #include "platform/optional_jobs.h"
+#include "skeleton/basic.h"
+#include "skeleton/host.h"
 #include "skeleton/reduce.h"
 #include "skeleton/task.h"
 

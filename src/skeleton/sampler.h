@@ -2,7 +2,7 @@
 #pragma once
 
 #include "platform/tasks/sampler.h"
-#include "skeleton/tiled.h"
+#include "skeleton/named.h"
 
 namespace eaves {
 

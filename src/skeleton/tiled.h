@@ -8,6 +8,7 @@
 #include "skeleton/basic.h"
 #include "skeleton/dense.h"
 #include "skeleton/host.h"
+#include "skeleton/named.h"
 
 namespace eaves {
 
@@ -20,32 +21,5 @@ template <class Job>
 void run_tiles(const Launch& launch, const Job& job) {
   if (Launch::computes() && job.work.tasks > 0) run_dense(launch, job);
 }
-
-/// A number, or a single value on the host, as a tensor on `device`. Anything else is left as it
-/// is.
-Tensor resident(const Tensor& x, Device device);
-
-/// An argument, which may be left out.
-struct Named {
-  Tensor x;
-  const char* name = "";
-};
-
-using Arguments = std::vector<Named>;
-
-struct NamedRules : Rules {
-  unsigned varied = 0;  ///< The arguments that have derivatives. Asking for another's is an error.
-};
-
-/// One launch. `forward` and the rules get the arguments in order. They may be float8.
-Tensors launch_named(Site site, const Arguments& arguments,
-                     const std::function<Tensors(Launch&, const Tensors&)>& forward,
-                     const NamedRules& rules = {});
-
-/// The same for an operator that changes `targets`, which must lie apart from all else.
-void change_named(Site site, const Arguments& targets, Arguments others,
-                  const std::function<void(Launch&)>& work);
-
-bool any_variable(const Tensors& tensors);
 
 }  // namespace eaves

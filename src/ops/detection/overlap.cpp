@@ -2,7 +2,7 @@
 #include "eaves/ops/detection.h"
 #include "ops/choice.h"
 #include "ops/operator.h"
-#include "platform/tasks/boxes.h"
+#include "platform/tasks/suppression.h"
 #include "skeleton/parts.h"
 #include "skeleton/sizing.h"
 #include "skeleton/task.h"

@@ -1,6 +1,6 @@
+#include "platform/tasks/regions.h"
 #include "eaves/ops/detection.h"
 #include "ops/image/sides.h"
-#include "platform/tasks/boxes.h"
 #include "skeleton/sampler.h"
 #include "skeleton/scatter.h"
 #include "skeleton/tape.h"

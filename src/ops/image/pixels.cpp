@@ -1,7 +1,7 @@
 // Operators on the colours of each pixel.
 #include "eaves/ops/image.h"
 #include "ops/operator.h"
-#include "skeleton/tiled.h"
+#include "skeleton/named.h"
 
 namespace eaves {
 namespace {

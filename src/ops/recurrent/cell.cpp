@@ -3,7 +3,7 @@
 #include "core/overlap.h"
 #include "eaves/ops/recurrent.h"
 #include "ops/operator.h"
-#include "skeleton/tiled.h"
+#include "skeleton/named.h"
 
 namespace eaves {
 namespace {

@@ -3,7 +3,7 @@
 #include "ops/operator.h"
 #include "ops/recurrent/cell.h"
 #include "skeleton/gemm.h"
-#include "skeleton/tiled.h"
+#include "skeleton/named.h"
 
 namespace eaves {
 namespace {

@@ -2,15 +2,16 @@
 
 #include <tuple>
 
-#include "platform/tasks/boxes.h"
 #include "platform/tasks/coordinates.h"
 #include "platform/tasks/exponents.h"
 #include "platform/tasks/hashing.h"
 #include "platform/tasks/nucleus.h"
 #include "platform/tasks/pooling.h"
+#include "platform/tasks/regions.h"
 #include "platform/tasks/routing.h"
 #include "platform/tasks/sampler.h"
 #include "platform/tasks/search.h"
+#include "platform/tasks/suppression.h"
 
 namespace eaves::tasks {
 
