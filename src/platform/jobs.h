@@ -3,6 +3,8 @@
 // "Lines" are plans from lay_out_lines: axis 0 is the axis worked along.
 #pragma once
 
+#include <algorithm>
+
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -80,6 +82,20 @@ struct TapTable {
   const std::int64_t* begin;  ///< Output i has the taps from begin[i] to begin[i + 1] - 1.
   const std::int64_t* position;
   const double* weight;
+
+  /// The most taps that one of the first `outputs` has, and at least 1.
+  std::int64_t most_taps(std::int64_t outputs) const {
+    std::int64_t most = 1;
+    for (std::int64_t i = 0; i < outputs; ++i) most = std::max(most, begin[i + 1] - begin[i]);
+    return most;
+  }
+
+  /// For an axis of size 1 that passes through.
+  static TapTable single() {
+    static constexpr std::int64_t kEnds[] = {0, 1};
+    static constexpr double kWeight = 1;
+    return {1, kEnds, kEnds, &kWeight};
+  }
 };
 
 /// Each output is the weighted sum, or the maximum, of the inputs under the product of its taps.

@@ -159,9 +159,7 @@ bool try_small_planes(const Plan& plan, const WindowKernel& job) {
       2 * outer->begin[plan.shape[1]] < outer->input_size) {  // Most rows would be read in vain.
     return false;
   }
-  for (std::int64_t i = 0; i < plan.shape[1]; ++i) {
-    if (outer->begin[i + 1] - outer->begin[i] > kMostTaps) return false;
-  }
+  if (outer->most_taps(plan.shape[1]) > kMostTaps) return false;
   const VectorTaps taps(*inner, plan.shape[0]);
   parallel(plan, plan.count(1, plan.rank), 4 * plan.count(0, plan.rank),
            [&](auto first, auto last) {

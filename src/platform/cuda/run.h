@@ -10,24 +10,19 @@ namespace eaves::cuda {
 using math::BFloat16;
 using math::bits_as;
 
-/// Two values, rounded to nearest even. `low` comes first in memory.
-EAVES_DEVICE std::uint32_t to_bfloat16_pair(float low, float high) {
+/// Two values of 16 bits, rounded to nearest even. `low` comes first in memory.
+template <class S>
+EAVES_DEVICE std::uint32_t to_pair(float low, float high) {
 #ifdef __CUDA_ARCH__
   std::uint32_t pair;
-  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  if constexpr (std::is_same_v<S, BFloat16>) {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  }
   return pair;
 #else
-  return std::uint32_t{math::to_bfloat16(high).bits} << 16 | math::to_bfloat16(low).bits;
-#endif
-}
-
-EAVES_DEVICE std::uint32_t to_float16_pair(float low, float high) {
-#ifdef __CUDA_ARCH__
-  std::uint32_t pair;
-  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  return pair;
-#else
-  return std::uint32_t{math::to_float16(high).bits} << 16 | math::to_float16(low).bits;
+  return std::uint32_t{math::convert<S>(high).bits} << 16 | math::convert<S>(low).bits;
 #endif
 }
 
@@ -74,7 +69,7 @@ EAVES_DEVICE void store_one(Address to, DType dtype, V x) {
   if (dtype == dtype_of<T>()) {
     memory_at<T>(to) = x.raw;
   } else if (kIsFloat<V> && dtype == DType::bfloat16) {
-    memory_at<std::uint16_t>(to) = static_cast<std::uint16_t>(to_bfloat16_pair(x.raw, 0));
+    memory_at<std::uint16_t>(to) = static_cast<std::uint16_t>(to_pair<BFloat16>(x.raw, 0));
   } else {
     store_any(to, dtype, x.raw);
   }
@@ -257,8 +252,8 @@ struct Run<Fine> {
       store_vector(to, items);
     } else if (format.access == Access::narrow && count == kRun<Fine>) {
       const auto pair = [&](int i) {
-        return format.dtype == DType::bfloat16 ? to_bfloat16_pair(x[i].raw, x[i + 1].raw)
-                                               : to_float16_pair(x[i].raw, x[i + 1].raw);
+        return format.dtype == DType::bfloat16 ? to_pair<BFloat16>(x[i].raw, x[i + 1].raw)
+                                               : to_pair<math::Float16>(x[i].raw, x[i + 1].raw);
       };
       memory_at<uint2>(to) = make_uint2(pair(0), pair(2));
     } else if (count > 0 && format.access != Access::none) {
@@ -294,7 +289,7 @@ struct Run<Coarse> {
                                  const Values<Coarse>& x) {
     Items items;
     EAVES_UNROLL
-    for (int i = 0; i < 4; ++i) items.word[i] = to_bfloat16_pair(x[2 * i].raw, x[2 * i + 1].raw);
+    for (int i = 0; i < 4; ++i) items.word[i] = to_pair<BFloat16>(x[2 * i].raw, x[2 * i + 1].raw);
     if (format.access == Access::native && count == kRun<Coarse>) {
       store_vector(to, items);
     } else if (count > 0 && format.access != Access::none) {

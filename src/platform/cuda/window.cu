@@ -95,14 +95,10 @@ struct Tables {
   // Gives where its beginnings start.
   std::int64_t add(const TapTable& table, std::int64_t outputs, std::int64_t stride) {
     const std::int64_t first = std::ssize(begins);
-    std::int64_t most = 1;
-    for (std::int64_t i = 0; i <= outputs; ++i) {
-      begins.push_back(std::ssize(taps) + table.begin[i]);
-      if (i > 0) most = std::max(most, table.begin[i] - table.begin[i - 1]);
-    }
+    for (std::int64_t i = 0; i <= outputs; ++i) begins.push_back(std::ssize(taps) + table.begin[i]);
     for (std::int64_t i = 0; i < table.begin[outputs]; ++i)
       taps.push_back({table.position[i] * stride, table.weight[i]});
-    longest = std::min(longest * most, kMostFloatTaps + 1);
+    longest = std::min(longest * table.most_taps(outputs), kMostFloatTaps + 1);
     return first;
   }
 
@@ -134,9 +130,7 @@ void window(const Plan& given, const WindowKernel& job) {
     if (a.count++ >= 2) further *= size;
     tap_strides |= std::exchange(stride, 0);
   }
-  const std::int64_t only[] = {0, 1};
-  const double one = 1;
-  while (a.count < 2) a.tables[a.count++] = {Divider(1), tables.add({1, only, only, &one}, 1, 0)};
+  while (a.count < 2) a.tables[a.count++] = {Divider(1), tables.add(TapTable::single(), 1, 0)};
 
   // The beginnings travel behind the taps.
   const std::int64_t tap_count = std::ssize(tables.taps);

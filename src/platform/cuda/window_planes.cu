@@ -54,8 +54,7 @@ EAVES_DEVICE S narrowed(float x) {
   if constexpr (std::is_same_v<S, float>) {
     return x;
   } else {
-    const bool is_half = std::is_same_v<S, math::Float16>;
-    return {static_cast<std::uint16_t>(is_half ? to_float16_pair(x, 0) : to_bfloat16_pair(x, 0))};
+    return {static_cast<std::uint16_t>(to_pair<S>(x, 0))};
   }
 }
 
@@ -104,13 +103,6 @@ planes_kernel(const __grid_constant__ Arguments a) {
     memory_at<S>(to) = narrowed<S>(totals[k].raw);
 }
 
-std::int64_t most_taps(const TapTable& table, std::int64_t outputs) {
-  std::int64_t most = 1;
-  for (std::int64_t i = 0; i < outputs; ++i)
-    most = std::max(most, table.begin[i + 1] - table.begin[i]);
-  return most;
-}
-
 Side add_table(std::vector<Tap>& taps, const TapTable& table, std::int64_t outputs,
                std::int64_t from, std::int64_t to) {
   const auto first = static_cast<int>(taps.size());
@@ -139,18 +131,16 @@ bool run_planes(const Plan& plan, const WindowKernel& job) {
   std::int64_t most = 1;
   for (int axis = 0; suits && axis < sides; ++axis) {
     const TapTable& table = *job.tables[axis];
-    most *= most_taps(table, plan.shape[axis]);
+    most *= table.most_taps(plan.shape[axis]);
     suits = most <= kMostTaps && fits_int(table.input_size * from[axis]) && fits_int(to[axis]) &&
             fits_int(4 * kMostTaps * plan.shape[axis]);
   }
   if (!suits) return false;
 
-  const std::int64_t only[] = {0, 1};
-  const double one = 1;
   std::vector<Tap> taps;
   const Side columns = add_table(taps, *job.tables[0], plan.shape[0], from[0], to[0]);
   const Side rows = sides == 2 ? add_table(taps, *job.tables[1], plan.shape[1], from[1], to[1])
-                               : add_table(taps, {1, only, only, &one}, 1, 0, 0);
+                               : add_table(taps, TapTable::single(), 1, 0, 0);
   const Scratch memory =
       upload(plan, taps.data(), std::ssize(taps) * static_cast<int>(sizeof(Tap)));
   launch(plan, job.fold == Fold::sum ? planes_kernel<S, Fold::sum> : planes_kernel<S, Fold::max>,
