@@ -4,8 +4,6 @@
 #include <cstring>
 
 #include "aclnn/devices.h"
-#include "core/layout.h"
-#include "core/promotion.h"
 #include "math/convert.h"
 
 namespace eaves::acl {

@@ -5,7 +5,6 @@
 #include "core/layout.h"
 #include "platform/optional_jobs.h"
 #include "skeleton/basic.h"
-#include "skeleton/copy.h"
 #include "skeleton/planning.h"
 
 namespace eaves {

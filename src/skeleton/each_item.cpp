@@ -4,7 +4,6 @@
 #include <optional>
 
 #include "core/overlap.h"
-#include "core/variable.h"
 #include "skeleton/map_batch.h"
 #include "skeleton/tape.h"
 

@@ -1,7 +1,6 @@
 #include "skeleton/index.h"
 
 #include "core/layout.h"
-#include "core/promotion.h"
 #include "core/variable.h"
 #include "skeleton/basic.h"
 #include "skeleton/launch.h"

@@ -5,7 +5,6 @@
 
 #include "core/layout.h"
 #include "core/promotion.h"
-#include "core/thread_state.h"
 #include "core/variable.h"
 #include "skeleton/run_kernel.h"
 

@@ -4,7 +4,6 @@
 #include <bit>
 
 #include "core/layout.h"
-#include "core/memory.h"
 #include "core/promotion.h"
 #include "skeleton/basic.h"
 #include "skeleton/fused_row.h"

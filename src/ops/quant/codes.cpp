@@ -5,15 +5,18 @@
 #include "math/quantize.h"
 
 namespace eaves {
+namespace {
 
-Packing packing_named(const std::string& format, const char* argument, Site site) {
-  require(format.empty() || format == "int4" || format == "fp4", argument, "int4, fp4 or none",
+Packing packing_named(const std::string& format, Site site) {
+  require(format.empty() || format == "int4" || format == "fp4", "format", "int4, fp4 or none",
           format, site);
   return format.empty() ? Packing::none : (format == "fp4" ? Packing::fp4 : Packing::int4);
 }
 
+}  // namespace
+
 Code code_named(DType dtype, const std::string& format, std::int64_t columns, Site site) {
-  const Packing packing = packing_named(format, "format", site);
+  const Packing packing = packing_named(format, site);
   if (is_paired(packing)) {
     require(columns % 2 == 0, "format", "an even number of values in a row", columns, site);
     return {DType::uint8, packing};
@@ -47,7 +50,7 @@ tiles::Rounding rounding_named(const std::string& name, Site site) {
 Coding coding_of(const Tensor& x, const char* name, const std::string& format, int paired_axis,
                  int rank, Site site) {
   require_array(x, name, site);
-  const Packing packing = packing_named(format, "format", site);
+  const Packing packing = packing_named(format, site);
   const DType dtype = x.dtype();
   if (is_paired(packing)) {
     require_dtype(x, dtype == DType::uint8, name, "uint8, for pairs of " + format, site);

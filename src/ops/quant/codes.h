@@ -6,8 +6,6 @@
 
 namespace eaves {
 
-Packing packing_named(const std::string& format, const char* argument, Site site);
-
 /// What a quantiser stores. `columns` is the length of its rows.
 Code code_named(DType dtype, const std::string& format, std::int64_t columns, Site site);
 

@@ -19,6 +19,13 @@ Address constant_bits(const Operand& x, DType compute) {
   });
 }
 
+// Whether runs of `width` along `axis` are contiguous and aligned to their own size.
+bool has_vectors(const Plan& plan, const Operand& x, int width, int axis) {
+  std::int64_t bits = address_of(x.data);
+  for (int i = 0; i < plan.rank; ++i) bits |= i != axis && plan.shape[i] > 1 ? x.stride[i] : 0;
+  return x.stride[axis] == size_of(x.dtype) && bits % (width * size_of(x.dtype)) == 0;
+}
+
 }  // namespace
 
 Divider::Divider(std::int64_t divisor)
@@ -95,12 +102,6 @@ Layout lay_out_numbers(const Plan& plan, DType compute, int native_width,
   return layout;
 }
 
-bool has_vectors(const Plan& plan, const Operand& x, int width, int axis) {
-  std::int64_t bits = address_of(x.data);
-  for (int i = 0; i < plan.rank; ++i) bits |= i != axis && plan.shape[i] > 1 ? x.stride[i] : 0;
-  return x.stride[axis] == size_of(x.dtype) && bits % (width * size_of(x.dtype)) == 0;
-}
-
 bool prefers_spacing(const Plan& plan, int width) {
   // Scattered stores cost more than scattered loads, which the L1 cache joins.
   for (int k = 0; k < plan.outputs + plan.inputs; ++k) {
@@ -108,7 +109,7 @@ bool prefers_spacing(const Plan& plan, int width) {
     const Operand& x = is_output ? plan.out[k] : plan.in[k - plan.outputs];
     if (x.data == nullptr || x.stride[0] == 0 || (is_output && ((plan.summed >> k) & 1U) != 0))
       continue;
-    return !has_vectors(plan, x, width);
+    return !has_vectors(plan, x, width, 0);
   }
   return false;
 }

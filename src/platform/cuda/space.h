@@ -162,9 +162,6 @@ void keep_aligned(Format& format, std::int64_t step) {
     format.access = Access::other;
 }
 
-/// Whether runs of `width` along `axis` are contiguous and aligned to their own size.
-bool has_vectors(const Plan& plan, const Operand& x, int width, int axis = 0);
-
 /// Whether the operand that matters most has no vectors along axis 0, though it is its fastest.
 bool prefers_spacing(const Plan& plan, int width);
 
