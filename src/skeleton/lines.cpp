@@ -6,7 +6,6 @@
 #include "skeleton/copy.h"
 #include "skeleton/index.h"
 #include "skeleton/launch.h"
-#include "skeleton/lines_exclusive.h"
 #include "skeleton/planning.h"
 
 namespace eaves {

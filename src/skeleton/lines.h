@@ -9,6 +9,10 @@ namespace eaves {
 /// Running sums, added in float64 or int64. `reverse` starts from each line's end.
 Tensor scan(const Tensor& x, int axis, DType dtype, bool reverse = false, Site site = EAVES_CALLER);
 
+/// A scan() in which each sum leaves its own element out.
+Tensor exclusive_scan(const Tensor& x, int axis, DType dtype, bool reverse = false,
+                      Site site = EAVES_CALLER);
+
 struct Sorted {
   Tensor values;
   Tensor indices;

@@ -10,7 +10,6 @@
 #include "skeleton/kernel.h"
 #include "skeleton/planning.h"
 #include "skeleton/reduce_derivatives.h"
-#include "skeleton/reduce_magnitudes.h"
 
 namespace eaves {
 namespace {

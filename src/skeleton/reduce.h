@@ -26,6 +26,13 @@ Reduced reduce(const Tensor& x, const Reduction& reduction, Site site = EAVES_CA
 /// The indices of an arg fold alone.
 Tensor reduce_indices(const Tensor& x, const Reduction& reduction, Site site = EAVES_CALLER);
 
+/// The `max` or `min` fold of `abs(x)`, for a floating `x`, as a constant.
+Tensor reduce_magnitudes(const Tensor& x, const Reduction& reduction, Site site = EAVES_CALLER);
+
+/// The sums of `abs(x)`, or of its squares, over `axes`, which it keeps. Undefined unless `x` is a
+/// constant with long rows, and its platform has a kernel for them.
+Tensor try_power_sums(const Tensor& x, Axes axes, bool squares, DType dtype, Site site);
+
 /// Undoes a broadcast from `shape` by summing. Gives a view of `x` if nothing is left to do.
 Tensor sum_to(const Tensor& x, const Dims& shape, DType dtype);
 

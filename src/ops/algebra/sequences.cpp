@@ -1,7 +1,6 @@
 #include "eaves/ops/algebra.h"
 #include "ops/operator.h"
 #include "skeleton/algebra_kernels.h"
-#include "skeleton/lines_exclusive.h"
 
 namespace eaves {
 namespace {

@@ -40,7 +40,7 @@ Tensor matmul(const Tensor& x, const Tensor& other) {
   const int last = full.size() - 1;
   const Axes added = (x.rank() == 1 ? 1U << (last - 1) : 0) | (other.rank() == 1 ? 1U << last : 0);
   // One tall product reads `b` once.
-  if (b.rank() == 2) a = reshape(a, {reduced_count(a, (1U << last) - 1), a.size(-1)});
+  if (b.rank() == 2) a = flat_rows(a);
   return reshape(gemm(a, b, promote(x.dtype(), other.dtype())), reduced_shape(full, added, false));
 }
 EAVES_OP(matmul);

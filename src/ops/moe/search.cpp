@@ -2,8 +2,8 @@
 #include "ops/operator.h"
 #include "platform/element_line.h"
 #include "skeleton/each_index.h"
+#include "skeleton/named.h"
 #include "skeleton/planning.h"
-#include "skeleton/tiled.h"
 
 namespace eaves {
 namespace {

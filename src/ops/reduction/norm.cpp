@@ -4,7 +4,6 @@
 
 #include "eaves/ops/reduction.h"
 #include "ops/operator.h"
-#include "skeleton/reduce_magnitudes.h"
 
 namespace eaves {
 namespace {

@@ -1,6 +1,5 @@
 #include "eaves/ops/reduction.h"
 #include "ops/operator.h"
-#include "skeleton/lines_exclusive.h"
 
 namespace eaves {
 namespace {

@@ -1,6 +1,4 @@
 // Operators that bring the members of groups together.
-#include <numeric>
-
 #include "eaves/ops/math.h"
 #include "eaves/ops/selection.h"
 #include "ops/operator.h"
@@ -119,9 +117,7 @@ struct Merged {
 
 // Whether a flag for each position costs less than a sort. A device sorts in order to scatter.
 bool is_crowded(const Tensor& indices, const Dims& size) {
-  const std::int64_t room =
-      std::accumulate(size.begin(), size.end(), std::int64_t{1}, std::multiplies());
-  return is_host(indices.device()) && room / 4 < indices.size(1);
+  return is_host(indices.device()) && count_of(size) / 4 < indices.size(1);
 }
 
 Merged merge_by_flags(const Tensor& indices, const Dims& size, std::optional<std::int64_t> given) {
