@@ -92,6 +92,12 @@ class Kind:
         return None
 
 
+class Shapes(Kind):
+    """Takes and gives `(shape, strides, dtype)` in place of tensors."""
+
+    shape_only = True
+
+
 class NumpyKind(Kind):
     def __init__(self) -> None:
         import numpy
@@ -119,9 +125,8 @@ class NumpyKind(Kind):
         as_strided = self._numpy.lib.stride_tricks.as_strided
         size = base.itemsize
         # as_strided knows only NumPy's own dtypes.
-        first = as_strided(base if size == 16 else base.view(f"u{size}"), (2,), (offset * size,))[
-            1:
-        ]
+        plain = base if size == 16 else base.view(f"u{size}")
+        first = as_strided(plain, (2,), (offset * size,))[1:]
         repeats = any(s == 0 and n > 1 for s, n in zip(strides, shape, strict=True))
         bits = as_strided(first, shape, [s * size for s in strides], writeable=not repeats)
         return bits.view(base.dtype)

@@ -48,12 +48,10 @@ def flatten(op: Operator, arguments: tuple[Any, ...]) -> tuple[Operator, tuple[A
     return with_lists(op, tuple(lengths)), tuple(flat)
 
 
-def list_lengths(op: Operator) -> list[int]:
-    """Those that `with_lists` made `op` for."""
-    from eaves._ops import OPERATORS
-
-    items = [list_name(p.name) for p in op.parameters]
-    return [items.count(p.name) for p in _lists(OPERATORS[op.name]).values()]
+def list_lengths(op: Operator, flat: Operator) -> list[int]:
+    """Those for which `with_lists` made `flat` from `op`."""
+    items = [list_name(p.name) for p in flat.parameters]
+    return [items.count(p.name) for p in _lists(op).values()]
 
 
 def list_name(name: str) -> str:

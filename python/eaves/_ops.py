@@ -114,9 +114,8 @@ def _lookup_or_insert(op: _core.Operator, arguments: tuple[Any, ...], out: Any) 
         found = _call(op, arguments, out)
         kind.mark_changed([index])
         return found
-    call_by_name(
-        "hash_table_lookup", (kind.constant(values), index, keys.new_empty(0)), None
-    )  # Checks.
+    # A lookup of no keys checks the table before anything is inserted.
+    call_by_name("hash_table_lookup", (kind.constant(values), index, keys.new_empty(0)), None)
     call_by_name("hash_table_insert", (index, keys), None)
     return ops.embedding(ops.hash_table_find(index, keys), values, out=out)
 

@@ -38,11 +38,16 @@ def package(op: Operator, results: Sequence[Any]) -> Any: ...
 """
 
 
+def is_group(parameter: Parameter) -> bool:
+    """Whether it takes a process group, which the registry knows by its name."""
+    return parameter.type == "str" and parameter.name.endswith("group")
+
+
 def _parameter(parameter: Parameter, annotated: bool) -> str:
     text = parameter.name
     if annotated:
-        is_group = parameter.type == "str" and parameter.name.endswith("group")
-        text += ": " + ("object" if is_group else _ANNOTATIONS.get(parameter.type, parameter.type))
+        usual = _ANNOTATIONS.get(parameter.type, parameter.type)
+        text += ": " + ("object" if is_group(parameter) else usual)
         if parameter.takes_one:
             text += " | Sequence[float] | Array | float"
         if not parameter.required and parameter.default is None:

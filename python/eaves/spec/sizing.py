@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
+from eaves._kinds import Shapes
 from eaves._lists import flatten, gathered
 from eaves._ops import FUNCTIONS, OPERATORS
 from eaves.spec.base import Arguments, Spec
 from eaves.spec.directions import Problem
-from eaves.torch.kind import Shapes
 
 
 def needs_data(spec: Spec, arguments: Arguments) -> bool:

@@ -13,12 +13,10 @@ from eaves._core import Operator, are_plain
 from eaves._ops import FUNCTIONS
 from eaves.torch.batching import batch
 from eaves.torch.formulas import STATISTICS
-from eaves.torch.hessian import hessian, pull_by_formula
+from eaves.torch.hessian import Tensors, hessian, pull_by_formula
 from eaves.torch.kind import TORCH, is_alias, is_inexact, tracks_derivatives
 from eaves.torch.shapes import forms_of
 from eaves.torch.step import Step
-
-Tensors = dict[int, Tensor]
 
 
 def run(step: Step, values: tuple[Any, ...]) -> Sequence[Tensor]:

@@ -64,9 +64,7 @@ def batch(
     if count == 0 or any(batched[count : len(samples)]) or max(step.chosen, default=0) >= count:
         return tuple(_one_by_one(run, step, values, batched, size))
 
-    run(
-        step, tuple(_shape_of(x, b) for x, b in zip(values, batched, strict=True))
-    )  # Checks a sample.
+    run(step, tuple(map(_shape_of, values, batched)))  # Checks a sample.
     rank = max(x.ndim for x in samples[:count] if isinstance(x, Tensor))
 
     def with_batch(i: int, x: Any) -> Any:

@@ -9,7 +9,7 @@ import torch
 from torch.autograd import forward_ad
 
 from eaves._core import Operator, add_plain_type, are_plain
-from eaves._kinds import DTYPE_NAMES, Kind, Sizes
+from eaves._kinds import DTYPE_NAMES, Kind, Shapes, Sizes
 from eaves._lists import list_name
 from eaves.torch.step import Step
 
@@ -98,12 +98,6 @@ def is_traced() -> bool:
 
 def has_meta(values: Sequence[Any]) -> bool:
     return any(isinstance(x, torch.Tensor) and x.is_meta for x in values)
-
-
-class Shapes(Kind):
-    """Takes and gives `(shape, strides, dtype)` in place of tensors."""
-
-    shape_only = True
 
 
 class TorchKind(Kind):

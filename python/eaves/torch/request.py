@@ -44,7 +44,8 @@ class Request:
         places = {id(x): i for i, x in reversed(list(enumerate(known)))}
         sizes: list[SymInt] = []
         step = self.step
-        head = [step.op.name, list_lengths(step.op), step.direction, step.chosen, step.results]
+        lengths = list_lengths(OPERATORS[step.op.name], step.op)
+        head = [step.op.name, lengths, step.direction, step.chosen, step.results]
         text = json.dumps([*head, self.forms, _pack(self.values, tensors, places, sizes)])
         return text, tensors[len(known) :], sizes
 

@@ -9,7 +9,7 @@ from torch._guards import detect_fake_mode
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from eaves._core import Operator
-from eaves.torch.kind import Shapes
+from eaves._kinds import Shapes
 from eaves.torch.request import Form
 from eaves.torch.step import Step
 

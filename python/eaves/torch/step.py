@@ -23,10 +23,8 @@ class Step:
     """How many the operator gives."""
 
     def split(self, values: Sequence[Any]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-        count = (
-            len(values)
-            - {"forward": 0, "backward": self.results, "jvp": len(self.chosen)}[self.direction]
-        )
+        seeds = {"forward": 0, "backward": self.results, "jvp": len(self.chosen)}[self.direction]
+        count = len(values) - seeds
         return tuple(values[:count]), tuple(values[count:])
 
     def compute(self, kind: Kind, values: tuple[Any, ...]) -> list[Any]:

@@ -12,13 +12,13 @@ from torch import Tensor
 
 from eaves._core import Operator
 from eaves._derivatives import bind
+from eaves._kinds import Shapes
 from eaves._lists import flatten, gathered
 from eaves._ops import OPERATORS
 from eaves.spec import SPECS
 from eaves.spec.calls import DTYPES, Call, Case, TensorArgument
 from eaves.torch import aten
 from eaves.torch.aten.base import first_call
-from eaves.torch.kind import Shapes
 from eaves.torch.request import Request
 
 _UNFIT = (TypeError, ValueError, IndexError, RuntimeError)

@@ -5,6 +5,7 @@ A handler has its operator's schema. It declines a call by raising, as eaves doe
 
 import contextvars
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,9 +14,10 @@ import torch
 from torch import Tensor
 
 from eaves._core import Operator
+from eaves._kinds import Shapes
 from eaves._lists import flatten, takes_lists
 from eaves._ops import OPERATORS
-from eaves.torch.kind import TORCH, Shapes, is_traced, tracks_derivatives
+from eaves.torch.kind import TORCH, is_traced, tracks_derivatives
 
 Handler = Callable[..., Any]
 HANDLERS: dict[str, Handler] = {}
@@ -104,6 +106,15 @@ def has_nan(x: Tensor) -> bool:
     return is_floating(x) and x.numel() > 0 and math.isnan(run("amax", x)[0].item())
 
 
+def need_one_dtype(*tensors: Tensor | None) -> None:
+    need(len({x.dtype for x in tensors if x is not None}) == 1, "mixed dtypes")
+
+
+def as_index(index: Tensor) -> Tensor:
+    need(index.dtype in (torch.int32, torch.int64), "not an index of int32 or int64")
+    return index
+
+
 def need_fits(value: Any, dtype: torch.dtype) -> None:
     """PyTorch refuses a finite number that the dtype cannot hold, or wraps it round."""
     if isinstance(value, Tensor) or dtype == torch.bool:
@@ -151,6 +162,9 @@ def serve(
     aten_names: str, name: str, adapt: Callable[..., tuple[Any, ...]] = same, **options: bool
 ) -> None:
     HANDLERS.update(dict.fromkeys(aten_names.split(), Direct(name, adapt, **options)))
+
+
+serve_any = functools.partial(serve, floating=False)
 
 
 def handles(*aten_names: str, table: dict[str, Handler] = HANDLERS) -> Callable[[Handler], Handler]:

@@ -14,6 +14,7 @@ from eaves.torch.aten.base import (
     need_fits,
     run,
     serve,
+    serve_any,
 )
 
 
@@ -32,7 +33,7 @@ def _serve_pad(name: str, mode: str, axes: int) -> None:
     def backward(grad: Tensor, x: Tensor, pad: list[int]) -> Any:
         return gradients("pad", grad, [True], *checked(x, pad))[0]
 
-    serve(name, "pad", checked, floating=False)
+    serve_any(name, "pad", checked)
     HANDLERS[f"{name}_backward"] = backward
 
 

@@ -1,6 +1,5 @@
 """Indexing. PyTorch refuses some arguments that eaves takes, and so do these."""
 
-import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,6 +8,7 @@ import torch
 from torch import Tensor
 
 from eaves.torch.aten.base import (
+    as_index,
     gradients,
     handles,
     is_floating,
@@ -17,24 +17,18 @@ from eaves.torch.aten.base import (
     run,
     run_into,
     serve,
+    serve_any,
 )
 from eaves.torch.kind import is_alias
-
-_serve_any = functools.partial(serve, floating=False)
-
-
-def as_index(index: Tensor) -> Tensor:
-    need(index.dtype in (torch.int32, torch.int64), "not an index of int32 or int64")
-    return index
 
 
 def _need_apart(x: Tensor, others: Sequence[Any]) -> None:
     need(not any(isinstance(y, Tensor) and is_alias(x, y) for y in others), "shared memory")
 
 
-_serve_any("embedding", "embedding", lambda weight, indices, *_: (as_index(indices), weight))
-_serve_any("index_select", "index_select", lambda x, dim, index: (x, dim, as_index(index)))
-_serve_any("gather", "gather", lambda x, dim, index, sparse_grad=False: (x, dim, as_index(index)))
+serve_any("embedding", "embedding", lambda weight, indices, *_: (as_index(indices), weight))
+serve_any("index_select", "index_select", lambda x, dim, index: (x, dim, as_index(index)))
+serve_any("gather", "gather", lambda x, dim, index, sparse_grad=False: (x, dim, as_index(index)))
 
 
 @handles("embedding_dense_backward")
@@ -86,7 +80,7 @@ def _serve_update(aten_name: str, name: str, adapt: Callable[..., tuple[Any, ...
         return x
 
     if not base.endswith("_"):
-        _serve_any(aten_name, name, adapt)
+        serve_any(aten_name, name, adapt)
 
 
 def _slices(x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Any = 1) -> Any:
@@ -146,7 +140,7 @@ def _picked(x: Tensor, indices: Sequence[Any]) -> Any:
     return x, given, first
 
 
-_serve_any("index.Tensor", "index", _picked)
+serve_any("index.Tensor", "index", _picked)
 
 
 @handles("_index_put_impl_")

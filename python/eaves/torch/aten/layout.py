@@ -1,13 +1,23 @@
-"""Rolls, triangles, diagonals, slices and windows, and the backward operators of their views."""
+"""Copies, joins, rolls, triangles, diagonals, slices and windows, and their views' backwards."""
 
 import functools
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from eaves.torch.aten.base import gradients, handles, need, run, serve
-
-_serve_any = functools.partial(serve, floating=False)
+from eaves.torch.aten.base import (
+    as_index,
+    gradients,
+    handles,
+    is_floating,
+    need,
+    need_fits,
+    run,
+    run_into,
+    serve,
+    serve_any,
+)
 
 
 def _stand_in(grad: Tensor, shape: list[int]) -> Tensor:
@@ -31,9 +41,9 @@ def _col2im(x: Tensor, *sizes: list[int]) -> tuple[Any, ...]:
     return x, *sizes
 
 
-_serve_any("tril", "tril", in_place=True)
-_serve_any("triu", "triu", in_place=True)
-_serve_any("diag_embed", "diag_embed")
+serve_any("tril", "tril", in_place=True)
+serve_any("triu", "triu", in_place=True)
+serve_any("diag_embed", "diag_embed")
 serve("im2col", "im2col", lambda x, *sizes: (x, *_pairs(*sizes)))
 serve("col2im", "col2im", _col2im)
 
@@ -55,3 +65,38 @@ def _gradient(name: str, grad: Tensor, shape: list[int], *where: int) -> Any:
 
 for _aten, _name in (("slice", "slice"), ("diagonal", "diagonal"), ("unfold", "unfold_copy")):
     handles(f"{_aten}_backward")(functools.partial(_gradient, _name))
+
+
+def _is_plain(x: Any) -> bool:
+    """Copies are the operators that see lazily negated and zero tensors."""
+    return isinstance(x, Tensor) and not (x.is_neg() or x._is_zerotensor())
+
+
+for _name in ("cat", "stack", "repeat", "pixel_shuffle", "pixel_unshuffle"):
+    serve_any(_name, _name)
+
+
+@handles("copy_")
+def _copy(dst: Tensor, src: Tensor, non_blocking: bool = False) -> Tensor:
+    need(_is_plain(dst) and _is_plain(src) and dst.device == src.device)
+    need(dst.dtype == src.dtype or (is_floating(dst) and is_floating(src)), "an integer conversion")
+    try:
+        run("copy", dst, src)
+    except ValueError:  # Some overlaps are harmless, as in `x[:] = x[0]`, and PyTorch takes them.
+        raise NotImplementedError from None
+    return dst
+
+
+@handles("fill_.Scalar")
+def _fill(x: Tensor, value: Any) -> Tensor:
+    need(_is_plain(x))
+    need_fits(value, x.dtype)
+    run_into((x,), "fill", x, value)
+    return x
+
+
+@handles("repeat_interleave.Tensor")
+def _owners(repeats: Tensor, output_size: int | None = None) -> Tensor:
+    need(as_index(repeats).ndim == 1)
+    slices = torch.arange(len(repeats), dtype=repeats.dtype, device=repeats.device)
+    return run("repeat_interleave", slices, repeats, 0, output_size)[0]

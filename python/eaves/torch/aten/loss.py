@@ -5,7 +5,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from eaves.torch.aten.base import COMPOSITES, gradients, handles, need, need_constant, run
+from eaves.torch.aten.base import (
+    COMPOSITES,
+    gradients,
+    handles,
+    need,
+    need_constant,
+    need_one_dtype,
+    run,
+)
 
 _REDUCTIONS = ("none", "mean", "sum")
 
@@ -13,7 +21,7 @@ _REDUCTIONS = ("none", "mean", "sum")
 def _need_alike(x: Tensor, *others: Tensor | None) -> None:
     """PyTorch's rules for mixed dtypes differ from loss to loss."""
     need(x.numel() > 0, "an empty tensor")
-    need(all(y is None or y.dtype == x.dtype for y in others), "mixed dtypes")
+    need_one_dtype(x, *others)
 
 
 def _need_pair(x: Tensor, target: Tensor, *others: Tensor | None) -> None:

@@ -1,4 +1,4 @@
-"""Elementwise operators and reductions."""
+"""Elementwise operators, and the softmax."""
 
 from typing import Any
 
@@ -16,6 +16,7 @@ from eaves.torch.aten.base import (
     run,
     run_into,
     serve,
+    serve_any,
 )
 
 
@@ -47,15 +48,6 @@ def _softmax(x: Tensor, dim: int, half_to_float: bool) -> tuple[Any, ...]:
 def _softmax_backward(grad: Tensor, y: Tensor, dim: int, dtype: torch.dtype) -> tuple[Any, ...]:
     need(grad.dtype == y.dtype == dtype)
     return grad, y, dim
-
-
-def _sum(x: Tensor, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> tuple[Any, ...]:
-    return x, dim, keepdim, dtype
-
-
-def _norm(x: Tensor, p: float = 2, *rest: Any, dtype: Any = None) -> tuple[Any, ...]:
-    need(dtype is None)
-    return x, p, *rest
 
 
 def _whole_division(x: Any, other: Any, rounding_mode: str | None) -> tuple[Any, ...]:
@@ -127,22 +119,13 @@ serve("tanh_backward", "tanh_backward")
 serve("_softmax", "softmax", _softmax)
 serve("_softmax_backward_data", "softmax_backward", _softmax_backward)
 serve("_log_softmax", "log_softmax", _softmax)
-serve("sum sum.dim_IntList", "sum", _sum)
-serve("mean mean.dim", "mean", _sum)
-serve("linalg_vector_norm", "vector_norm", _norm)
-serve("amax", "amax")
-serve("amin", "amin")
 
-# Choosing and comparing have the same rules for every dtype.
-for _name in ("max", "min"):
-    serve(f"{_name}.dim", _name, floating=False)
-    serve(f"arg{_name}", f"arg{_name}", floating=False)
-    serve(_name, f"a{_name}", floating=False)
+# Comparisons and logic have the same rules for every dtype.
 for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
-    serve(f"{_name}.Tensor {_name}.Scalar", _name, _comparison, floating=False)
+    serve_any(f"{_name}.Tensor {_name}.Scalar", _name, _comparison)
 for _name in ("and", "or", "xor", "not"):
-    serve(f"logical_{_name}", f"logical_{_name}", floating=False)
-    serve(f"bitwise_{_name}" + ".Tensor" * (_name != "not"), f"bitwise_{_name}", floating=False)
+    serve_any(f"logical_{_name}", f"logical_{_name}")
+    serve_any(f"bitwise_{_name}" + ".Tensor" * (_name != "not"), f"bitwise_{_name}")
 
 
 @handles("_to_copy")

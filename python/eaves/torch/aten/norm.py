@@ -5,14 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from eaves.torch.aten.base import (
-    COMPOSITES,
-    gradients,
-    handles,
-    is_floating,
-    need,
-    run,
-)
+from eaves.torch.aten.base import COMPOSITES, gradients, handles, is_floating, need, run
 
 
 # A norm's backward is given the statistics, not eps, and PyTorch rounds them to 16 bits. eaves

@@ -1,4 +1,4 @@
-"""The fused steps of Adam, SGD and Adagrad."""
+"""The fused steps of Adam, AdamW, SGD and Adagrad."""
 
 from typing import Any
 
@@ -17,13 +17,18 @@ def _step(steps: Any) -> int:
     return counts.pop()
 
 
-@handles("_fused_adam_")
-def _adam(
-    params: Any, grads: Any, first: Any, second: Any, peaks: Any, steps: Any, **options: Any
-) -> None:
-    rates = (options[name] for name in ("lr", "beta1", "beta2", "eps", "weight_decay"))
-    more = _grad_scale(options), None, peaks if options["amsgrad"] else None
-    run("adam_step", params, grads, first, second, _step(steps), *rates, *more)
+def _serve_adam(form: str) -> None:
+    @handles(f"_fused_{form}_")
+    def step(
+        params: Any, grads: Any, first: Any, second: Any, peaks: Any, steps: Any, **options: Any
+    ) -> None:
+        rates = (options[name] for name in ("lr", "beta1", "beta2", "eps", "weight_decay"))
+        more = _grad_scale(options), None, peaks if options["amsgrad"] else None
+        run(f"{form}_step", params, grads, first, second, _step(steps), *rates, *more)
+
+
+_serve_adam("adam")
+_serve_adam("adamw")
 
 
 @handles("_fused_sgd_")

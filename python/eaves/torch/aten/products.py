@@ -7,11 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from eaves.torch.aten.base import gradients, handles, need, run, serve
-
-
-def _alike(*tensors: Any) -> None:
-    need(len({x.dtype for x in tensors if x is not None}) == 1, "mixed dtypes")
+from eaves.torch.aten.base import gradients, handles, need, need_one_dtype, run, serve
 
 
 def _with_ranks(*ranks: int) -> Callable[..., tuple[Any, ...]]:
@@ -35,7 +31,7 @@ serve("baddbmm", "addmm", _with_ranks(3, 3))
 
 
 def _convolution(x: Tensor, weight: Tensor, bias: Any, *options: Any) -> tuple[Any, ...]:
-    _alike(x, weight, bias)
+    need_one_dtype(x, weight, bias)
     need(x.numel() > 0 and weight.numel() > 0 and all(options[:3]))
     return x, weight, bias, *options
 
@@ -46,14 +42,14 @@ serve("convolution", "convolution", _convolution)
 @handles("convolution_backward")
 def _convolution_backward(grad: Tensor, x: Tensor, weight: Tensor, _: Any, *rest: Any) -> Any:
     *options, wanted = rest
-    _alike(grad, x)
+    need_one_dtype(grad, x)
     need(grad is not None and grad.ndim > 1)
     bias = grad.new_empty(grad.shape[1])  # Only its shape matters.
     return tuple(gradients("convolution", grad, wanted, *_convolution(x, weight, bias, *options)))
 
 
 def _attention(q: Tensor, k: Tensor, v: Tensor, *options: Any, attn_mask: Any, scale: Any) -> Any:
-    _alike(q, k, v)
+    need_one_dtype(q, k, v)
     need(q.ndim == k.ndim == v.ndim == 4 and len(q) == len(k) and k.shape == v.shape)
     need(q.numel() > 0 and k.numel() > 0 and q.shape[1] >= k.shape[1])
     need(

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from eaves.torch.aten.base import handles, has_nan, need, positional, run, serve
+from eaves.torch.aten.base import handles, has_nan, need, positional, run, serve, serve_any
 
 _FLOATS = (torch.bfloat16, torch.float32, torch.float16)
 _FLOAT8 = (torch.float8_e4m3fn, torch.float8_e5m2)
@@ -59,7 +59,7 @@ def _int_mm(a: Tensor, b: Tensor) -> tuple[Any, ...]:
     return a, b
 
 
-serve("_int_mm", "scaled_mm", _int_mm, floating=False)
+serve_any("_int_mm", "scaled_mm", _int_mm)
 
 
 @handles("_weight_int8pack_mm")

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from eaves.torch.aten.base import handles, is_floating, need, run, serve
+from eaves.torch.aten.base import handles, is_floating, need, run, serve, serve_any
 
 _WIDE = (torch.float32, torch.float64)
 
@@ -26,7 +26,7 @@ def _rfft(x: Tensor, dims: list[int], normalization: int, onesided: bool) -> tup
     return x, None, dims[0], ("backward", "ortho", "forward")[normalization]
 
 
-serve("angle", "angle", _angle, floating=False)
+serve_any("angle", "angle", _angle)
 serve("complex", "complex", _complex)
 serve("_fft_r2c", "rfft", _rfft)
 

@@ -9,9 +9,10 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from eaves._kinds import Shapes
 from eaves._ops import OPERATORS
 from eaves.torch.aten.base import TANGENTS, ZEROS, handles, is_floating, need
-from eaves.torch.kind import Shapes, is_first_order, is_traced
+from eaves.torch.kind import is_first_order, is_traced
 from eaves.torch.step import Step
 
 aten = torch.ops.aten

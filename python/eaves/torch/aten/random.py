@@ -1,4 +1,4 @@
-"""Operators that change state: optimiser steps, and those that draw random numbers."""
+"""Operators that draw random numbers."""
 
 from typing import Any
 
@@ -6,30 +6,6 @@ from torch import Tensor
 
 from eaves.torch.aten.base import handles, is_floating, need, run, run_into
 from eaves.torch.kind import TORCH
-
-
-@handles("_fused_adamw_")
-def _adamw(
-    params: Any, grads: Any, first: Any, second: Any, peaks: Any, steps: Any, **options: Any
-) -> None:
-    need(options.get("grad_scale") is None and options.get("found_inf") is None)
-    need(steps and steps[0].is_cpu, "reading the step would wait for the GPU")
-    counts = {int(step) for step in steps}
-    need(len(counts) == 1)
-    rates = (options[name] for name in ("lr", "beta1", "beta2", "eps", "weight_decay"))
-    scale = -1.0 if options["maximize"] else 1.0
-    run(
-        "adamw_step",
-        params,
-        grads,
-        first,
-        second,
-        counts.pop(),
-        *rates,
-        scale,
-        None,
-        peaks if options["amsgrad"] else None,
-    )
 
 
 def _fill(name: str, x: Tensor, generator: Any, *parameters: Any) -> Tensor:
