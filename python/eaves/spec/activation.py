@@ -5,20 +5,17 @@ import torch
 import torch.nn.functional as F
 
 from eaves.spec.base import Arguments, Spec, along_dim
-
-
-def _swish(x: torch.Tensor, beta: float) -> torch.Tensor:
-    return F.silu(x) if beta == 1 else x * torch.sigmoid(beta * x)
+from eaves.spec.common import swish
 
 
 def _usual_gelu(x: torch.Tensor, approximate: str) -> torch.Tensor:
-    return _swish(x, 1.702) if approximate == "sigmoid" else F.gelu(x, approximate=approximate)
+    return swish(x, 1.702) if approximate == "sigmoid" else F.gelu(x, approximate=approximate)
 
 
 def _gelu(x: torch.Tensor, approximate: str) -> torch.Tensor:
     # F.gelu forms 1 + tanh and 1 + erf, which cancel to zero in the lower tail even in float64.
     if approximate == "sigmoid":
-        return _swish(x, 1.702)
+        return swish(x, 1.702)
     if approximate == "tanh":
         return x * torch.sigmoid((8 / torch.pi) ** 0.5 * (x + 0.044715 * x * x * x))
     return x * torch.erfc(x * -(0.5**0.5)) / 2
@@ -38,7 +35,7 @@ def _swiglu(gate: torch.Tensor, up: Any, **options: Any) -> Any:
         gate, up = gate.tensor_split(2, dim)
     if limit is not None:
         gate, up = gate.clamp(max=limit), up.clamp(-limit, limit)
-    y = _swish(gate, options["alpha"]) * (up + options["bias"] if options["bias"] else up)
+    y = swish(gate, options["alpha"]) * (up + options["bias"] if options["bias"] else up)
     if counts is None:
         return y
     rows = torch.arange(y.shape[:-1].numel(), device=y.device).view(*y.shape[:-1], 1)
@@ -109,7 +106,7 @@ SPECS = [
         flops=3,
     ),
     Spec("silu", F.silu, ulps=4, flops=5, transcendental=True),
-    Spec("swish", _swish, ["T[A,B], -0.7"], flops=6, transcendental=True),
+    Spec("swish", swish, ["T[A,B], -0.7"], flops=6, transcendental=True),
     _gated(
         "swiglu",
         _swiglu,

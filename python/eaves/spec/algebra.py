@@ -1,6 +1,5 @@
 import functools
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -9,11 +8,8 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from eaves.spec.base import Arguments, Spec, along_dim, batch_of, wide
+from eaves.spec.common import uncut
 from eaves.spec.reduction import norm_gain
-
-
-def _whole(_: Arguments) -> Sequence[str]:
-    return ()
 
 
 def _has_tangent(*tensors: Tensor) -> bool:
@@ -122,13 +118,13 @@ SPECS = [
         integers=True,
         flops=2,
     ),
-    Spec("outer", torch.outer, ("T[M], T[N]",), batched=_whole, integers=True),
+    Spec("outer", torch.outer, ("T[M], T[N]",), batched=uncut, integers=True),
     Spec(
         "addr",
         _addr,
         ("T[M,N], T[M], T[N]", "T[N], T[M], T[N], beta=2, alpha=3"),
         gain=lambda a: max(abs(a["alpha"]), abs(a["beta"])),
-        batched=_whole,
+        batched=uncut,
         integers=True,
         flops=4,
     ),
@@ -145,7 +141,7 @@ SPECS = [
         _trace,
         ("T[M,N]",),
         gain=lambda a: min(a["x"].shape) ** 0.5,
-        batched=_whole,
+        batched=uncut,
         integers=True,
         backward_reads={},
         flops=lambda a: float(min(a["x"].shape)),
@@ -169,7 +165,7 @@ SPECS = [
         "diff",
         _diff,
         ("T[N], prepend=0", "T[A,B]", "T[A,B], 2, 0, T[2,B], T[1,B]"),
-        batched=_whole,
+        batched=uncut,
         integers=True,
         backward_reads={},
     ),
@@ -190,7 +186,7 @@ SPECS = [
         ("T[P,M], T[R,M]", "T[2,P,M], T[R,M], 1"),
         peer=_cdist,
         gain=_cdist_gain,
-        batched=_whole,
+        batched=uncut,
         flops=lambda a: 3.0 * a["x1"].numel() * a["x2"].shape[-2],
     ),
     Spec(
@@ -198,7 +194,7 @@ SPECS = [
         _sinkhorn,
         ("T[M,N], 4", "T[2,M,N], 50, 0.01"),
         gain=lambda a: _sinkhorn(a["x"].double(), a["iterations"], a["tolerance"]),
-        batched=_whole,
+        batched=uncut,
         flops=lambda a: 4.0 * a["iterations"] * a["x"].numel(),
         transcendental=True,
         waits=lambda a: a["tolerance"] > 0,
@@ -209,7 +205,7 @@ SPECS = [
         ("T[A,B,C], 1", "T[A,B], -1, int32[3]"),
         gain=lambda a: (a["grad"].numel() / max(a["grad"].shape[a["dim"]], 1)) ** 0.5,
         indices={"group_sizes": lambda a: range(len(a["grad"]) // len(a["group_sizes"]) + 1)},
-        batched=_whole,
+        batched=uncut,
         backward_reads={},
         flops=lambda a: float(a["grad"].numel()),
     ),

@@ -6,6 +6,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from eaves.spec.base import Arguments, Spec, batch_of, positive, wide
+from eaves.spec.common import uncut
 
 
 def _linear_attention(q: Tensor, k: Tensor, v: Tensor, eps: float) -> Tensor:
@@ -62,7 +63,7 @@ def _softmax_attention(name: str, reference: Any, calls: tuple[str, ...], peer: 
         scores = a["query"].shape[:-1].numel() * a["key"].shape[-2]
         return float(2 * scores * (a["key"].shape[-1] + a["value"].shape[-1]))
 
-    return Spec(name, reference, calls, peer, batched=lambda _: (), dense=True, flops=flops)
+    return Spec(name, reference, calls, peer, batched=uncut, dense=True, flops=flops)
 
 
 SPECS = [

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from eaves.spec import codes, ties
 from eaves.spec.base import Arguments, Spec, positive, wide
-from eaves.spec.codes import WHOLE
+from eaves.spec.common import as_dtype, uncut
 from eaves.spec.scaled import ACTIVATIONS, grouped_mm, product
 
 
@@ -16,7 +16,7 @@ def _fused_matmul(a: Tensor, b: Tensor, bias: Any, **o: Any) -> Tensor:
     y = y if o["addend"] is None else y + o["addend"]
     if o["output_scale"] is not None:
         return codes.encoded(y / o["output_scale"], o["dtype"] or torch.int8)
-    rounded: Tensor = y.to(codes.as_dtype(o["dtype"]) or a.dtype)
+    rounded: Tensor = y.to(as_dtype(o["dtype"]) or a.dtype)
     return rounded
 
 
@@ -88,6 +88,7 @@ def _head(name: str, reference: Any, *calls: str, **fields: Any) -> Spec:
         return float(2 * a["x"].numel() * len(a["weight"]))
 
     usual: dict[str, Any] = {
+        "batched": uncut,
         "indices": {"target": lambda a: range(len(a["weight"]))},
         "unit_rows": ["weight"],
     }
@@ -98,7 +99,7 @@ def _head(name: str, reference: Any, *calls: str, **fields: Any) -> Spec:
         dense=True,
         uses_library=True,
         flops=flops,
-        **(WHOLE | usual | fields),
+        **(usual | fields),
     )
 
 

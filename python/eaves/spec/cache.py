@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from eaves.spec.base import Arguments, Spec, positive, wide
-from eaves.spec.index import moves
+from eaves.spec.common import moves, uncut
 
 
 def _tensor_scatter(cache: Tensor, updates: Tensor, starts: Any, dim: int, mode: str) -> Tensor:
@@ -84,7 +84,7 @@ SPECS = [
         peer=_quantized(_torch_scatter),
         indices={"starts": _starts},
         domains={"scale": lambda x: positive(x) / 128},
-        batched=lambda _: (),
+        batched=uncut,
         exact=True,
         has_derivatives=False,
         flops=3,

@@ -9,16 +9,9 @@ from torch import Tensor
 
 from eaves.spec import ties
 from eaves.spec.base import Arguments, positive
-from eaves.spec.conversion import unpack_int4
+from eaves.spec.common import as_dtype
 
 FP4 = [0, 0.5, 1, 1.5, 2, 3, 4, 6]
-
-#: For specs whose reference takes the whole call at once.
-WHOLE: dict[str, Any] = {"batched": lambda _: ()}
-
-
-def as_dtype(dtype: Any) -> Any:
-    return getattr(torch, dtype) if isinstance(dtype, str) else dtype
 
 
 def small(x: Tensor) -> Tensor:
@@ -53,6 +46,11 @@ def encoded(x: Tensor, dtype: Any, format: str = "") -> Tensor:
     if format:
         return (codes[..., ::2] & 15 | codes[..., 1::2] << 4).to(torch.uint8).contiguous()
     return codes.to(dtype).contiguous()
+
+
+def unpack_int4(x: Tensor) -> Tensor:
+    signed = x.to(torch.int8)
+    return torch.stack([signed << 4 >> 4, signed >> 4], -1).flatten(-2)
 
 
 def decoded(q: Tensor, format: str, dim: int, dtype: torch.dtype) -> Tensor:

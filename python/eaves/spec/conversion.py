@@ -6,23 +6,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from eaves.spec.base import Arguments, Spec, all_but_along_dim, batch_of
-
-
-def whole(_: Arguments) -> Sequence[str]:
-    """For `Spec.batched`: nothing can be cut."""
-    return ()
-
-
-def layout(
-    name: str, reference: Any, calls: Sequence[str], batched: Any = whole, **options: Any
-) -> Spec:
-    """For an operator that only moves elements."""
-    options = {"backward_reads": {}, "exact": True, "integers": True, **options}
-    return Spec(name, reference, calls, ulps=0, batched=batched, flops=0, **options)
-
-
-def dense(x: Tensor) -> Tensor:
-    return x.clone(memory_format=torch.contiguous_format)
+from eaves.spec.codes import unpack_int4
+from eaves.spec.common import dense, layout
 
 
 def _stacked(a: Arguments) -> Sequence[str]:
@@ -108,11 +93,6 @@ def _space_to_depth(x: Tensor, r: int, mode: str) -> Tensor:
     n, c, h, w = x.shape
     blocks = x.reshape(n, c, h // r, r, w // r, r).permute(0, 3, 5, 1, 2, 4)
     return dense(blocks).view(n, c * r * r, h // r, w // r)
-
-
-def unpack_int4(x: Tensor) -> Tensor:
-    signed = x.to(torch.int8)
-    return torch.stack([signed << 4 >> 4, signed >> 4], -1).flatten(-2)
 
 
 SPECS = [

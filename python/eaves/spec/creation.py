@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from eaves.spec.base import Arguments, Spec
-from eaves.spec.conversion import layout, whole
+from eaves.spec.common import layout, uncut
 
 
 def _arange(start: Any, end: Any, step: Any, dtype: Any, like: Tensor) -> Tensor:
@@ -17,9 +17,8 @@ def _arange(start: Any, end: Any, step: Any, dtype: Any, like: Tensor) -> Tensor
 
 
 def _linspace(start: float, end: float, steps: int, dtype: Any, like: Tensor) -> Tensor:
-    if isinstance(
-        steps, torch.SymInt
-    ):  # Only the shape is wanted, and PyTorch would fix the symbol.
+    # For a symbol only the shape is wanted, and PyTorch would fix its value.
+    if isinstance(steps, torch.SymInt):
         return like.new_empty(steps)
     return torch.linspace(start, end, steps, dtype=dtype, device=like.device)
 
@@ -42,7 +41,7 @@ def _sequence(name: str, peer: Callable[..., Tensor], calls: tuple[str, ...]) ->
         gain=lambda a: max(map(abs, ends(a))),
         domains={"like": torch.ones_like},
         exact=True,
-        batched=whole,
+        batched=uncut,
         has_derivatives=False,
         reads=0,
         flops=2,

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from eaves.spec.base import Arguments, Spec, positive
+from eaves.spec.common import uncut
 
 
 def _axis(x: Tensor) -> int:
@@ -111,7 +112,7 @@ def _gain(a: Arguments) -> float:
 _COMMON: dict[str, Any] = {
     "domains": {"target": torch.sigmoid, "weight": positive},
     "indices": {"target": _classes},
-    "batched": lambda _: (),
+    "batched": uncut,
     "gain": _gain,
     "constants": ("target", "weight"),
     "shared": ("target", "weight"),

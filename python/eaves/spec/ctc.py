@@ -11,6 +11,7 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import is_fake
 
 from eaves.spec.base import Arguments, Spec, positive, wide
+from eaves.spec.common import uncut
 
 
 def _table(x: Tensor, *labels: Any) -> tuple[Tensor, Tensor]:
@@ -97,7 +98,7 @@ def _lengths(a: Arguments) -> range:
 _COMMON: dict[str, Any] = {
     "domains": {"x": lambda x: -positive(x)},
     "indices": {"targets": _labels, "input_lengths": _frames, "target_lengths": _lengths},
-    "batched": lambda _: (),
+    "batched": uncut,
     # A loss has a term for each frame. PyTorch's gradient comes from differences of such sums.
     "gain": lambda a: float(len(a["x"])),
     "flops": lambda a: 20.0 * len(a["x"]) * a["targets"].numel(),

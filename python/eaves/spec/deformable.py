@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from eaves.spec.base import Spec, wide
+from eaves.spec.common import in_forward_mode
 
 
 def _with_grid_sample(
@@ -46,8 +47,7 @@ def _with_gathers(
 
 
 def _reference(value: Tensor, *others: object) -> Tensor:
-    has_tangents = torch.autograd.forward_ad._current_level >= 0
-    return (_with_gathers if has_tangents else _with_grid_sample)(value, *others)  # type: ignore[arg-type]
+    return (_with_gathers if in_forward_mode() else _with_grid_sample)(value, *others)  # type: ignore[arg-type]
 
 
 SPECS = [

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from eaves.spec import sequences
 from eaves.spec.base import Arguments, Spec, wide
-from eaves.spec.codes import WHOLE
+from eaves.spec.common import uncut
 
 
 def _steps(sequence: Any, state: Tensor, scale: Any) -> tuple[Tensor, list[Tensor]]:
@@ -89,7 +89,7 @@ def _spec(name: str, reference: Any, *calls: str, **fields: Any) -> Spec:
         consistent=_consistent,
         dense=True,
         flops=lambda a: 7.0 * a["v"].numel() * a["q"].shape[-1],
-        **WHOLE,
+        batched=uncut,
         **fields,
     )
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from eaves.spec.base import Arguments, Spec, batch_of, per_axis, wide
+from eaves.spec.common import uncut
 from eaves.spec.sampler import sampled, vision_for
 from eaves.spec.selection import shares_of
 
@@ -93,9 +94,8 @@ def _roi_align(x: Tensor, boxes: Tensor, size: Any, scale: float, ratio: int, *f
     if ratio > 0:
         return _region_means(image, framed, cells, [ratio] * 2).to(x.dtype).contiguous()
     counts = (sides.flip(1) / sides.new_tensor(cells)).ceil().clamp(0, 1024).long()
-    y = (
-        image.new_zeros(len(boxes), x.shape[1], *cells) + image[:0].sum()
-    )  # With a gradient, if empty.
+    # The sum gives it a gradient even without boxes.
+    y = image.new_zeros(len(boxes), x.shape[1], *cells) + image[:0].sum()
     for samples in counts.unique(dim=0):
         (chosen,) = (counts == samples).all(1).nonzero(as_tuple=True)
         y = y.index_copy(0, chosen, _region_means(image, framed[chosen], cells, samples.tolist()))
@@ -153,7 +153,7 @@ def _neighbours(a: Arguments) -> Arguments:
 
 _SUPPRESSION: dict[str, Any] = {
     "shaped": {"boxes": _corners},
-    "batched": lambda _: (),
+    "batched": uncut,
     "has_derivatives": False,
     "flops": lambda a: 8 * len(a["boxes"]) ** 2,
 }
@@ -251,7 +251,7 @@ SPECS = [
         indices={"index": lambda a: range(-1, len(a["features"]))},
         consistent=_neighbours,
         shapes=lambda a: [[a["index"].shape[0], a["features"].shape[1], a["index"].shape[1]]],
-        batched=lambda _: (),
+        batched=uncut,
         dense=True,
         ulps=0,
         backward_reads={"features": ["index"]},

@@ -10,11 +10,10 @@ from torch import Tensor
 
 from eaves.spec import codes, distributed_shapes
 from eaves.spec.base import Arguments, Spec, positive, wide
-from eaves.spec.codes import WHOLE, small
+from eaves.spec.codes import small
+from eaves.spec.common import Results, as_dtype, uncut
 from eaves.spec.moe import moe_permute, moe_unpermute
 from eaves.spec.scaled import ACTIVATIONS, compute_type, product, scaled
-
-Results = tuple[Tensor, ...]
 
 
 def _is_quantized(a: Arguments) -> bool:
@@ -25,7 +24,7 @@ def _is_quantized(a: Arguments) -> bool:
 def _dtype_of(a: Tensor, b: Tensor, bias: Any, o: Arguments) -> Any:
     if o.get("dtype") or (a.is_floating_point() and a.itemsize > 1):
         is_plain = not _is_quantized({"a": a, "b": b, **o})
-        return codes.as_dtype(o.get("dtype")) or (torch.result_type(a, b) if is_plain else a.dtype)
+        return as_dtype(o.get("dtype")) or (torch.result_type(a, b) if is_plain else a.dtype)
     given = (a, b, bias, o.get("a_scale"), o.get("b_scale"))
     is_whole = all(x is None or (torch.is_tensor(x) and not x.is_floating_point()) for x in given)
     is_bare = o.get("a_scale") is o.get("b_scale") is None and "fp4" not in o.get("a_format", "")
@@ -93,7 +92,7 @@ def _bmm(a: Tensor, b: Tensor, bias: Any, *_: Any, **o: Any) -> Any:
 
 
 def _sum(x: Tensor, scale: Any, _: Any, format: str, block: Any, dtype: Any) -> Tensor:
-    dtype = codes.as_dtype(dtype) or (x.dtype if scale is None else torch.float32)
+    dtype = as_dtype(dtype) or (x.dtype if scale is None else torch.float32)
     if scale is not None:
         x = scaled(codes.decoded(x, format, -1, compute_type(x, scale)), scale, None, block, -1)
     return x.to(dtype, copy=True, memory_format=torch.contiguous_format)
@@ -185,7 +184,8 @@ _SCALED = (
     "int8[A,B], int8[C,B].permute(1,0), T[C], a_scale=T[A], b_scale=T[C], dtype=T",
     "float8_e4m3fn[A,B], float8_e5m2[B,C], a_scale=0.5, b_scale=float32[]",
 )
-_COMBINES: dict[str, Any] = WHOLE | {
+_COMBINES: dict[str, Any] = {
+    "batched": uncut,
     "indices": {"row_map": lambda a: range(-1, len(a["rows"])), "ids": lambda _: range(-1, 9)},
     "consistent": _handle,
     "unit_rows": ["constant_gates"],
@@ -195,7 +195,8 @@ _COMBINES: dict[str, Any] = WHOLE | {
     "has_second_derivatives": False,
     "flops": lambda a: 2.0 * a["row_map"].numel() * a["rows"].shape[-1],
 }
-_SUMS: dict[str, Any] = WHOLE | {
+_SUMS: dict[str, Any] = {
+    "batched": uncut,
     "domains": {"scale": small},
     "consistent": codes.exponents,
     "frozen": lambda a: codes.all_if(a, "scale"),
@@ -246,7 +247,7 @@ _SPECS = [
         ulps=0,
         flops=0,
         has_second_derivatives=False,
-        **WHOLE,
+        batched=uncut,
     ),
     Spec(
         "moe_dispatch",
@@ -261,7 +262,7 @@ _SPECS = [
         ulps=0,
         flops=0,
         has_second_derivatives=False,
-        **WHOLE,
+        batched=uncut,
     ),
     Spec(
         "moe_combine",
@@ -284,7 +285,7 @@ _SPECS = [
         domains={"weights": positive, "threshold": small},
         exact=True,
         has_derivatives=False,
-        **WHOLE,
+        batched=uncut,
     ),
 ]
 SPECS = [dataclasses.replace(s, shapes=distributed_shapes.BY_NAME.get(s.name)) for s in _SPECS]

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from eaves.spec.base import Arguments, Spec
-from eaves.spec.index import moves
+from eaves.spec.common import moves, uncut
 
 _ROWS = {"indices": lambda a: range(len(a["weight"]))}
 
@@ -71,7 +71,7 @@ SPECS = [
         peer=F.embedding_bag,
         indices=_ROWS,
         domains={"offsets": rising},
-        batched=lambda _: (),
+        batched=uncut,
         gain=lambda a: 4 + (_members(a) / max(len(a["weight"]), 1)) ** 0.5,
         backward_reads={
             "weight": ["indices", "offsets", "per_sample_weights"],

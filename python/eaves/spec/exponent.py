@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from eaves.spec.base import Arguments, Spec
+from eaves.spec.common import uncut
 
 _CHUNK = 1024
 _SLAB = 256 * _CHUNK
@@ -124,7 +125,7 @@ _CODE: dict[str, Any] = {
     "ulps": 0,
     "has_derivatives": False,
     "waits": lambda _: True,
-    "batched": lambda _: (),
+    "batched": uncut,
 }
 
 SPECS = [

@@ -10,6 +10,7 @@ from torch import Tensor
 from eaves._ops import OPERATORS
 from eaves.spec import activation, math
 from eaves.spec.base import Spec
+from eaves.spec.common import uncut
 
 _SINGLE = {spec.name: spec for spec in (*math.SPECS, *activation.SPECS)}
 _LIST = "[T[A,B], T[C]]"
@@ -60,7 +61,7 @@ def _each(name: str, *rests: str, **changes: Any) -> Spec:
         peer=_peer(name),
         ulps=single.ulps,
         domains={own.name: single.domains[p.name] for p, own in pairs if p.name in single.domains},
-        batched=lambda _: (),
+        batched=uncut,
         graded=None,
         flops=lambda a: (
             flops
@@ -90,7 +91,7 @@ def _usual_unscale(tensors: Sequence[Tensor], found: Tensor, inv_scale: Tensor |
 
 
 def _in_place(name: str, reference: Any, *calls: str, **options: Any) -> Spec:
-    fixed: dict[str, Any] = {"ulps": 0.5, "batched": lambda _: (), "has_derivatives": False}
+    fixed: dict[str, Any] = {"ulps": 0.5, "batched": uncut, "has_derivatives": False}
     return Spec(f"foreach_{name}", reference, calls, **fixed, **options)
 
 

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 
 from eaves.spec.base import Arguments, Spec, positive
+from eaves.spec.common import uncut
 
 
 def _homes(keys: Tensor, slots: int) -> Tensor:
@@ -107,7 +108,7 @@ def _table(step: int, **others: Any) -> dict[str, Any]:
     return {
         "indices": {"keys": lambda a: range(len(a["index"]) // 3)},
         "consistent": consistent,
-        "batched": lambda _: (),
+        "batched": uncut,
         "flops": 0,
         **others,
     }
@@ -130,7 +131,7 @@ SPECS = [
         ("T[A], B", "T[A,B], A"),
         ulps=0,
         exact=True,
-        batched=lambda _: (),
+        batched=uncut,
         flops=0,
     ),
     Spec(

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from eaves.spec.base import Spec, batch_of
-from eaves.spec.codes import as_dtype
+from eaves.spec.common import as_dtype
 
 
 def _blended(image: Tensor, alpha: Tensor, background: Any) -> Tensor:

@@ -1,11 +1,11 @@
 import itertools
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from eaves.spec.base import Arguments, Spec, all_but_along_dim
+from eaves.spec.common import moves
 
 
 def along(name: str) -> dict[str, Any]:
@@ -74,11 +74,6 @@ def _index_put_tile(dst: Tensor, index: Tensor, value: Tensor, dim: int, offset:
 def _scatter_add(x: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """PyTorch's backward needs `src` cut to the index."""
     return x.scatter_add(dim, index, src[tuple(map(slice, index.shape))])
-
-
-def moves(name: str, reference: Any, calls: Sequence[str], **options: Any) -> Spec:
-    options = {"batched": lambda _: (), "reads": 1, **options}
-    return Spec(name, reference, calls, ulps=0, exact=True, integers=True, flops=0, **options)
 
 
 SPECS = [

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from eaves.spec.base import Arguments, Spec, positive, wide
+from eaves.spec.common import uncut
 
 
 def reduced(terms: Tensor, reduction: str) -> Tensor:
@@ -106,7 +107,7 @@ SPECS = [
             "T[A,B], T[A,B], bool[A,B]",
             "T[A,B], T[A,B], uint8[B], True",
         ),
-        batched=lambda _: (),
+        batched=uncut,
         # A mean's terms, and its gradients, are as small as its elements are many.
         gain=lambda a: (
             (len(a["pred"]) if a["per_sample"] else 1) / max(a["pred"].numel(), 1) ** 0.5
@@ -173,7 +174,7 @@ SPECS = [
         ("T[A,B], T[A,B]", "T[A,B], T[A,B], T[A,1], reduction='none', pos_weight=T[B]"),
         peer=F.binary_cross_entropy_with_logits,
         domains={"target": _probability, "weight": positive, "pos_weight": positive},
-        batched=lambda _: (),
+        batched=uncut,
         gain=_gain,
         constants=("target", "weight", "pos_weight"),
         flops=_flops(9),

@@ -6,7 +6,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from eaves.spec.base import Arguments, Spec, batch_of, wide
-from eaves.spec.conversion import unpack_int4
+from eaves.spec.codes import unpack_int4
+from eaves.spec.common import uncut
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Any = None) -> Tensor:
@@ -63,7 +64,7 @@ def _plain(name: str, reference: Any, calls: tuple[str, ...], left: str, right: 
         reference,
         calls,
         gain=lambda a: max(a[left].shape[-1], 1) ** 0.5,
-        batched=lambda _: (),
+        batched=uncut,
         dense=True,
         uses_library=True,
         flops=flops,
@@ -172,7 +173,7 @@ SPECS = [
         ),
         domains={"a": lambda x: 1 + x.tanh() / 4},  # Near a running sum, which is well conditioned.
         gain=lambda a: a["a"].shape[-1],
-        batched=lambda _: (),
+        batched=uncut,
         dense=True,
         uses_library=True,
         flops=lambda a: 1.0 * a["b"].numel() * a["a"].shape[-1],

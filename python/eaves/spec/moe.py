@@ -6,9 +6,7 @@ from torch import Tensor
 
 from eaves.spec import codes, ties
 from eaves.spec.base import Arguments, Spec, positive, wide
-from eaves.spec.codes import WHOLE
-
-Results = tuple[Tensor, ...]
+from eaves.spec.common import Results, as_dtype, uncut
 
 
 def _moe_topk(logits: Tensor, k: int, **o: Any) -> Results:
@@ -45,16 +43,14 @@ def _row_count(a: Arguments) -> Any:
     experts = (a["num_experts"] if a["end_expert"] is None else a["end_expert"]) - a["first_expert"]
     if a["capacity"] is not None:
         return experts * a["capacity"], experts
-    return torch.sym_max(a["ids"].numel() - a["first_row"], 0) if a["num_rows"] is None else a[
-        "num_rows"
-    ], experts
+    if a["num_rows"] is not None:
+        return a["num_rows"], experts
+    return torch.sym_max(a["ids"].numel() - a["first_row"], 0), experts
 
 
 def _routing(ids: Tensor, num_experts: int, o: Arguments) -> Results:
-    (rows, experts), capacity = (
-        _row_count({**o, "ids": ids, "num_experts": num_experts}),
-        o["capacity"],
-    )
+    rows, experts = _row_count({**o, "ids": ids, "num_experts": num_experts})
+    capacity = o["capacity"]
     local = ids.flatten().long() - o["first_expert"]
     local = local.where((local >= 0) & (local < experts), experts)
     hot = F.one_hot(local, experts + 1)
@@ -132,9 +128,7 @@ def _routed_shapes(a: Arguments) -> list[Any]:
 
 
 def moe_unpermute(rows: Tensor, row_map: Tensor, weights: Any, **o: Any) -> Tensor:
-    dtype = codes.as_dtype(o["dtype"]) or (
-        rows.dtype if rows.is_floating_point() else torch.float32
-    )
+    dtype = as_dtype(o["dtype"]) or (rows.dtype if rows.is_floating_point() else torch.float32)
     table = rows.flatten(0, -2).to(torch.promote_types(dtype, torch.float32))
     table = table if o["row_scales"] is None else table * o["row_scales"].reshape(-1, 1)
     index = row_map.long() - (o["first_row"] or 0)
@@ -172,7 +166,8 @@ def _searchsorted(sorted_sequence: Tensor, values: Any, **o: Any) -> Tensor:
     return torch.searchsorted(sorted_sequence.contiguous(), values, **o)
 
 
-_ROUTES: dict[str, Any] = WHOLE | {
+_ROUTES: dict[str, Any] = {
+    "batched": uncut,
     "exact": True,
     "ulps": 0,
     "graded": None,
@@ -196,7 +191,7 @@ SPECS = [
         has_second_derivatives=False,
         transcendental=True,
         flops=lambda a: 4.0 * a["logits"].numel(),
-        **WHOLE,
+        batched=uncut,
     ),
     Spec(
         "moe_permute",
@@ -251,7 +246,7 @@ SPECS = [
         dense=True,
         has_second_derivatives=False,
         flops=lambda a: 2.0 * a["row_map"].numel() * a["rows"].shape[-1],
-        **WHOLE,
+        batched=uncut,
     ),
     Spec(
         "moe_sort_chunks",
@@ -262,7 +257,7 @@ SPECS = [
         ulps=0,
         graded=None,
         flops=0,
-        **WHOLE,
+        batched=uncut,
     ),
     Spec(
         "index_add_sorted",
@@ -274,7 +269,7 @@ SPECS = [
         },
         shaped={"sorted_index": lambda x: x.sort().values},
         dense=True,
-        **WHOLE,
+        batched=uncut,
     ),
     Spec(
         "searchsorted",
@@ -283,6 +278,6 @@ SPECS = [
         shaped={"sorted_sequence": lambda x: x.sort().values},
         exact=True,
         integers=True,
-        **WHOLE,
+        batched=uncut,
     ),
 ]

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from eaves.spec.base import Arguments, Spec, along_dim, batch_of, positive, wide
+from eaves.spec.common import swish, uncut
 
 
 def rms_norm(x: Tensor, w: Any, eps: float, offset: float = 0, bias: Any = None) -> Tensor:
@@ -175,13 +176,9 @@ def _group_norm_with_stats(x: Tensor, groups: int, *rest: Any) -> tuple[Tensor, 
     return group_norm(x, groups, *rest), mean, torch.rsqrt(var + rest[-1])
 
 
-def _swish(h: Tensor, beta: float) -> Tensor:
-    return F.silu(h) if beta == 1 else h * torch.sigmoid(beta * h)
-
-
 def _group_norm_silu_with_stats(*arguments: Any, beta: float) -> tuple[Tensor, ...]:
     h, *stats = _group_norm_with_stats(*arguments)
-    return _swish(h, beta), *stats
+    return swish(h, beta), *stats
 
 
 def _channel_gain(a: Arguments, rows: Tensor) -> float:
@@ -307,7 +304,7 @@ SPECS = [
         _batch_norm_training,
         ("T[A+1,B,C], float32[B], float32[B]", "T[A+1,B]", "T[A,2,C,B].permute(0,3,1,2), T[B]"),
         gain=_batch_gain,
-        batched=lambda _: (),
+        batched=uncut,
         flops=8,
     ),
     Spec("group_norm", group_norm, **_GROUPS),
@@ -321,7 +318,7 @@ SPECS = [
     ),
     Spec(
         "group_norm_silu",
-        lambda *arguments, beta: _swish(group_norm(*arguments), beta),
+        lambda *arguments, beta: swish(group_norm(*arguments), beta),
         (
             "T[A,2*B,C+1], 2, T[2*B], T[2*B]",
             "T[A,2*B,C+1], 2, T[2*B], T[2*B], beta=1.702",

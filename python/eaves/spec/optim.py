@@ -14,6 +14,7 @@ from torch.optim.sgd import sgd
 
 from eaves._lists import list_name
 from eaves.spec.base import Arguments, Spec, positive
+from eaves.spec.common import uncut
 
 
 @contextlib.contextmanager
@@ -217,7 +218,7 @@ SPECS = [
             "exp_avg_table": lambda x: x.tanh().sort().values,
             "exp_avg_sq_table": lambda x: x.sigmoid().sort().values,
         },
-        batched=lambda _: (),
+        batched=uncut,
         has_derivatives=False,
         flops=36,
     ),

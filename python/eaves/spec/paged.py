@@ -9,9 +9,8 @@ from torch import Tensor
 from eaves.spec import codes, sequences, ties
 from eaves.spec.attention import rope
 from eaves.spec.base import Arguments, Spec, wide
-from eaves.spec.codes import WHOLE, small
-
-Results = tuple[Tensor, ...]
+from eaves.spec.codes import small
+from eaves.spec.common import Results, uncut
 
 
 def _append(
@@ -223,13 +222,15 @@ _GRIDS = ["key", "value", "latent", "rope", "weight", "activation", "dq", "uq", 
 _TABLES: dict[str, Any] = {"cos": torch.cos, "sin": torch.sin} | {
     f"{k}_scale": small for k in _GRIDS
 }
-_WRITES: dict[str, Any] = WHOLE | {
+_WRITES: dict[str, Any] = {
+    "batched": uncut,
     "indices": {"slots": _slots},
     "domains": _TABLES,
     "has_derivatives": False,
     "near_ties": True,
 }
-_TURNS: dict[str, Any] = WHOLE | {
+_TURNS: dict[str, Any] = {
+    "batched": uncut,
     "domains": _TABLES,
     "graded": None,
     "has_second_derivatives": False,
@@ -267,7 +268,7 @@ SPECS = [
         ulps=0,
         graded=None,
         flops=0,
-        **WHOLE,
+        batched=uncut,
     ),
     Spec(
         "nsa_compress",
@@ -283,7 +284,7 @@ SPECS = [
         shapes=_compressed_shapes,
         dense=True,
         flops=8,
-        **WHOLE,
+        batched=uncut,
     ),
     Spec(
         "nsa_compress_step",

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from eaves.spec.conversion import dense, layout
+from eaves.spec.common import dense, layout
 
 
 def _listed(given: Any) -> list[Any]:

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from eaves.spec.base import Arguments, Spec, batch_of, per_axis, wide
+from eaves.spec.common import in_forward_mode
 
 
 def _max_pool(
@@ -119,8 +120,7 @@ def _max_pool_backward(grad: Tensor, indices: Tensor, size: list[int], index_cha
 def _max_pool_backward_peer(
     grad: Tensor, indices: Tensor, size: list[int], index_channels: bool
 ) -> Any:
-    is_tracked = grad.requires_grad or torch.autograd.forward_ad._current_level >= 0
-    if len(size) == 1 or is_tracked or 0 in grad.shape:
+    if len(size) == 1 or grad.requires_grad or in_forward_mode() or 0 in grad.shape:
         return _max_pool_backward(grad, indices, size, index_channels)
     places = indices // grad.shape[-len(size) - 1] if index_channels else indices
     # Only its shape and layout are read.

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from eaves.spec import codes, ties
 from eaves.spec.base import Arguments, Spec, positive, wide
-from eaves.spec.codes import WHOLE, by_group, encoded, in_groups, small
+from eaves.spec.codes import by_group, encoded, in_groups, small
+from eaves.spec.common import as_dtype, uncut
 
 _ROUNDINGS: dict[str, Any] = {
     "even": torch.round,
@@ -34,9 +35,7 @@ def _quantize(x: Tensor, scale: Any, zero_point: Any, **o: Any) -> Tensor:
         by_group(_along(_single(p), x, o["axis"]), o["offsets"], x.shape[0] if x.ndim else 1)
         for p in (scale, -0.0 if zero_point is None else zero_point)
     )
-    is_whole = o["format"] == "int4" or not (
-        o["format"] or codes.as_dtype(o["dtype"]).is_floating_point
-    )
+    is_whole = o["format"] == "int4" or not (o["format"] or as_dtype(o["dtype"]).is_floating_point)
     step = _ROUNDINGS[o["rounding"]] if is_whole else torch.clone
     y = step(x.float() * s + z) if o["multiplies"] else step(x.float() / s) + z
     return encoded(in_groups(y, o["offsets"]), o["dtype"], o["format"])
@@ -44,7 +43,7 @@ def _quantize(x: Tensor, scale: Any, zero_point: Any, **o: Any) -> Tensor:
 
 def _dequantize(q: Tensor, scale: Any, zero_point: Any, **o: Any) -> Tensor:
     is_floating = isinstance(scale, Tensor) and scale.is_floating_point()
-    dtype = codes.as_dtype(o["dtype"]) or (scale.dtype if is_floating else torch.float32)
+    dtype = as_dtype(o["dtype"]) or (scale.dtype if is_floating else torch.float32)
     y, bias = codes.decoded(q, o["format"], -1, torch.float64), o["bias"]
     inner = -2 if o["axis"] is not None and o["axis"] % q.ndim == q.ndim - 2 else -1
     groups = None if o["offsets"] is None else (-2, o["offsets"], False)
@@ -135,9 +134,8 @@ def _mx_quantize(x: Tensor, **o: Any) -> tuple[Tensor, ...]:
     u, coarse = torch.atleast_2d(x.float()), []
     if along < x.ndim - 1:
         q, scale = _mx_pair(u.flatten(along + 1), (size, 1), o)
-        return q.unflatten(
-            -1, (*x.shape[along + 1 : -1], x.shape[-1] // (2 if o["format"] else 1))
-        ), scale.unflatten(-1, x.shape[along + 1 :])
+        packed = (*x.shape[along + 1 : -1], x.shape[-1] // (2 if o["format"] else 1))
+        return q.unflatten(-1, packed), scale.unflatten(-1, x.shape[along + 1 :])
     if o["coarse_block"]:
         top, spread = _tops(u.abs(), 1, o["coarse_block"], None, 0)
         coarse = [top / _single(codes.levels(o["dtype"], o["format"])[1])]
@@ -212,12 +210,13 @@ def _pack_quant_params(scale: Tensor, zero_point: Any) -> Tensor:
 
 def _spec(name: str, reference: Any, *calls: str, **fields: Any) -> Spec:
     usual: dict[str, Any] = {
+        "batched": uncut,
         "consistent": lambda a: (
             codes.ends_for(a, len(a["x"])) if a.get("offsets") is not None else {}
         ),
         "has_derivatives": False,
     }
-    return Spec(name, reference, calls, **(WHOLE | usual | fields))
+    return Spec(name, reference, calls, **(usual | fields))
 
 
 _EXACT: dict[str, Any] = {"exact": True, "ulps": 0}
@@ -261,7 +260,7 @@ SPECS = [
         has_slope=False,
         near_ties=True,
         flops=6,
-        **WHOLE,
+        batched=uncut,
     ),
     _spec(
         "dynamic_quantize",

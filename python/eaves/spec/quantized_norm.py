@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from eaves.spec.base import Arguments, Spec, batch_of, positive, wide
+from eaves.spec.common import Results, as_dtype
 from eaves.spec.fused_norm import add_layer_norm, sum_gain
 from eaves.spec.norm import (
     ada_gain,
@@ -25,21 +26,16 @@ from eaves.spec.norm import (
 )
 
 Step = Callable[[Tensor, Any], Tensor]
-Results = tuple[Tensor, ...]
-
-
-def _dtype(dtype: Any) -> Any:
-    return getattr(torch, dtype) if isinstance(dtype, str) else dtype
 
 
 def _clamped(x: Tensor, dtype: Any) -> Tensor:
-    info = torch.iinfo(_dtype(dtype))
+    info = torch.iinfo(as_dtype(dtype))
     return x.nan_to_num(0).clamp(info.min, info.max)
 
 
 def _rounded(x: Tensor, dtype: Any) -> Tensor:
-    info = torch.iinfo(_dtype(dtype))
-    return x.round().clamp(info.min, info.max).to(_dtype(dtype))
+    info = torch.iinfo(as_dtype(dtype))
+    return x.round().clamp(info.min, info.max).to(as_dtype(dtype))
 
 
 def _static(last: Step, h: Tensor, scale: Any, zero_point: Any, dtype: Any) -> Tensor:
@@ -48,7 +44,7 @@ def _static(last: Step, h: Tensor, scale: Any, zero_point: Any, dtype: Any) -> T
 
 def _dynamic(last: Step, h: Tensor, smooth: Any, dtype: Any) -> Results:
     h = h if smooth is None else h * smooth
-    scale = wide(h.abs().amax(-1, True)) / torch.iinfo(_dtype(dtype)).max
+    scale = wide(h.abs().amax(-1, True)) / torch.iinfo(as_dtype(dtype)).max
     return last(h / scale, dtype).contiguous(), scale
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from eaves.spec.accuracy import Miss, compare
 from eaves.spec.base import Arguments, Spec
+from eaves.spec.common import uncut
 
 _LOW = np.uint64(0xFFFFFFFF)
 _BINS = 64
@@ -173,7 +174,7 @@ def _distribution(
         calls,
         peer=lambda x, *given, dtype, **_: fill(torch.empty_like(x, dtype=dtype), *given),
         judge=judge,
-        batched=lambda _: (),
+        batched=uncut,
         exact=True,
         has_derivatives=False,
         reads=0,
@@ -244,9 +245,8 @@ def _judge_choice(a: Arguments, got: Any) -> Miss:
 
 
 _PLAIN = ("T[A,B], seed=1", "T[A], dtype=float32, seed=-12345678901234", "T[], seed=0")
-_WHOLE: dict[str, Any] = {"batched": lambda _: ()}
-_CONSTANT: dict[str, Any] = _WHOLE | {"exact": True, "has_derivatives": False, "ulps": 0}
-_SCALED: dict[str, Any] = _WHOLE | {"ulps": 1.5, "backward_reads": {"x": ()}}
+_CONSTANT: dict[str, Any] = {"batched": uncut, "exact": True, "has_derivatives": False, "ulps": 0}
+_SCALED: dict[str, Any] = {"batched": uncut, "ulps": 1.5, "backward_reads": {"x": ()}}
 _BY_BITS: dict[str, Any] = _SCALED | {"backward_reads": {"x": ("bits",)}}
 
 SPECS = [

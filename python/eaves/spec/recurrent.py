@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from eaves.spec.base import Arguments, Spec, batch_of
+from eaves.spec.common import in_forward_mode, uncut
 
 
 def _lstm(x: Tensor, hx: Any, params: Any, *options: Any, lengths: Any, batch_sizes: Any) -> Any:
@@ -20,7 +21,7 @@ def _lstm(x: Tensor, hx: Any, params: Any, *options: Any, lengths: Any, batch_si
         hx = [x.new_zeros(options[1] * (1 + options[4]), batch, params[1].shape[1])] * 2
     hx, params = ([y.to(x.dtype) for y in items] for items in (hx, params))
     # PyTorch's packed form needs real data, and has no tangents.
-    if batch_sizes and (type(x) is not Tensor or torch.autograd.forward_ad._current_level >= 0):
+    if batch_sizes and (type(x) is not Tensor or in_forward_mode()):
         padded = torch.stack(
             [F.pad(y, (0, 0, 0, batch_sizes[0] - len(y))) for y in x.split(batch_sizes)]
         )
@@ -102,7 +103,7 @@ SPECS = [
             "bidirectional=True, lengths=[2,4,1,4]",
         ),
         consistent=_as_initialised,
-        batched=lambda _: (),
+        batched=uncut,
         shapes=_shapes,
         waits=lambda a: bool(a["lengths"]),
         dense=True,

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from eaves.spec.base import Arguments, Domain, Spec, along_dim
+from eaves.spec.common import uncut
 
 ONE_AXIS = ("T[A,B], -1", "T[A,B], 0, True", "T[A,B,C], 1", "T[], 0")
 AXES = (*ONE_AXIS, "T[A,B]", "T[A,B,C], [0,2]", "T[A,2,B,C], [0,2], True")
@@ -114,7 +115,7 @@ SPECS = [
         "foreach_norm",
         _foreach_norm,
         ("[T[A,B], T[C], T[]]", "[T[A], float32[B]], 1", "[T[A], T[B,3]], dtype=float32"),
-        batched=lambda _: (),
+        batched=uncut,
         flops=lambda a: 2.0 * sum(x.numel() for x in a.values() if torch.is_tensor(x)),
     ),
     Spec(
@@ -172,7 +173,7 @@ SPECS = [
         _equal,
         ("T[A,B], T[A,B]",),
         domains=dict.fromkeys(["x", "other"], lambda x: x.clamp(min=3.5)),
-        batched=lambda _: (),
+        batched=uncut,
         integers=True,
     ),
     _spread("var", SPREADS),

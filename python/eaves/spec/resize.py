@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from eaves.spec.base import Spec, batch_of, wide
+from eaves.spec.common import uncut
 from eaves.spec.sampler import cubic
 
 _ROUNDINGS: dict[str, Any] = {
@@ -154,7 +155,7 @@ SPECS = [
         "interpolate_pos_embed",
         _interpolate_pos_embed,
         ("T[2304,A], 7, 30", "T[16,A], B, C", "T[1,A], B, 2"),
-        batched=lambda _: (),
+        batched=uncut,
         backward_reads={},
         flops=8,
     ),

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from eaves.spec.base import Arguments, Spec, per_axis, wide
+from eaves.spec.common import in_forward_mode
 
 
 @functools.cache
@@ -24,7 +25,7 @@ def _torchvision() -> Any:
 
 def vision_for(x: Tensor) -> Any:
     """torchvision's operators, if they are installed and can take this call."""
-    is_plain = type(x) is Tensor and torch.autograd.forward_ad._current_level < 0
+    is_plain = type(x) is Tensor and not in_forward_mode()
     return _torchvision() if is_plain and x.numel() and x.device.type in ("cpu", "cuda") else None
 
 
@@ -77,9 +78,8 @@ def _numbered(count: int, rank: int, like: Tensor) -> Tensor:
 
 
 def _grid_sample(x: Tensor, grid: Tensor, mode: str, padding: str, corners: Any) -> Tensor:
-    has_tangents = torch.autograd.forward_ad._current_level >= 0
     image, points = wide(x), grid.to(wide(x).dtype)  # PyTorch's 16-bit kernel can crash.
-    if not has_tangents and (x.ndim == 4 or mode != "bicubic"):
+    if not in_forward_mode() and (x.ndim == 4 or mode != "bicubic"):
         return F.grid_sample(image, points, mode, padding, bool(corners)).to(x.dtype)
     if 0 in x.shape[2:]:
         raise ValueError("there is nothing to sample")

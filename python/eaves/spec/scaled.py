@@ -10,7 +10,8 @@ from torch import Tensor
 
 from eaves.spec import codes, ties
 from eaves.spec.base import Arguments, Spec, wide
-from eaves.spec.codes import WHOLE, small
+from eaves.spec.codes import small
+from eaves.spec.common import as_dtype, uncut
 from eaves.spec.quant import swiglu_quant
 
 ACTIVATIONS: dict[str, Any] = {
@@ -43,9 +44,7 @@ def _is_whole(x: Tensor, format: str) -> bool:
 
 def _stored(y: Tensor, dtype: Any) -> Tensor:
     return (
-        codes.encoded(y, dtype)
-        if not codes.as_dtype(dtype).is_floating_point
-        else y.to(codes.as_dtype(dtype))
+        codes.encoded(y, dtype) if not as_dtype(dtype).is_floating_point else y.to(as_dtype(dtype))
     )
 
 
@@ -158,7 +157,7 @@ def _grouped_unpermute(
         total[o["shared_start"] : o["shared_start"] + len(o["shared"])] = o["shared_weight"] * wide(
             o["shared"]
         )
-    return total.index_add(0, index, y * weights[:, None]).to(codes.as_dtype(o["dtype"]))
+    return total.index_add(0, index, y * weights[:, None]).to(as_dtype(o["dtype"]))
 
 
 def _sparse_mm(indices: Tensor, values: Tensor, shape: Any, b: Tensor, **o: Any) -> Tensor:
@@ -201,6 +200,7 @@ def product(name: str, reference: Any, *calls: str, left: str = "x", **fields: A
         return {**codes.ends_for(a, length), **codes.exponents(a)}
 
     usual = {
+        "batched": uncut,
         "domains": dict.fromkeys(_SCALES, small),
         "consistent": consistent,
         "gain": lambda a: max(a[left].shape[-1], 1) ** 0.5,
@@ -209,7 +209,7 @@ def product(name: str, reference: Any, *calls: str, left: str = "x", **fields: A
         "has_second_derivatives": False,
         "flops": _flops(left),
     }
-    return Spec(name, reference, calls, **(WHOLE | usual | fields))
+    return Spec(name, reference, calls, **(usual | fields))
 
 
 def _flops(left: str) -> Any:
@@ -290,7 +290,7 @@ SPECS = [
         graded=None,
         uses_library=True,
         has_second_derivatives=False,
-        **WHOLE,
+        batched=uncut,
     ),
     product(
         "grouped_mm_swiglu_quant",
@@ -324,9 +324,9 @@ SPECS = [
         gain=lambda a: max(len(a["values"]), a["b"].numel() / 7, 1) ** 0.5,
         dense=True,
         flops=lambda a: 2.0 * len(a["values"]) * max(a["b"].shape),
-        **WHOLE,
+        batched=uncut,
     ),
-    Spec("to_semi_structured", _to_semi_structured, ("int8[A,8*B]",), exact=True, **WHOLE),
+    Spec("to_semi_structured", _to_semi_structured, ("int8[A,8*B]",), exact=True, batched=uncut),
     product(
         "semi_structured_mm",
         _semi_structured_mm,

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from eaves.spec.base import Arguments, Spec, all_but_along_dim
+from eaves.spec.common import moves, uncut
 from eaves.spec.embedding import rising
-from eaves.spec.index import along, from_front, moves
+from eaves.spec.index import along, from_front
 
 _IDENTITIES = {"sum": 0, "prod": 1, "mean": torch.nan, "amax": -torch.inf, "amin": torch.inf}
 
@@ -229,7 +230,7 @@ SPECS = [
             "[int8[A,1], int32[B], int64[]], [5, 3, 7], 'clip'",
         ),
         peer=_torch_ravel,
-        batched=lambda _: (),
+        batched=uncut,
         has_derivatives=False,
     ),
     moves(
@@ -277,7 +278,7 @@ SPECS = [
         ),
         peer=_torch_index_put,
         indices=_coordinates(_x, lambda a: a["dim"]),
-        batched=lambda _: (),
+        batched=uncut,
         gain=lambda a: 3 * _crowding("values")(a),
         integers=True,
     ),
@@ -287,7 +288,7 @@ SPECS = [
         ("T[A+1,16,B], int64[C,2], T[C,B], 'sum'", "T[A,B], int64[C,2,1], T[C,2,B]"),
         peer=_torch_scatter_nd,
         indices=_coordinates(_x),
-        batched=lambda _: (),
+        batched=uncut,
         gain=lambda a: _crowding("updates")(a) * (1 + 16 / max(len(a["x"]), 1)) ** 0.5,
         integers=True,
     ),
@@ -300,7 +301,7 @@ SPECS = [
         ),
         peer=_from_default(_torch_scatter_nd),
         indices=_coordinates(lambda a: a["shape"]),
-        batched=lambda _: (),
+        batched=uncut,
         gain=_crowding("values"),
         integers=True,
     ),
@@ -320,7 +321,7 @@ SPECS = [
             "offsets": rising,
             "lengths": lambda x: rising(torch.cat([x, x.new_zeros(1)])).diff(),
         },
-        batched=lambda _: (),
+        batched=uncut,
         gain=lambda a: 2 + (len(a["x"]) / 1024) ** 0.5,
     ),
 ]

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from eaves.spec.base import Arguments, Spec, batch_of
+from eaves.spec.common import is_tracked, uncut
 
-_WHOLE: dict[str, Any] = {"batched": lambda _: ()}
 _EXACT: dict[str, Any] = {"exact": True, "ulps": 0}
 _CONSTANT: dict[str, Any] = {**_EXACT, "has_derivatives": False}
 _BINS = 300
@@ -66,12 +66,8 @@ def _coalesce(indices: Tensor, values: Tensor, size: Sequence[int], **_: Any) ->
     return sums, torch.stack(torch.unravel_index(distinct, size[: len(indices)]))
 
 
-def _is_tracked(x: Tensor) -> bool:
-    return x.requires_grad or torch._C._are_functorch_transforms_active()
-
-
 def _sparse_coalesce(indices: Tensor, values: Tensor, size: Sequence[int], **_: Any) -> Any:
-    if _is_tracked(values) or type(values) is not Tensor:
+    if is_tracked(values) or type(values) is not Tensor:
         return _coalesce(indices, values, size)
     whole = [*size[: len(indices)], *values.shape[1:]]
     sparse = torch.sparse_coo_tensor(indices, values, whole, check_invariants=False).coalesce()
@@ -97,7 +93,7 @@ def _segments(a: Arguments) -> dict[str, Tensor]:
 
 
 def _bincount(x: Tensor, weights: Tensor | None, minlength: int, **_: Any) -> Tensor:
-    if weights is None or not _is_tracked(weights):
+    if weights is None or not is_tracked(weights):
         sums = torch.bincount(x, weights, minlength)
         is_whole = weights is not None and not len(x)  # PyTorch then gives integers.
         return sums.to(_weighted(weights).dtype) if is_whole else sums  # type: ignore[arg-type]
@@ -185,8 +181,8 @@ SPECS = [
         sized_by=["x"],
         assumed_size=lambda a: a["x"].numel(),
         shapes=_nonzero_shapes,
+        batched=uncut,
         **_CONSTANT,
-        **_WHOLE,
     ),
     Spec(
         "masked_select",
@@ -199,8 +195,8 @@ SPECS = [
         assumed_size=lambda a: math.prod(torch.broadcast_shapes(a["x"].shape, a["mask"].shape)),
         shapes=lambda a: [[a["output_size"]]],
         gain=lambda a: _sum_gain(a["mask"].flatten(), a["x"].numel()),
+        batched=uncut,
         **_EXACT,
-        **_WHOLE,
     ),
     Spec(
         "unique_consecutive",
@@ -212,8 +208,8 @@ SPECS = [
         sized_by=["x"],
         assumed_size=lambda a: a["x"].numel() if a["dim"] is None else a["x"].shape[a["dim"]],
         shapes=_run_shapes,
+        batched=uncut,
         **_CONSTANT,
-        **_WHOLE,
     ),
     Spec(
         "dynamic_partition",
@@ -229,8 +225,8 @@ SPECS = [
         shapes=lambda a: (
             [[a["output_size"], *a["x"].shape[a["partitions"].ndim :]]] * a["num_partitions"]
         ),
+        batched=uncut,
         **_EXACT,
-        **_WHOLE,
     ),
     Spec(
         "coalesce",
@@ -250,7 +246,7 @@ SPECS = [
             [a["output_size"], *a["values"].shape[1:]],
             [a["indices"].shape[0], a["output_size"]],
         ],
-        **_WHOLE,
+        batched=uncut,
     ),
     Spec(
         "expand_into_jagged_permute",
@@ -261,8 +257,8 @@ SPECS = [
         sized_by=["permute", "offsets"],
         assumed_size=lambda a: _SEGMENT * a["permute"].numel(),
         shapes=lambda a: [[a["output_size"]]],
+        batched=uncut,
         **_CONSTANT,
-        **_WHOLE,
     ),
     Spec(
         "bincount",
@@ -275,7 +271,7 @@ SPECS = [
         sized_by=["x"],
         assumed_size=lambda a: max(_BINS, a["minlength"]),
         shapes=lambda a: [[a["output_size"]]],
-        **_WHOLE,
+        batched=uncut,
     ),
     Spec(
         "histc",
@@ -284,8 +280,8 @@ SPECS = [
         peer=_histc_peer,
         flops=lambda a: 4 * a["x"].numel(),
         shapes=lambda a: [[a["bins"]]],
+        batched=uncut,
         **_CONSTANT,
-        **_WHOLE,
     ),
     Spec(
         "ball_query",

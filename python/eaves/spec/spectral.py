@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from eaves.spec.base import Arguments, Spec, batch_of, wide
+from eaves.spec.common import is_tracked
 
 
 def _complex(real: Tensor, imag: Tensor) -> Tensor:
@@ -44,7 +45,7 @@ def _definite(x: Tensor) -> Tensor:
 
 def _cholesky(x: Tensor, upper: bool) -> Any:
     whole = wide(x)
-    if x.requires_grad or torch._C._are_functorch_transforms_active():
+    if is_tracked(x):
         # PyTorch's derivatives take the matrix to be symmetric.
         half = whole.mT if upper else whole
         whole = half.tril() + half.tril(-1).mT

@@ -10,12 +10,10 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from eaves.spec import codes, sequences, ties
 from eaves.spec.base import Arguments, Spec, positive, wide
-from eaves.spec.codes import WHOLE
+from eaves.spec.common import Results, as_dtype, uncut
 from eaves.spec.random import dropout_factors
 from eaves.spec.scaled import compute_type
 from eaves.spec.sequences import Layout, as_bias, logsumexp, softmax
-
-Results = tuple[Tensor, ...]
 
 
 def _real(x: Tensor, scale: Any, dtype: torch.dtype) -> Tensor:
@@ -70,7 +68,7 @@ def _attend(
     if o.get("output_scale") is not None:
         y, usual = codes.encoded(y / o["output_scale"], o["dtype"] or torch.int8), torch.float32
     else:
-        y = y.to(usual := codes.as_dtype(o.get("dtype")) or usual)
+        y = y.to(usual := as_dtype(o.get("dtype")) or usual)
     return y, layout.result(logsumexp(scores).mT).to(torch.promote_types(usual, torch.float32)), p
 
 
@@ -90,9 +88,8 @@ def _sparse_attention(q: Tensor, k: Tensor, v: Tensor, indices: Tensor, **o: Any
     lists = layout.of_queries(indices).repeat_interleave(o["query_block"], 1)[:, : q.shape[-3]]
     blocks = (layout.keys.place // o["key_block"])[:, None, None, None]
     counts = (lists[..., None] == blocks).sum(3).transpose(1, 2) * layout.seen()[:, None]
-    return _attend(q, k, v, layout, counts.repeat_interleave(q.shape[-2] // counts.shape[1], 1), o)[
-        :2
-    ]
+    counts = counts.repeat_interleave(q.shape[-2] // counts.shape[1], 1)
+    return _attend(q, k, v, layout, counts, o)[:2]
 
 
 def _compressed_attention(q: Tensor, k: Tensor, v: Tensor, *sizes: int, **o: Any) -> Results:
@@ -162,9 +159,8 @@ def _merge(ys: Any, tops: Any, sums: Any) -> Results:
     ys, tops = (x if isinstance(x, list) else [x] for x in (ys, tops))
     y, top = (torch.stack(x) if len(x) > 1 else x[0] for x in (ys, tops))
     logs = wide(top) if sums is None else wide(top) + wide(sums).log()
-    return (softmax(logs, 0)[..., None] * y).sum(0).to(y.dtype).contiguous(), logsumexp(logs, 0).to(
-        wide(y).dtype
-    )
+    merged = (softmax(logs, 0)[..., None] * y).sum(0)
+    return merged.to(y.dtype).contiguous(), logsumexp(logs, 0).to(wide(y).dtype)
 
 
 def _pivotal_attention(query: Tensor, *rest: Any, scale: Any) -> Results:
@@ -200,6 +196,7 @@ def _stats_shapes(a: Arguments) -> list[Any]:
 
 def _spec(name: str, reference: Any, *calls: str, **fields: Any) -> Spec:
     usual: dict[str, Any] = {
+        "batched": uncut,
         "consistent": sequences.consistent,
         "domains": dict.fromkeys(
             ["query_scale", "key_scale", "value_scale", "output_scale"], codes.small
@@ -211,7 +208,7 @@ def _spec(name: str, reference: Any, *calls: str, **fields: Any) -> Spec:
         "flops": _flops,
         "shapes": _stats_shapes,
     }
-    return Spec(name, reference, calls, **(WHOLE | usual | fields))
+    return Spec(name, reference, calls, **(usual | fields))
 
 
 _INDEXER: dict[str, Any] = {"gain": lambda a: a["query"].shape[-2:].numel() ** 0.5}
@@ -306,7 +303,7 @@ SPECS = [
         dense=True,
         has_second_derivatives=False,
         flops=6,
-        **WHOLE,
+        batched=uncut,
     ),
     Spec(
         "pivotal_attention",
@@ -321,6 +318,6 @@ SPECS = [
         uses_library=True,
         has_second_derivatives=False,
         flops=lambda a: 8.0 * a["query"].numel() * a["key1"].shape[3],
-        **WHOLE,
+        batched=uncut,
     ),
 ]
