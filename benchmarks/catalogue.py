@@ -11,7 +11,7 @@ import bisect
 import collections
 import functools
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import eaves
@@ -22,6 +22,7 @@ from eaves._ops import FUNCTIONS
 from eaves.qualify import timing
 from eaves.qualify.costs import cost_of
 from eaves.spec import SPECS
+from eaves.spec.base import Arguments
 from eaves.spec.calls import DTYPES, Call, Case
 from eaves.spec.check import pose
 from eaves.spec.samples import Sampler
@@ -43,10 +44,15 @@ def large_case(variant: catalogue.Variant, dtype: torch.dtype, budget: float) ->
     return case(SIZES[max(fitting - 1, 0)])
 
 
+def tensors_named(arguments: Arguments, names: Sequence[str]) -> list[str]:
+    """A list's name stands for all its items."""
+    return [k for k, x in arguments.items() if list_name(k) in names and torch.is_tensor(x)]
+
+
 def speed_up(case: Case, backward: tuple[str, ...], effort: float) -> float:
     spec, sampler = SPECS[case.name], Sampler()
     arguments = sampler.arguments(spec, case)
-    varied = [k for k, x in arguments.items() if list_name(k) in backward and torch.is_tensor(x)]
+    varied = tensors_named(arguments, backward)
     problem = pose(spec, arguments, "backward" if backward else "forward", sampler, varied)
     assert problem is not None
     runs = [problem.prepare(f) for f in (FUNCTIONS[case.name], spec.peer or spec.reference)]

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from catalogue import large_case
+from catalogue import large_case, tensors_named
 from eaves import catalogue
 from eaves._ops import FUNCTIONS
 from eaves.qualify import planning, timing, workload
@@ -74,8 +74,7 @@ def problem_of(item: Item, device: torch.device) -> Problem | None:
         arguments = sampler.arguments(spec, case)
     keep = Mover(HOST, pinned=device.type == "cuda")
     arguments |= {k: keep(arguments[k]) for k in on_host(case)}
-    varied = [name for name in item.varied if torch.is_tensor(arguments.get(name))]
-    varied = varied or as_in_a_model(spec, arguments, item.direction)
+    varied = tensors_named(arguments, item.varied) or as_in_a_model(spec, arguments, item.direction)
     return pose(spec, arguments, item.direction, sampler, varied)
 
 
