@@ -213,14 +213,66 @@ BAD_EDITS = [
     ("T[D])", "T[D].data.mul_(2))", "expected a tensor, a literal or a known symbol"),
     ("T[D])", "T[D*999999999999*999999999999])", "row norm"),
     ('name = "small"', SMALL.partition('"small"')[2], "id: expected one that no other row has"),
+    ("[7, 72]", f"[{'9' * 5000}]", "line 10: expected a number of at most 1,000 digits"),
+    ("format = 1", f"format = 0x{'f' * 5000}", "line 2: expected a number of at most"),
+    ("[7, 72]", f"[{2**63}]", "symbols.D: expected a size"),
+    ("[7, 72]", "[" * 5000 + "]" * 5000, "nested too deeply"),
+    ("title", "'a' . b." * 20_000 + "title", "line 6: expected a key of at most 16 parts"),
+    ("title", f"seconds = {10**400}\ntitle", "seconds: expected 0, or 1e-12 to 1e12, got 1000"),
+    ("title", "seconds = 1e308\ntitle", "seconds: expected 0, or 1e-12 to 1e12, got 1e+308"),
+    ("title", f'counted."relu(bool[1])".jvp = {10**400}\ntitle', "expected counts such as"),
+    ("T[D])", f"{'-' * 9000}1)", "cannot read 'rms_norm("),
+    ("T[D])", f"T[0x{'f' * 5000}])", "too large to print"),
+    ("T[D])", f"T[{'1099511627776,' * 400}])", "row norm: rms_norm(bfloat16[1,7], bfloat16[1099"),
+    ("T[D])", f"[{'*[T[1]]*4096,' * 1000}])", "expected at most 65,536 values"),
+    (
+        "D = [",
+        "".join(f"S{i} = 1, " for i in range(300)) + "D = [",
+        "expected at most 256, got 302",
+    ),
+    ("[7, 72]", str([*range(1, 100_001)]), "row norm: expected at most 200,000 cases"),
 ]
 
 
-@pytest.mark.parametrize(("old", "new", "message"), BAD_EDITS)
+@pytest.mark.parametrize(("old", "new", "message"), BAD_EDITS, ids=lambda text: text[:24])
 def test_a_bad_workload_is_explained(qualify, old, new, message):
     status, report, printed = qualify(SMALL.replace(old, new))
     assert (status, report) == (2, None)
-    assert message in printed
+    assert message in printed and len(printed) < 1100
+
+
+@pytest.mark.parametrize("quote", ['"', "'", '"""', "'''"])
+def test_strings_and_comments_may_hold_what_keys_and_numbers_may_not(quote):
+    text = "a." * 99 + "9" * 2000
+    given = SMALL.replace('"small"', f"{quote}{text}{quote} # it's {text}")
+    assert workload.parse(given).name == text
+
+
+@pytest.mark.parametrize(
+    ("call", "expected", "message"),
+    [
+        ("nsa_compress(T[8,2,4], T[3,2], 0, offsets=int32[4])", 2, "by zero"),
+        ("expand_into_jagged_permute('x', int32[4])", 2, "jagged_permute('x', int32[4]): "),
+        ("deform_conv2d(T[1,4,4,4], T[1,2,4,4], T[0,4,1,1])", 0, "r typical deform_conv2d("),
+    ],
+)
+def test_arguments_that_a_specs_formulas_do_not_expect(qualify, call, expected, message):
+    status, _, printed = qualify(f'format = 2\n[[row]]\nid = "r"\ncalls = ["{call}"]', "--dry-run")
+    assert status == expected and message in printed
+
+
+@pytest.mark.parametrize("call", ["unbind(T[E])", "split(T[E], 1)", "chunk(T[E], E)"])
+def test_a_call_with_millions_of_results_is_cut_down_or_left_out(monkeypatch, call):
+    monkeypatch.setattr(costs, "MOST_PARTS", 50)
+
+    def planned(sizes):
+        text = f'format = 2\n[[row]]\nid = "r"\ncalls = ["{call}"]\nsymbols.E = {sizes}'
+        tasks = planning.plan(workload.parse(text).rows[0], planning.Limits(1 << 30))
+        return {(next(task.case.tensors()).shape[0], task.verdict) for task in tasks}
+
+    assert planned([50, 51, 2**24]) == {(50, ""), (51, "not run"), (2**24, "not run")}
+    found = planned('"1..2^24"')
+    assert max(found) == (50, "") and not any(verdict for _, verdict in found)
 
 
 def test_bad_paths_and_rows(qualify, tmp_path):

@@ -1,11 +1,12 @@
-"""The HTML page, `eaves compare`, and how files are written and kept readable."""
+"""The HTML page, `eaves compare`, the journal, and how files are written and kept readable."""
 
 import html.parser
 import json
+import math
 from pathlib import Path
 
 import pytest
-from eaves.qualify import files, page, plots
+from eaves.qualify import files, journal, page, plots, runner
 
 DATA = Path(__file__).with_name("data")
 OLD_REPORT = DATA / "report-format-1.json"
@@ -154,6 +155,8 @@ def test_compare(command, change):
         ("", "expected a report"),
         ("[]", "expected a report"),
         ('{"format": 1}', "it has no 'platform'"),
+        ('{"format": NaN}', "its 'format' cannot be nan"),
+        pytest.param("[" * 100_000, "expected a report", id="nested"),
         ('{"format": 2}', "needs a newer eaves"),
     ],
 )
@@ -161,3 +164,29 @@ def test_compare_refuses_other_files(command, text, message):
     Path("new.json").write_text(text)
     status, printed = command("compare", OLD_REPORT, "new.json")
     assert status == 2 and "new.json: " in printed and message in printed
+
+
+@pytest.mark.parametrize("key", ["seconds", "copy_seconds"])
+@pytest.mark.parametrize(
+    "value", [math.nan, math.inf, 10**400, 5e-324, -1, "1", True], ids="{!r:.8}".format
+)
+def test_compare_refuses_what_is_no_time(command, key, value):
+    new = json.loads(OLD_REPORT.read_text())
+    new["rows"][0]["cases"][0]["timing"][key] = value
+    Path("new.json").write_text(json.dumps(new))
+    status, printed = command("compare", OLD_REPORT, "new.json")
+    assert status == 2 and f"its {key!r} cannot be" in printed
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [(b"wrong", b"pass"), (b"wrong", b"\xff"), (b"timing", b"time"), (b"null}]", b"nu")],
+)
+def test_a_damaged_result_is_not_resumed(tmp_path, monkeypatch, old, new):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    kept = journal.Journal("run", False)
+    kept.add("a", runner.Result("wrong"))
+    kept.add("b", whole := runner.Result("pass", error=0.25))
+    (path,) = (tmp_path / "eaves").iterdir()
+    path.write_bytes(path.read_bytes().replace(old, new, 1) + b"\n7\n" + b"[" * 100_000)
+    assert journal.Journal("run", True).earlier == {"b": whole}

@@ -95,6 +95,7 @@ SAME = {
     "English headings": text_of(
         [["ID", "Op name", "Input shape", "Sizes", "Data type", "Pass"], *ROWS]
     ),
+    "a long remark": text_of([[*HEADER, "Remarks"], [*ROWS[0], "word " * 30_000], *ROWS[1:]]),
     "pasted twice": text_of(TABLE + TABLE),
     "rows side by side": text_of([HEADER, ROWS[0] + ROWS[1], ROWS[2]]),
     "a lost line break": text_of(TABLE).replace("\r\nA3", "A3"),
@@ -145,10 +146,15 @@ def inserting(text):
     return with_part("sheet1", lambda x: x.replace(b"</sheetData>", b"</sheetData>" + text))
 
 
+SECOND_NAME = (
+    b'<sheet xmlns:r="http://schemas.openxmlformats.org/officeDocument/2006/relationships"'
+    b' name="Again" sheetId="2" r:id="rId1"/>'
+)
+
 REFUSED = {
     "found no header": lambda: text_of(ROWS),
     "expected 1 to 2,000 rows under the header, got 0": lambda: text_of([HEADER]),
-    "got 2,001": lambda: text_of([HEADER] + ROWS * 667),
+    "A2002: expected at most 2,000 rows": lambda: text_of([HEADER] + ROWS * 667),
     "B1 and G1: each could be the operator column": lambda: text_of([[*HEADER, "Operator"]]),
     "G2: the row has more cells than the header": lambda: "\n".join(map(",".join, TABLE)),
     "Part 1!D2: 128,256 is ambiguous": lambda: workbook_of(
@@ -167,6 +173,15 @@ REFUSED = {
         "sheet1", lambda x: b'<!DOCTYPE a [<!ENTITY b "c">]>' + x
     ),
     "cannot read it as xlsx": lambda: workbook_of(TABLE)[:2000],
+    "two worksheets share their contents": lambda: with_part(
+        "workbook.xml", lambda x: x.replace(b"</sheets>", SECOND_NAME + b"</sheets>")
+    ),
+    "200,000 cells and commas, got": lambda: text_of(TABLE) + "\r" * 300_000,
+    "cells and commas, got more": lambda: text_of(TABLE) + "｜" * 300_000,
+    "A2: expected at most 16,384 cells in a line": lambda: "No,Operator\n" + "1,a," * 90_000,
+    "A2001: expected at most 2,000 rows": lambda: "Operator,Shape\n" * 60_000,
+    "A3: expected at most 4,000": lambda: f"Op|Shape\nrelu|[3]\nOp {'out' * 300_000}|Shape",
+    "D2: the row has more cells": lambda: f"No|Operator|Shape\n1|relu|{'1' * 500_000}x|a|b",
     "save it as xlsx": lambda: b"\xd0\xcf\x11\xe0" + bytes(600),
 }
 
@@ -184,6 +199,22 @@ def test_an_archive_that_lies_about_its_size():
     data[at : at + 4] = (1000).to_bytes(4, "little")
     with pytest.raises(InputError, match="cannot read it as xlsx"):
         read(bytes(data))
+
+
+def test_a_file_name_need_not_be_utf_8(qualify):
+    flags = "--dry-run", "--save=saved.toml", "--html=r.html"
+    status, report, _ = qualify(text_of(TABLE), *flags, name="s\udcff.csv")
+    assert (status, report["workload"]) == (0, "s?.csv")
+
+
+@pytest.mark.parametrize(
+    ("part", "old", "new"),
+    [("sheet1", b'4"', b'9999999"'), ("workbook.xml", b'"visible" r:', b'"hidden" r:')],
+)
+def test_a_copy_that_cannot_be_made_is_refused_before_the_run(qualify, part, old, new):
+    data = with_part(part, lambda x: x.replace(old, new))
+    status, report, printed = qualify(data, "--sheet=copy.xlsx", name="s.xlsx")
+    assert (status, report) == (2, None) and "--sheet copy.xlsx: cannot make a copy" in printed
 
 
 def test_the_example_is_qualified_and_saved_as_a_workload(qualify, command):

@@ -14,7 +14,7 @@ from eaves import _core
 from eaves.qualify import files, page, report, terminal, verdicts, workload
 from eaves.qualify.errors import InputError
 from eaves.qualify.journal import Journal
-from eaves.qualify.planning import Limits, Task, plan
+from eaves.qualify.planning import Limits, Task, check_count, plan
 from eaves.qualify.runner import Options, Result, Runner
 from eaves.qualify.worker import Worker
 from eaves.qualify.workload import Row, Workload
@@ -85,6 +85,7 @@ def _plans(chosen: Workload, arguments: argparse.Namespace, free: int) -> list[l
     memory = int(0.9 * free) if arguments.full or not arguments.memory else 0
     on_torch = arguments.impl == "torch"
     limits = Limits(_budget(arguments), memory, arguments.full, arguments.device != "cpu", on_torch)
+    check_count(chosen.rows)
     plans = [plan(row, limits) for row in chosen.rows]
     if arguments.case is not None:
         return [[dataclasses.replace(plans[0][0], kind=arguments.kind, count=None)]]
@@ -131,7 +132,10 @@ def _list_cases(rows: Sequence[Row], plans: Sequence[list[Task]], console: Conso
             terminal.say(console, line)
 
 
-def _qualify(arguments: argparse.Namespace, console: Console) -> int:
+def main(arguments: argparse.Namespace) -> int:
+    console = Console(highlight=False)
+    if not console.is_terminal:
+        console.width = 100
     chosen, sheet = _read(arguments)
     if arguments.save:
         files.write(arguments.save, chosen.as_file())
@@ -173,10 +177,3 @@ def _qualify(arguments: argparse.Namespace, console: Console) -> int:
         _list_cases(chosen.rows, plans, console)
     terminal.show(made, console)
     return 0 if arguments.dry_run or all(r["verdict"] == verdicts.PASS for r in made["rows"]) else 1
-
-
-def main(arguments: argparse.Namespace) -> int:
-    console = Console(highlight=False)
-    if not console.is_terminal:
-        console.width = 100
-    return _qualify(arguments, console)

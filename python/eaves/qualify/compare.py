@@ -3,8 +3,10 @@
 import argparse
 import dataclasses
 import json
+import reprlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from eaves.qualify import files
 from eaves.qualify.errors import InputError
@@ -30,15 +32,54 @@ class _Row:
     cases: dict[str, _Case]
 
 
+def _get(entry: object, key: str, kind: Any, default: object = ...) -> Any:
+    if not isinstance(entry, dict):
+        raise ValueError(f"expected an object with {key!r}, got {reprlib.repr(entry)}")
+    if (value := entry.get(key, default)) is ...:
+        raise ValueError(f"it has no {key!r}")
+    if not isinstance(value, kind) or isinstance(value, bool):
+        raise ValueError(f"its {key!r} cannot be {reprlib.repr(value)}")
+    return value
+
+
 def _verdict(entry: Json) -> str:
-    return VERDICTS[VERDICTS.index(entry["verdict"])]
+    verdict: str = _get(entry, "verdict", str)
+    if verdict not in VERDICTS:
+        raise ValueError(f"its 'verdict' cannot be {reprlib.repr(verdict)}")
+    return verdict
+
+
+def _seconds(timing: Json, key: str) -> float:
+    seconds: float = _get(timing, key, int | float)
+    if not 1e-12 <= seconds <= 1e12:  # A NaN would hide any regression.
+        raise ValueError(f"its {key!r} cannot be {reprlib.repr(seconds)}")
+    return seconds
 
 
 def _case(case: Json) -> _Case:
-    seconds, copy = (
-        float(case["timing"][k]) if case["timing"] else 0 for k in ("seconds", "copy_seconds")
+    outcome = _verdict(case), _get(case, "detail", str)
+    if (timing := _get(case, "timing", dict | None)) is None:
+        return _Case(*outcome)
+    seconds = _seconds(timing, "seconds")
+    return _Case(*outcome, seconds, seconds / _seconds(timing, "copy_seconds"))
+
+
+def _row(row: Json) -> _Row:
+    cases = (case for case in _get(row, "cases", list) if _get(case, "call", str))
+    return _Row(
+        _verdict(row), {f"{c['call']} {_get(c, 'direction', str)}": _case(c) for c in cases}
     )
-    return _Case(_verdict(case), str(case["detail"]), seconds, copy and seconds / copy)
+
+
+def _setting(report: Json) -> dict[str, object]:
+    machine = _get(report, "machine", dict, {})
+    keys = ("processor", "threads", "eaves", "torch")
+    return {key: _get(machine, key, str | int | None, None) for key in keys} | {
+        "platform": _get(report, "platform", str),
+        "memory": _get(report, "memory", int),
+        "impl": _get(report, "impl", str, "eaves"),
+        "tolerance": _get(report, "tolerance", str, "strict"),
+    }
 
 
 def _load(path: Path) -> tuple[dict[str, object], dict[str, _Row]]:
@@ -46,31 +87,12 @@ def _load(path: Path) -> tuple[dict[str, object], dict[str, _Row]]:
     data = files.read(path, 256)
     try:
         report = json.loads(data)
-        if report["format"] > FORMAT:
-            raise InputError(f"{path}: format {report['format']} needs a newer eaves")
-        setting = {
-            key: report.get("machine", {}).get(key)
-            for key in ("processor", "threads", "eaves", "torch")
-        }
-        setting |= {key: report[key] for key in ("platform", "memory")}
-        setting |= {
-            "impl": report.get("impl", "eaves"),
-            "tolerance": report.get("tolerance", "strict"),
-        }
-        return setting, {
-            str(row["id"]): _Row(
-                _verdict(row),
-                {f"{c['call']} {c['direction']}": _case(c) for c in row["cases"] if c["call"]},
-            )
-            for row in report["rows"]
-        }
-    except InputError:
-        raise
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        problem = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise InputError(
-            f"{path}: expected a report of `eaves qualify --json`: {problem}"
-        ) from None
+        if _get(report, "format", int) <= FORMAT:
+            setting = _setting(report)
+            return setting, {_get(row, "id", str): _row(row) for row in _get(report, "rows", list)}
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: expected a report of `eaves qualify --json`: {error}") from None
+    raise InputError(f"{path}: format {report['format']} needs a newer eaves")
 
 
 def _is_worse(old: str, new: str) -> bool:

@@ -2,12 +2,12 @@
 
 import dataclasses
 import difflib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 
 from eaves.qualify import shapes
-from eaves.qualify.costs import Cost, cost_of
+from eaves.qualify.costs import MOST_PARTS, SPEC_ERRORS, Cost, cost_of
 from eaves.qualify.errors import InputError
 from eaves.qualify.verdicts import NO_REFERENCE, NOT_RUN, UNSUPPORTED
 from eaves.qualify.workload import Row
@@ -19,6 +19,7 @@ from eaves.spec.sizing import results_of
 
 _LARGEST_TENSOR = 8 << 30  # Where a far corner does not fit, the search stops here.
 _MOST_FLOPS = 2.2e12
+_MOST_CASES = 200_000
 _NO_CASE = Case("", [], {})
 
 
@@ -60,11 +61,11 @@ def _refusal(case: Case) -> str:
 
     try:
         arguments = shapes_of(case)
-    except (TypeError, RuntimeError, IndexError) as error:
+    except SPEC_ERRORS as error:
         raise CallError(f"{case}: {error}") from None
     try:
         results_of(SPECS[case.name], arguments)
-    except (NotImplementedError, TypeError, ValueError, IndexError) as error:
+    except SPEC_ERRORS as error:
         spec = SPECS[case.name]
         try:
             Problem(case.name, "forward", arguments).call(spec.peer or spec.reference)
@@ -76,6 +77,8 @@ def _refusal(case: Case) -> str:
 
 def _shortfall(cost: Cost, direction: str, limits: Limits) -> str:
     """Why the case cannot run here, if it cannot."""
+    if cost.has_too_many_parts:
+        return f"has more than {MOST_PARTS:,} results"
     if not limits.full:
         over = f"a tensor of {cost.largest:,} bytes is over the budget; raise --memory"
         return over if cost.largest > limits.budget else ""
@@ -103,9 +106,10 @@ class _Planner:
         case = tasks[0].case
         cost = cost_of(case)
         reasons = [_shortfall(cost, task.direction, limits) for task in tasks]
+        # It may be too large even to describe.
+        is_vast = cost.has_too_many_parts or (tasks[0].kind == "limit" and all(reasons))
         try:
-            # A far corner may be too large even to describe.
-            if not (tasks[0].kind == "limit" and all(reasons)) and (refusal := _refusal(case)):
+            if not is_vast and (refusal := _refusal(case)):
                 return [self.refused(task, refusal) for task in tasks]
         except CallError as error:
             if not self.row.skips_invalid:
@@ -171,13 +175,25 @@ class _Planner:
         for call, timed in calls:
             yield from self.formed(self.within_ranges(call, timed))
         for call, counts in row.counted:
-            case = call.case(torch.float32, {})
+            case = shapes.case_of(call, torch.float32, {})
             tasks = [Task(case, "typical", way, count=n) for way, n in counts.items()]
             yield from self.screened(tasks, dataclasses.replace(limits, full=limits.memory > 0))
         for call, timed in calls if limits.full else ():
             yield from self.formed(self.at_limits(call)) if timed and call.name in SPECS else ()
         for reason in row.lacking:
             yield self.refused(Task(_NO_CASE, "named", row.directions[0]), reason)
+
+
+def check_count(rows: Sequence[Row]) -> None:
+    """Calls, listed sizes and dtypes multiply, so a short file can ask for cases without end."""
+    count = 0
+    for row in rows:
+        picks = sum(shapes.most_picks(call, row.symbols) for call in (*row.calls, *row.checks))
+        if (count := count + picks * len(row.dtypes)) > _MOST_CASES:
+            raise InputError(
+                f"row {row.id}: expected at most {_MOST_CASES:,} cases in a run, got more; "
+                "list fewer sizes, or choose rows with --rows"
+            )
 
 
 def plan(row: Row, limits: Limits) -> list[Task]:

@@ -2,20 +2,23 @@
 
 import bisect
 import dataclasses
+import itertools
 import math
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import torch
 
 from eaves.qualify.costs import Cost, cost_of
 from eaves.qualify.workload import Choice, Range, Symbols
 from eaves.spec import SPECS
-from eaves.spec.calls import Call, Case
+from eaves.spec.calls import Call, CallError, Case
 
 # Corners and awkward shapes test indexing, which does not need the whole budget.
 _CORNER_SHARE = 64
 _AWKWARD_BYTES = 600_000
+
+_MOST_VALUES = 1 << 16
 
 Sizes = dict[str, int]
 Fits = Callable[[Cost], bool]
@@ -27,6 +30,26 @@ class Pick:
     """"corner", "awkward", "typical" or "limit". The typical case is the one that is timed."""
 
     case: Case
+
+
+def _values(items: Iterable[object]) -> Iterator[object]:
+    for item in items:
+        yield from _values(item) if isinstance(item, list) else [item]
+
+
+def case_of(call: Call, dtype: torch.dtype, sizes: Sizes) -> Case:
+    """One that is small enough to plan and to print, which a short call does not ensure."""
+    try:
+        case = call.case(dtype, sizes)
+        values = _values([*case.args, *case.kwargs.values()])
+        if any(True for _ in itertools.islice(values, _MOST_VALUES, None)):
+            raise CallError(f"in {call.text!r}: expected at most {_MOST_VALUES:,} values, got more")
+        str(case)
+    except CallError:
+        raise
+    except (ValueError, RecursionError):
+        raise CallError(f"in {call.text!r}: a number or a list is too large to print") from None
+    return case
 
 
 def _within(budget: int) -> Fits:
@@ -60,14 +83,24 @@ def _awkward_option(group: Choice) -> Sizes:
     return dict(zip(group.names, best, strict=True))
 
 
+def _groups_of(call: Call, symbols: Sequence[Symbols]) -> list[Symbols]:
+    used = set(call.symbols)
+    return [group for group in symbols if used.intersection(group.names)]
+
+
+def most_picks(call: Call, symbols: Sequence[Symbols]) -> int:
+    groups = _groups_of(call, symbols)
+    return 3 + sum(len(group.options) if isinstance(group, Choice) else 1 for group in groups)
+
+
 class _Picker:
     def __init__(self, call: Call, symbols: Sequence[Symbols], dtype: torch.dtype) -> None:
         self.call, self.dtype = call, dtype
-        self.groups = [group for group in symbols if set(group.names) & set(call.symbols)]
+        self.groups = _groups_of(call, symbols)
         self.smallest = {k: n for group in self.groups for k, n in _at(group, 0).items()}
 
     def case(self, sizes: Sizes) -> Case:
-        return self.call.case(self.dtype, self.smallest | sizes)
+        return case_of(self.call, self.dtype, self.smallest | sizes)
 
     def grow(
         self, groups: Sequence[Symbols], fixed: Sizes, fits: Fits, tidy: Callable[[int], int]

@@ -1,7 +1,6 @@
 """Reads and writes workload files. docs/qualify.md describes the format."""
 
 import dataclasses
-import math
 import re
 import tomllib
 from pathlib import Path
@@ -19,12 +18,23 @@ FORMAT = 2
 BUILT_IN = Path(__file__).with_name("world_model.toml")
 
 MOST = 1 << 59
-"""The largest size that a file can name."""
+"""The end of a range that is open, and the largest size that a sheet can name."""
 
 LARGEST_MIB = 4
+_MOST_SYMBOLS = 256
 
 _FORMAT_LINE = re.compile(r"""^[ \t]*["']?format["']?[ \t]*=[ \t]*\d""", re.MULTILINE)
 _RANGE = re.compile(r"\s*(\d{1,18}|2\^[1-5]?\d)\s*\.\.\s*(\d{1,18}|2\^[1-5]?\d)\s*")
+_STRING_OR_COMMENT = re.compile(
+    r'"{3}(?:[^"\\]+|\\.|"(?!""))*"{0,5}|"(?:[^"\\\n]+|\\.)*"?'
+    r"|'{3}(?:[^']+|'(?!''))*'{0,5}|'[^'\n]*'?|#[^\n]*",
+    re.DOTALL,
+)
+#: tomllib takes memory for the square of a key's parts, and Python prints no very long integer.
+_OUTSIZED = {
+    "a key of at most 16 parts": re.compile(r"(\.[ \t\w-]+){16}"),
+    "a number of at most 1,000 digits": re.compile(r"\b\d\w{1000}"),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -112,6 +122,11 @@ def _strings(table: dict[str, Any], key: str, default: list[str], allowed: Any =
     return list(dict.fromkeys(items))
 
 
+def _is_count(n: Any) -> bool:
+    """TOML's integers have 64 bits, though tomllib takes more."""
+    return type(n) is int and 0 <= n < 1 << 63
+
+
 def _size(text: str) -> int:
     return 1 << int(text[2:]) if text.startswith("2^") else int(text)
 
@@ -132,21 +147,26 @@ def _symbols(key: str, value: Any) -> Symbols:
         options = [[size] for size in (value if isinstance(value, list) else [value])]
     _expect(isinstance(options, list) and bool(options), where, expected, value)
     for option in options:
-        sizes = isinstance(option, list) and all(type(n) is int and n >= 0 for n in option)
+        sizes = isinstance(option, list) and all(map(_is_count, option))
         _expect(sizes and len(option) == len(names), where, expected, value)
     return Choice(names, tuple(map(tuple, options)))
+
+
+def _call(text: str) -> Call:
+    try:
+        return Call(text)
+    except IndexError:  # Python's parser has given up, with no message to quote.
+        raise CallError(f"cannot read {text!r}: it is nested too deeply") from None
 
 
 def _counted(table: dict[str, Any]) -> list[tuple[Call, dict[str, int]]]:
     given, counted = table.get("counted", {}), []
     _expect(isinstance(given, dict), "counted", "a table of calls", given)
     for text, counts in given.items():
-        is_counts = isinstance(counts, dict) and all(
-            type(n) is int and n > 0 for n in counts.values()
-        )
+        is_counts = isinstance(counts, dict) and all(_is_count(n) and n for n in counts.values())
         _expect(is_counts and bool(counts), text, "counts such as { forward = 3 }", counts)
         _only_keys(counts, " ".join(DIRECTIONS))
-        call = Call(text)
+        call = _call(text)
         _expect(not (call.symbols or call.has_dtype), "counted", "fixed sizes and dtypes", text)
         counted.append((call, counts))
     return counted
@@ -175,13 +195,15 @@ def _row(table: dict[str, Any]) -> Row:
     _strings(table, "interfaces", [])
     symbols = [_symbols(key, value) for key, value in given.items()]
     names = [name for group in symbols for name in group.names]
+    _expect(len(names) <= _MOST_SYMBOLS, "symbols", f"at most {_MOST_SYMBOLS}", len(names))
     _expect(len(set(names)) == len(names), "symbols", "each name once", names)
-    calls, checks = ([*map(Call, _strings(table, key, []))] for key in ("calls", "checks"))
+    calls, checks = ([*map(_call, _strings(table, key, []))] for key in ("calls", "checks"))
     counted = _counted(table)
     remarks = [_strings(table, key, []) for key in ("lacking", "unread", "assumed")]
     _expect(any([calls, checks, counted, *remarks]), "calls", "at least one", None)
     seconds, skips = table.get("seconds", 0), table.get("skips_invalid", False)
-    _expect(type(seconds) in (int, float) and 0 <= seconds < math.inf, "seconds", "a time", seconds)
+    is_time = type(seconds) in (int, float) and (seconds == 0 or 1e-12 <= seconds <= 1e12)
+    _expect(is_time, "seconds", "0, or 1e-12 to 1e12", seconds)
     _expect(type(skips) is bool, "skips_invalid", "true or false", skips)
     for call in (*calls, *checks):
         for name in call.symbols:
@@ -214,7 +236,15 @@ def from_document(document: dict[str, Any]) -> Workload:
 
 
 def parse(text: str) -> Workload:
-    return from_document(tomllib.loads(text))
+    bare = _STRING_OR_COMMENT.sub(lambda match: "s" + "\n" * match[0].count("\n"), text)
+    for expected, pattern in _OUTSIZED.items():
+        if match := pattern.search(bare):
+            line = bare.count("\n", 0, match.start()) + 1
+            raise InputError(f"line {line}: expected {expected}, got more")
+    try:
+        return from_document(tomllib.loads(text))
+    except RecursionError:
+        raise InputError("its lists or tables are nested too deeply") from None
 
 
 def _encoding(data: bytes) -> str:
@@ -235,5 +265,5 @@ def load(path: Path, data: bytes | None = None) -> Workload:
         return parse(data.decode(_encoding(data)))
     except UnicodeDecodeError:
         raise InputError(f"{path}: expected a TOML file in UTF-8") from None
-    except (InputError, tomllib.TOMLDecodeError, RecursionError) as error:
+    except (InputError, tomllib.TOMLDecodeError) as error:
         raise InputError(f"{path}: {error}") from None

@@ -1,6 +1,7 @@
 """Finds a table's header, and the requirements under it."""
 
 import dataclasses
+import functools
 import itertools
 import re
 from collections.abc import Iterator, Sequence
@@ -27,10 +28,14 @@ _ROLES = {
 _SINGLE = ("id", "operator")
 _LONGEST_HEADING = 40
 _LONGEST_CELL = 4000
+_MOST_HEADINGS = 200
+_MOST_COLUMNS = 1 << 14
 _BLANK = re.compile(r"[-/\\?]*|n/?a|none|无")
 _SENTENCE = re.compile(
     r"[:。!?]|\.(\s|$)|^\W|^(total|合计|总计)|(\S+\s+){4}|[\u4e00-\u9fff]{9}", re.IGNORECASE
 )
+
+MOST_ROWS = 2000
 
 #: The headings of the columns that a copy gains start with this.
 ADDED = "eaves "
@@ -42,6 +47,10 @@ class Header:
     cells: Sequence[str]
     columns: dict[str, list[int]]
     """By role."""
+
+    @functools.cached_property
+    def width(self) -> int:
+        return max(column for column, cell in enumerate(self.cells) if cell) + 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,9 +76,10 @@ def _role(heading: str) -> str:
 def _columns(cells: Sequence[str]) -> dict[str, list[int]]:
     """Empty unless the cells could be a header."""
     columns: dict[str, list[int]] = {}
-    for column, cell in enumerate(cells):
-        # A merged heading has its text in each column.
-        if cell and (role := _role(cell)) and (column == 0 or cell != cells[column - 1]):
+    # A merged heading has its text in each column.
+    headings = ((i, x) for i, x in enumerate(cells) if x and (i == 0 or x != cells[i - 1]))
+    for column, cell in itertools.islice(headings, _MOST_HEADINGS):
+        if role := _role(cell):
             columns.setdefault(role, []).append(column)
     if name := columns.pop("name", None):
         columns.setdefault("operator", name)
@@ -87,7 +97,10 @@ def _columns(cells: Sequence[str]) -> dict[str, list[int]]:
 def merit(table: Table) -> int:
     """How many columns the best of its first rows would give, as a header."""
     filled = (cells for cells in table.rows.values() if any(cells))
-    return max((len(_columns(cells[:200])) for cells in itertools.islice(filled, 200)), default=0)
+    return max(
+        (len(_columns(cells[:_MOST_HEADINGS])) for cells in itertools.islice(filled, 200)),
+        default=0,
+    )
 
 
 def _quoted(cells: Sequence[str]) -> str:
@@ -95,7 +108,8 @@ def _quoted(cells: Sequence[str]) -> str:
 
 
 class Layout:
-    def __init__(self, table: Table, is_workbook: bool) -> None:
+    def __init__(self, table: Table, is_workbook: bool, room: int) -> None:
+        """`room` is how many entries the file may still have."""
         self._table, self._is_workbook = table, is_workbook
         self.headers: list[Header] = []
         self.entries: list[Entry] = []
@@ -103,11 +117,17 @@ class Layout:
         """All that is not in an entry."""
         outside: list[tuple[int, Sequence[str]]] = []
         for line, given in table.rows.items():
-            for offset, cells in self._rows_in(line, [cell.strip() for cell in given]):
+            if any(given[_MOST_COLUMNS:]):
+                place = table.place(line, 0)
+                raise InputError(f"{place}: expected at most {_MOST_COLUMNS:,} cells in a line")
+            for offset, cells in self._rows_in(line, [x.strip() for x in given[:_MOST_COLUMNS]]):
                 if any(cells) and not (
                     self._take_header(line, cells) or self._take_entry(line, offset, cells)
                 ):
                     outside.append((line, cells))
+                if len(self.entries) > room or len(self.headers) > MOST_ROWS:
+                    place = table.place(line, offset)
+                    raise InputError(f"{place}: expected at most {MOST_ROWS:,} rows, got more")
         if outside and not self.headers:
             self.notes.append(f"{table.name}: not read, since it has no header")
         for line, note in outside if self.headers else ():
@@ -175,12 +195,11 @@ class Layout:
 
     def _second_row(self, cells: list[str]) -> tuple[list[str], int, list[str]] | None:
         """The first row, and where the rest starts and what it holds."""
-        header = self.headers[-1]
-        width = max(column for column, cell in enumerate(header.cells) if cell) + 1
+        header, width = self.headers[-1], self.headers[-1].width
         if not any(cells[width:]):
             return None
-        starts = [re.escape(header.cells[0])] * bool(header.cells[0])
-        if header.columns.get("id") == [0] and cells[0]:
+        starts = [re.escape(x) for x in header.cells[:1] if 0 < len(x) <= _LONGEST_HEADING]
+        if header.columns.get("id") == [0] and 0 < len(cells[0]) <= _LONGEST_HEADING:
             starts.append(re.sub(r"\d+", r"\\d+", re.escape(cells[0])))
         start_of_row = re.compile(f"({'|'.join(starts) or '(?!)'})$")
         for start in (width, width + 1):
@@ -190,8 +209,10 @@ class Layout:
             )
             if rest and not any(cells[width:start]) and (start_of_row.match(rest[0]) or is_named):
                 return cells[:width], start, rest
-        if len(cells) > width + 1 and (glued := start_of_row.search(cells[width - 1])):
-            first = [*cells[: width - 1], cells[width - 1][: glued.start()].strip()]
+        last = cells[width - 1]
+        glued = start_of_row.search(last, max(len(last) - 2 * _LONGEST_HEADING, 0))
+        if len(cells) > width + 1 and glued:
+            first = [*cells[: width - 1], last[: glued.start()].strip()]
             return first, width - 1, [glued[0], *cells[width:]]
         return None
 

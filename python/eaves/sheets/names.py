@@ -63,6 +63,7 @@ _ALIASES = {
     "weight_only_linear": "weightquantbatchmatmul",
     "where": "swhere",
 }
+_LONGEST_NAME = 200
 _NAMESPACE = re.compile(
     r"^((torch|nn|functional|F|tensor|linalg|optim|ops|aten|eaves)(\.|::))+", re.IGNORECASE
 )
@@ -103,6 +104,8 @@ class Found:
 
 def lookup(name: str) -> Found | None:
     """The whole name must be known: a LeakyReLU is no ReLU."""
+    if len(name) > _LONGEST_NAME:
+        return None
     key = _key(_QUALIFIER.sub("", _NAMESPACE.sub("", normal(name))))
     is_backward = False
     while key not in _known():

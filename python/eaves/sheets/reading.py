@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from eaves._ops import OPERATORS
+from eaves.qualify.costs import SPEC_ERRORS
 from eaves.sheets import kinds, names
 from eaves.sheets.layout import Entry
 from eaves.sheets.recipes import Given, recipe_for
@@ -16,8 +17,8 @@ from eaves.sheets.symbols import Symbols
 from eaves.sheets.text import is_filler
 from eaves.spec import SPECS
 from eaves.spec.calls import DTYPES, Call, CallError
-from eaves.spec.chunks import results_of
 from eaves.spec.samples import shapes_of
+from eaves.spec.sizing import results_of
 
 _ASSUMED_AXES = ["AD", "D", "AD", "BLD", "NCHW"]
 _STRIDED = r"strided|non.?contiguous|(连续和)?非连续"
@@ -158,7 +159,7 @@ class _Reader:
         if call not in self.calls or not set(_symbols_of(form)) <= set(Call(call).symbols):
             return
         text = self.symbols.bound(f"{call[:-1]}, _form=[{','.join(form.axes)}])")
-        with contextlib.suppress(TypeError, ValueError, IndexError, RuntimeError):
+        with contextlib.suppress(*SPEC_ERRORS):
             case = Call(text).case(DTYPES[self.given.dtypes[0]], self.symbols.sample())
             expected = case.kwargs.pop("_form")
             if list(results_of(SPECS[case.name], shapes_of(case))[0].shape) == expected:

@@ -8,11 +8,10 @@ from eaves.qualify import summary, workload
 from eaves.qualify.errors import InputError
 from eaves.qualify.summary import Json
 from eaves.sheets import reading
-from eaves.sheets.layout import ADDED, Entry, Header, Layout, merit
+from eaves.sheets.layout import ADDED, MOST_ROWS, Entry, Header, Layout, merit
 from eaves.sheets.tables import TextFile
 from eaves.sheets.workbook import Workbook
 
-_MOST_ROWS = 2000
 _HEADINGS = [ADDED + name for name in ("verdict", "error", "roofline", "speed-up", "notes")]
 
 
@@ -36,36 +35,38 @@ def _figures(row: Json, has_speedup: bool) -> list[str]:
     ]
 
 
+def _layouts(file: TextFile | Workbook) -> list[Layout]:
+    layouts, room = [], MOST_ROWS
+    for table in file.tables:
+        layouts.append(Layout(table, file.is_workbook, room))
+        room -= len(layouts[-1].entries)
+    if not any(layout.headers for layout in layouts):
+        raise InputError(
+            "found no header; expected a row with Operator or 算子, and Shape or the like"
+        )
+    if room == MOST_ROWS:
+        raise InputError(f"expected 1 to {MOST_ROWS:,} rows under the header, got 0")
+    return layouts
+
+
 class Sheet:
     def __init__(self, path: Path, data: bytes) -> None:
-        self._ids: list[list[str]] = []
-        """Each entry's row, by table."""
         self._rows: dict[str, dict[str, Any]] = {}
         self._first: dict[tuple[str, ...], str] = {}
         try:
             self._file = _open(data)
-            self._layouts = [Layout(table, self._file.is_workbook) for table in self._file.tables]
+            self._layouts = _layouts(self._file)
             self._notes = [note for layout in self._layouts for note in layout.notes]
-            self._check_count()
             self._ids = [[*map(self._read, layout.entries)] for layout in self._layouts]
-            rows = list(self._rows.values())
-            self.document = {
-                "format": workload.FORMAT,
-                "name": path.name,
-                "notes": self._notes,
-                "row": rows,
-            }
+            """Each entry's row, by table."""
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
-
-    def _check_count(self) -> None:
-        count = sum(len(layout.entries) for layout in self._layouts)
-        if not any(layout.headers for layout in self._layouts):
-            raise InputError(
-                "found no header; expected a row with Operator or 算子, and Shape or the like"
-            )
-        if not 0 < count <= _MOST_ROWS:
-            raise InputError(f"expected 1 to {_MOST_ROWS:,} rows under the header, got {count:,}")
+        self.document: dict[str, Any] = {
+            "format": workload.FORMAT,
+            "name": summary.printable(path.name),
+            "notes": self._notes,
+            "row": list(self._rows.values()),
+        }
 
     def _read(self, entry: Entry) -> str:
         """Gives the id of its row."""
@@ -82,11 +83,16 @@ class Sheet:
         return name
 
     def check_copy(self, path: Path) -> None:
+        """Finds out before the run whether the copy can be made."""
         if self._file.is_workbook != (path.suffix.lower() == ".xlsx"):
             kind = "must" if self._file.is_workbook else "cannot"
             raise InputError(
                 f"--sheet {path}: the copy has the sheet's own format, so it {kind} be .xlsx"
             )
+        try:
+            self.with_verdicts({"rows": []})
+        except Exception as error:  # openpyxl reads much that it cannot write.
+            raise InputError(f"--sheet {path}: cannot make a copy: {error!r}") from None
 
     def with_verdicts(self, report: Json) -> bytes:
         figures = {row["id"]: _figures(row, report["impl"] == "eaves") for row in report["rows"]}

@@ -45,12 +45,9 @@ def _encoding(data: bytes) -> str:
 
 
 def _records(text: str, delimiter: str) -> list[list[str]]:
-    try:
-        return list(
-            csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-        )
-    except csv.Error:
-        return []
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    lines = io.StringIO(text, newline="")
+    return list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
 
 
 def _piped(line: str) -> list[str]:
@@ -72,7 +69,7 @@ class TextFile:
     def __init__(self, data: bytes, merit: Callable[[Table], int]) -> None:
         self._encoding = _encoding(data)
         text = data.decode(self._encoding).removeprefix("\ufeff")
-        if sum(map(text.count, ",;\t|\n")) > MOST_CELLS:
+        if sum(map(text.count, ",;\t|，｜\r\n")) - text.count("\r\n") > MOST_CELLS:
             raise InputError(f"size: expected at most {MOST_CELLS:,} cells and commas, got more")
         self._lines = re.split(r"\r\n?|\n", text)
         readings = {delimiter: _records(text, delimiter) for delimiter in ",;\t，"}

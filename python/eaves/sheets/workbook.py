@@ -9,6 +9,7 @@ from typing import Any
 
 import openpyxl
 from defusedxml import ElementTree
+from openpyxl.reader.excel import ExcelReader
 from openpyxl.styles import Alignment, PatternFill
 from openpyxl.utils import get_column_letter, range_boundaries
 
@@ -45,6 +46,17 @@ def _check_size(data: bytes) -> None:
                         raise InputError(f"size: expected at most {MOST_CELLS:,} cells, got more")
             except ElementTree.ParseError:  # A picture.
                 continue
+
+
+def _check_parts(data: bytes) -> None:
+    """openpyxl would load a part again for each worksheet that names it."""
+    reader = ExcelReader(io.BytesIO(data))
+    with warnings.catch_warnings(action="ignore"):
+        reader.read_manifest()
+        reader.read_workbook()
+        parts = [relation.target for _, relation in reader.parser.find_sheets()]
+    if len(set(parts)) < len(parts):
+        raise InputError("cannot read it as xlsx: two worksheets share their contents")
 
 
 def _text(value: object) -> str:
@@ -85,6 +97,7 @@ class Workbook:
         self._data = data
         try:
             _check_size(data)
+            _check_parts(data)
             pairs = zip(self._open(True).worksheets, self._open(False).worksheets, strict=True)
             self.tables = [_table(*pair) for pair in pairs]
         except InputError:
