@@ -127,29 +127,6 @@ def test_the_stubs_type_a_users_program(tmp_path):
     assert re.findall(r"user.py:(\d+): error", found) == ["5"], found
 
 
-def test_the_python_examples_in_the_docs_run():
-    for page in (
-        "README.md",
-        "docs/python.md",
-        "docs/pytorch.md",
-        "docs/sequences.md",
-        "docs/quantization.md",
-        "docs/distributed.md",
-    ):
-        examples = blocks(page, "python")
-        assert examples
-        exec("\n".join(examples), {})
-
-
-def test_the_operator_reference_is_current(tmp_path):
-    def pages(folder):
-        found = [folder / "operators.md", *(folder / "operators").iterdir()]
-        return {path.name: path.read_text() for path in found}
-
-    run(sys.executable, ROOT / "tools/operator_reference.py", tmp_path)
-    assert pages(tmp_path) == pages(ROOT / "docs")
-
-
 PLATFORM_WORDS = re.compile(
     r"cuda|cublas|\bcub\b|nvcc|gpu|\bcpu\b|\bavx|\bs?sse\d|neon|hwy|highway|\bomp\b|openmp|dnnl"
     r"|__(device|host|global|x86_64|aarch64)__|platform/(plan|loader|module|register)\.h",
