@@ -71,12 +71,12 @@ Tensors find_winners(const Tensor& x, const Pooling& how, Site site) {
 }
 
 Tensor maxima(const Tensor& x, const Pooling& how, Site site) {
-  std::vector<Taps> all;
+  Window all;
   for (const Side& side : how.sides) {
-    Taps& taps = all.emplace_back(how.first + static_cast<int>(all.size()), side.size);
-    for (std::int64_t i = 0; i < side.count; ++i, taps.finish()) {
+    const auto add_taps = [side](Taps& taps, std::int64_t i) {
       for (std::int64_t at = side.begin(i); at < side.end(i); at += side.dilation) taps.add(at);
-    }
+    };
+    all.push_back({how.first + static_cast<int>(all.size()), side.size, side.count, add_taps});
   }
   return window_max(x, all, how.order, site);
 }

@@ -2,6 +2,7 @@
 // reads; a window over several axes is the product of those.
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "core/check.h"
@@ -12,7 +13,7 @@ namespace eaves {
 /// The taps of one axis.
 class Taps {
  public:
-  Taps(int axis, std::int64_t input_size) : axis_(axis), input_size_(input_size) {}
+  explicit Taps(std::int64_t input_size) : input_size_(input_size) {}
 
   /// Adds a tap to the current output. Taps of no weight are dropped, and repeats joined.
   void add(std::int64_t position, double weight = 1);
@@ -20,8 +21,6 @@ class Taps {
   /// Ends the current output.
   void finish() { begin_.push_back(std::ssize(positions_)); }
 
-  int axis() const { return axis_; }
-  std::int64_t output_size() const { return std::ssize(begin_) - 1; }
   TapTable table() const {
     return {input_size_, begin_.data(), positions_.data(), weights_.data()};
   }
@@ -30,24 +29,35 @@ class Taps {
   Taps transposed() const;
 
  private:
-  int axis_;
   std::int64_t input_size_;
   std::vector<std::int64_t> begin_ = {0};
   std::vector<std::int64_t> positions_;
   std::vector<double> weights_;
 };
 
+/// What the outputs along one axis read. Taps take time and memory, so they are only asked for once
+/// the result has been allocated, and never in shape-only mode.
+struct WindowAxis {
+  int axis;
+  std::int64_t inputs;
+  std::int64_t outputs;
+  std::function<void(Taps& taps, std::int64_t output)> add_taps;  ///< It may outlive the call.
+  bool transposed = false;
+};
+
+using Window = std::vector<WindowAxis>;
+
 /// Weighted sums, in float32 or wider and rounded once; uint8 rounds half up, and saturates.
 /// The result has its axes in `order`.
-Tensor window_sum(const Tensor& x, const std::vector<Taps>& taps, const Dims& order,
+Tensor window_sum(const Tensor& x, const Window& window, const Dims& order,
                   Site site = EAVES_CALLER);
 
 /// The gradient of window_sum's `x`.
-Tensor window_gradient(const Tensor& x, const Tensor& grad, const std::vector<Taps>& taps,
+Tensor window_gradient(const Tensor& x, const Tensor& grad, const Window& window,
                        Site site = EAVES_CALLER);
 
 /// Maxima, with no derivative. Every output needs a tap.
-Tensor window_max(const Tensor& x, const std::vector<Taps>& taps, const Dims& order,
+Tensor window_max(const Tensor& x, const Window& window, const Dims& order,
                   Site site = EAVES_CALLER);
 
 }  // namespace eaves

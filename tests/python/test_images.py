@@ -65,6 +65,12 @@ def test_bytes_round_half_up_and_saturate():
         assert (sharp - exact.clamp(0, 255)).abs().max() <= 0.5 + 1e-4
 
 
+def test_an_empty_result_has_a_gradient_of_zeros():
+    x = torch.ones(3, 2, 5)
+    (dx,) = eaves.vjp(eaves.adaptive_avg_pool2d, torch.ones(3, 2, 0), ["x"], x, [2, 0])
+    assert torch.equal(dx, torch.zeros_like(x))
+
+
 def test_lanczos_is_pytorchs():
     x = drawn(1, 2, 19, 12)
     try:

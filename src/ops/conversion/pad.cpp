@@ -56,14 +56,16 @@ std::vector<Piece> pieces_of(const Tensor& x, const std::vector<Border>& borders
   return pieces;
 }
 
-std::vector<Taps> taps_of(const Tensor& x, const std::vector<Border>& borders) {
-  std::vector<Taps> all;
-  for (const auto& [axis, stretches] : borders) {
-    Taps& taps = all.emplace_back(axis, x.size(axis));
-    for (const Stretch& stretch : stretches) {
-      for (std::int64_t i = 0; i < stretch.size; ++i)
-        taps.add(stretch.from + i * stretch.step), taps.finish();
-    }
+Window window_of(const Dims& from, const Dims& to, const std::vector<Border>& borders) {
+  Window all;
+  for (const Border& border : borders) {
+    const auto add_taps = [border](Taps& taps, std::int64_t i) {
+      for (const Stretch& stretch : border.stretches) {
+        if (i < stretch.size) return taps.add(stretch.from + i * stretch.step);
+        i -= stretch.size;
+      }
+    };
+    all.push_back({border.axis, from[border.axis], to[border.axis], add_taps});
   }
   return all;
 }
@@ -75,7 +77,8 @@ Tensor bordered(const Tensor& x, const std::vector<Border>& borders, const Dims&
   return Launch(kPad, inputs)
       .trace_linear([=](const Tensors& in) { return bordered(in[0], borders, shape); },
                     [=](const Tensors& in, const Tensor& grad, unsigned /*wanted*/) {
-                      return Tensors{window_gradient(in[0], grad, taps_of(in[0], borders), kPad)};
+                      const Window window = window_of(in[0].shape(), shape, borders);
+                      return Tensors{window_gradient(in[0], grad, window, kPad)};
                     });
 }
 

@@ -83,13 +83,14 @@ Tensor avg_pools(const Tensor& x, int axes, const Dims& kernel_size, const Dims&
   require_floating(x, "x", site);
   require(divisor_override != 0, "divisor_override", "a number other than zero", 0, site);
   const Pools pools = sliding(x, axes, kernel_size, stride, padding, {}, ceil_mode, site);
-  std::vector<Taps> all;
+  Window all;
   for (int k = 0; k < axes; ++k) {
     const Side& side = pools.sides[k];
-    all.push_back(mean_taps(first_axis(x, pools) + k, side, [&](std::int64_t i) {
+    const std::int64_t after = pools.after[k];
+    all.push_back(mean_taps(first_axis(x, pools) + k, side, [=](std::int64_t i) {
       if (divisor_override) return k == 0 ? *divisor_override : 1;
       if (!count_include_pad) return side.end(i) - side.begin(i);
-      return std::min(side.window, side.size + pools.after[k] - side.start(i));
+      return std::min(side.window, side.size + after - side.start(i));
     }));
   }
   return window_sum(x, all, order_of(x, pools), site);
@@ -107,7 +108,7 @@ Tensor adaptive_avg_pools(const Tensor& x, int axes, const Dims& output_size,
                site)
         .values;
   }
-  std::vector<Taps> all;
+  Window all;
   all.reserve(axes);
   for (int k = 0; k < axes; ++k) all.push_back(mean_taps(first_axis(x, pools) + k, pools.sides[k]));
   return window_sum(x, all, order_of(x, pools), site);

@@ -29,31 +29,46 @@ class Resampler {
   }
 
   Resampled run(int axis) const {
-    Resampled all = {Taps(axis, stretch_.from)};
-    for (std::int64_t i = 0; i < stretch_.to; ++i) {
-      const auto at = static_cast<double>(i);
-      const double source = source_of(at);
-      if (how_.coordinates == tf_crop_and_resize && (source < 0 || source > from_ - 1)) {
-        ++(all.taps.output_size() == 0 ? all.before : all.after);
-        continue;
-      }
-      if (how_.filter <= nearest_exact) {
-        add(all.taps, is_pytorchs() ? nearest_in_float32(at) : rounded(source), 1);
-      } else if (is_pytorchs() && from_ == to_ && (how_.filter == linear || how_.antialias)) {
-        add(all.taps, at, 1);
-      } else if (how_.filter == linear && !how_.antialias) {
-        const double within = std::max(source, 0.0);
-        add(all.taps, std::floor(within), 1 - (within - std::floor(within)));
-        add(all.taps, std::floor(within) + 1, within - std::floor(within));
-      } else {
-        add_filtered(all.taps, source);
-      }
-      all.taps.finish();
+    std::int64_t first = 0;
+    std::int64_t end = stretch_.to;
+    if (how_.coordinates == tf_crop_and_resize) {
+      const bool rises = stretch_.end >= stretch_.start;
+      first = leading([&](double source) { return rises ? source < 0 : source > from_ - 1; });
+      end = leading([&](double source) { return rises ? source <= from_ - 1 : source >= 0; });
     }
-    return all;
+    const auto add_taps = [*this, first](Taps& taps, std::int64_t i) {
+      add_output(taps, static_cast<double>(first + i));
+    };
+    return {{axis, stretch_.from, end - first, add_taps}, first, stretch_.to - end};
   }
 
  private:
+  // How many outputs pass `test`, which only the first ones do.
+  template <class Test>
+  std::int64_t leading(Test test) const {
+    std::int64_t count = 0;
+    for (std::int64_t step = std::int64_t{1} << 31; step > 0; step /= 2) {
+      if (count + step <= stretch_.to && test(source_of(static_cast<double>(count + step - 1))))
+        count += step;
+    }
+    return count;
+  }
+
+  void add_output(Taps& taps, double at) const {
+    const double source = source_of(at);
+    if (how_.filter <= nearest_exact) {
+      add(taps, is_pytorchs() ? nearest_in_float32(at) : rounded(source), 1);
+    } else if (is_pytorchs() && from_ == to_ && (how_.filter == linear || how_.antialias)) {
+      add(taps, at, 1);
+    } else if (how_.filter == linear && !how_.antialias) {
+      const double within = std::max(source, 0.0);
+      add(taps, std::floor(within), 1 - (within - std::floor(within)));
+      add(taps, std::floor(within) + 1, within - std::floor(within));
+    } else {
+      add_filtered(taps, source);
+    }
+  }
+
   bool is_pytorchs() const { return how_.coordinates <= corners; }
 
   // In ONNX's, products come before the division, so that a tie for the nearest is exact.
@@ -125,8 +140,8 @@ class Resampler {
     taps.add(static_cast<std::int64_t>(std::clamp(position, 0.0, from_ - 1)), weight);
   }
 
-  const Stretch& stretch_;
-  const Resampling& how_;
+  Stretch stretch_;
+  Resampling how_;
   double from_;
   double to_;
   double length_;  // Before it is rounded down.

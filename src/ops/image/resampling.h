@@ -37,7 +37,7 @@ struct Stretch {
 };
 
 struct Resampled {
-  Taps taps;
+  WindowAxis taps;
   /// How many outputs at each end lie outside a crop's image. The taps leave them out.
   std::int64_t before = 0;
   std::int64_t after = 0;

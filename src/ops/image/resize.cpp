@@ -85,7 +85,7 @@ Tensor interpolate(const Tensor& x, const Dims& size, const std::vector<double>&
           std::ssize(roi));
   for (const double end : roi) require(std::abs(end) < 0x1p64, "roi", "finite values", end);
 
-  std::vector<Taps> taps;
+  Window taps;
   Dims borders = Dims::filled(2 * axes, 0);
   for (int i = 0; i < axes; ++i) {
     require(x.size(2 + i) > 0, "x", "at least one element on each side", x.shape());
@@ -124,8 +124,7 @@ Tensor interpolate_pos_embed(const Tensor& table, std::int64_t h, std::int64_t w
   require_side(static_cast<double>(w), "w");
   const std::int64_t count = checked_product(h, w, "w");
   const Resampling how = {Resampling::linear, Resampling::corners};
-  const std::vector<Taps> taps = {resample(0, {side, h}, how).taps,
-                                  resample(1, {side, w}, how).taps};
+  const Window taps = {resample(0, {side, h}, how).taps, resample(1, {side, w}, how).taps};
   return window_sum(table.view({side, side, table.size(1)}), taps, contiguous_order(3))
       .view({count, table.size(1)});
 }

@@ -59,17 +59,16 @@ inline Side adaptive_side(std::int64_t size, std::int64_t count, std::string_vie
 
 /// The sum of each window, over `divisor(window)`.
 template <class Divisor>
-Taps mean_taps(int axis, const Side& side, Divisor divisor) {
-  Taps taps(axis, side.size);
-  for (std::int64_t i = 0; i < side.count; ++i, taps.finish()) {
+WindowAxis mean_taps(int axis, const Side& side, Divisor divisor) {
+  const auto add_taps = [=](Taps& taps, std::int64_t i) {
     const double weight = 1 / static_cast<double>(divisor(i));
     for (std::int64_t at = side.begin(i), end = side.end(i); at < end; ++at) taps.add(at, weight);
-  }
-  return taps;
+  };
+  return {axis, side.size, side.count, add_taps};
 }
 
-inline Taps mean_taps(int axis, const Side& side) {
-  return mean_taps(axis, side, [&](std::int64_t i) { return side.end(i) - side.begin(i); });
+inline WindowAxis mean_taps(int axis, const Side& side) {
+  return mean_taps(axis, side, [=](std::int64_t i) { return side.end(i) - side.begin(i); });
 }
 
 /// Checks for channels and `axes` more, perhaps after a batch axis.
@@ -86,7 +85,7 @@ inline void require_planes(const Tensor& x, int axes, Site site = EAVES_CALLER) 
 inline void require_poolable(const Tensor& x, const std::vector<Side>& sides, Site site) {
   require_dtype(x, x.dtype() != DType::uint64, "x", "a dtype that int64 holds", site);
   for (const Side& side : sides) {
-    for (std::int64_t i = 0; side.dilation > 1 && i < side.count; ++i) {
+    for (std::int64_t i = 0; side.dilation > 1 && i < side.count && side.start(i) < 0; ++i) {
       require(side.begin(i) < side.end(i), "dilation", "windows that each meet the image",
               side.dilation, site);
     }
