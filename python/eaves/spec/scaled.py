@@ -244,6 +244,7 @@ SPECS = [
         _scaled_mm,
         "int8[A,B], int8[C,B].permute(1,0), float32[A,1], T[1,C], dtype=T",
         "int8[2,A,B], int8[B,C]",
+        "int8[3,A,B], int8[3,B,C], sum_batch=True",
         "int8[B,A].permute(1,0), uint8[B,C], bias=int32[C]",
         "uint8[A,B], uint8[B,C], a_format='int4', b_format='int4'",
         "float8_e4m3fn[A,B], float8_e5m2[B,C], 0.5, float32[], T[C]",

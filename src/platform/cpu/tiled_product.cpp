@@ -131,23 +131,26 @@ struct Product : ProductKernel {
     const Window& window = task.window;
     if (window.rows.count == 0) return;
     start(team, shared, window);
-    for (int64_t i = 0; i < ceil_div(task.depth.count, kDepth) && !task.is_padding; ++i) {
-      const Range inner = task.depth.piece(i, kDepth);
-      const Bytes left = staged(t.rooms[0], a, batch, a.window(window.rows, inner, window));
-      const Bytes right = staged(t.rooms[1], b, batch, b.window(window.columns, inner, window));
-      if (PairedProduct::kExists && window.rows.count >= PairedProduct::kFewestRows &&
-          window.columns.count >= kLanes) {
-        t.paired.add(t.totals, left, right, window.rows.count, window.columns.count, inner.count);
-        continue;
-      }
-      products::for_row_groups(window.rows.count, [&](auto count, int64_t first) {
-        for (int64_t row = 0; row < count; ++row)
-          std::copy_n(left.data + (first + row) * left.step, inner.count, t.shorts + row * kPitch);
-        multiply<count.kValue>(t.totals + first * window.columns.count, t.shorts, right,
-                               window.columns.count, inner.count, first == 0);
-      });
-    }
+    for_each_part(task, kDepth,
+                  [&](const Window& item, Range inner) { add_bytes(t, item, inner); });
     finish(team, shared, task);
+  }
+
+  template <class V>
+  void add_bytes(const Tiles<V>& t, const Window& window, Range inner) const {
+    const Bytes left = staged(t.rooms[0], a, batch, a.window(window.rows, inner, window));
+    const Bytes right = staged(t.rooms[1], b, batch, b.window(window.columns, inner, window));
+    if (PairedProduct::kExists && window.rows.count >= PairedProduct::kFewestRows &&
+        window.columns.count >= kLanes) {
+      return t.paired.add(t.totals, left, right, window.rows.count, window.columns.count,
+                          inner.count);
+    }
+    products::for_row_groups(window.rows.count, [&](auto count, int64_t first) {
+      for (int64_t row = 0; row < count; ++row)
+        std::copy_n(left.data + (first + row) * left.step, inner.count, t.shorts + row * kPitch);
+      multiply<count.kValue>(t.totals + first * window.columns.count, t.shorts, right,
+                             window.columns.count, inner.count, first == 0);
+    });
   }
 };
 

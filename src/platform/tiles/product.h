@@ -101,13 +101,21 @@ struct ProductKernel {
     const Task task = task_of(number);
     if (task.window.rows.count == 0) return;
     start(team, t, task.window);
+    for_each_part(task, tile_depth, [&](const Window& window, Range inner) EAVES_INLINE {
+      add(team, t, window, inner);
+    });
+    finish(team, t, task);
+  }
+
+  /// Calls f(window, inner) for the products that a task adds up, each at most `most` deep.
+  template <class F>
+  EAVES_FN void for_each_part(const Task& task, int64_t most, F f) const {
     for (int64_t item = 0; item < (sums_batch ? batch.count() : 1) && !task.is_padding; ++item) {
       Window window = task.window;
       window.item += item;
-      for (int64_t i = 0; i < blocks_of(task.depth.count, tile_depth); ++i)
-        add(team, t, window, task.depth.piece(i, tile_depth));
+      for (int64_t i = 0; i < blocks_of(task.depth.count, most); ++i)
+        f(window, task.depth.piece(i, most));
     }
-    finish(team, t, task);
   }
 
   template <class V>
