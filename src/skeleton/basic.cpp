@@ -1,5 +1,6 @@
 #include "skeleton/basic.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/layout.h"
@@ -10,6 +11,7 @@
 #include "skeleton/map.h"
 #include "skeleton/planning.h"
 #include "skeleton/storage.h"
+#include "skeleton/tape.h"
 
 namespace eaves {
 namespace {
@@ -34,6 +36,15 @@ DType carrier(DType from, DType to) {
   return compute_type(from);
 }
 
+// Whether the last launch has written it into an output of into(), in the dtype that that has.
+bool is_delivered(const Tensor& x) {
+  const Transform* now = thread_state().transform;
+  return now != nullptr && now->launches == now->expected_launches &&
+         std::ranges::any_of(now->outs, [&](const Tensor& out) {
+           return out.data() == x.data() && out.dtype() == x.dtype();
+         });
+}
+
 }  // namespace
 
 std::int64_t count_of(const Dims& shape) {
@@ -47,7 +58,7 @@ Tensor converted(const Tensor& x, DType dtype, Site site) {
 }
 
 Tensor as_dtype(const Tensor& x, DType dtype) {
-  return x.dtype() == dtype ? x : converted(x, dtype);
+  return x.dtype() == dtype || is_delivered(x) ? x : converted(x, dtype);
 }
 
 Tensor reshape(const Tensor& x, const Dims& shape) {

@@ -146,9 +146,14 @@ Tensor Launch::output(int index, const Dims& shape, const Dims& order, DType dty
   };
   if (is_storage(dtype) && !rounds_to(dtype)) fail_storage(dtype, "dtype", site_);
   Tensor out = callers_output(index, shape, in_place ? ~0U : 0);
-  if (out.defined() && (out.dtype() == dtype || (is_floating(dtype) && rounds_to(out.dtype())))) {
+  // The operator may return this as another of its results, which must not get that rounding.
+  const auto is_rival = [&](const Tensor& other) {
+    return other.dtype() != out.dtype() && other.numel() == out.numel() &&
+           has_derivative(other.dtype());
+  };
+  if (out.defined() && (out.dtype() == dtype || (is_floating(dtype) && rounds_to(out.dtype()) &&
+                                                 std::ranges::none_of(transform_->outs, is_rival))))
     return out;
-  }
   return allocate(shape, dense_strides(shape, order), dtype, device_);
 }
 

@@ -154,6 +154,12 @@ def test_truth():
         assert eaves.all(torch.ones(0, dtype=dtype)) and not eaves.any(torch.ones(0, dtype=dtype))
 
 
+def test_each_term_of_a_boolean_sum_is_a_boolean():
+    x = tensor([[0.5, 0], [-1, 1], [0, 0]])
+    assert eaves.sum(x, 1, dtype=torch.bool).tolist() == [True, True, False]
+    assert eaves.cumsum(x, 1, dtype=torch.bool).tolist() == [[True] * 2, [True] * 2, [False] * 2]
+
+
 def test_equal():
     x = torch.arange(40_000.0).view(200, 200)
     assert eaves.tensor_equal(x, x.T.contiguous().T) and not eaves.tensor_equal(x, x.view(-1))
@@ -177,6 +183,15 @@ def test_moments():
     same(spread, [1, NAN])
     same(mean, [10001, INF])
     assert eaves.std_mean(x[0] * 2)._asdict() == {"std": 2, "mean": 20002}
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+def test_one_outputs_dtype_does_not_round_another(dtype):
+    x = tensor([[100.0, 101, 102]], dtype=dtype)
+    outs = torch.zeros(1, dtype=torch.float8_e4m3fn), torch.zeros(1)
+    eaves.var_mean(x, 1, out=outs)
+    assert [y.item() for y in outs] == [1, 101]
+    assert eaves.var(x, 1, out=outs[0].zero_()).item() == 1
 
 
 def test_sums_of_squares():

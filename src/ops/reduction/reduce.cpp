@@ -27,12 +27,17 @@ Extremum extremum(Fold fold, const Tensor& x, std::optional<std::int64_t> dim, b
   return {both.values, both.indices};
 }
 
+// Each term takes the result's dtype first. Only for bool would a cast of the sum differ.
+Tensor terms_of(const Tensor& x, DType dtype) {
+  return dtype == DType::boolean && !is_storage(x.dtype()) ? as_dtype(x, dtype) : x;
+}
+
 }  // namespace
 
 Tensor sum(const Tensor& x, const Dims& dim, bool keepdim, const SumOptions& options) {
   Reduction reduction = over(Fold::sum, x, dim, keepdim);
   reduction.dtype = options.dtype.value_or(is_floating(x.dtype()) ? x.dtype() : DType::int64);
-  return reduce(x, reduction).values;
+  return reduce(terms_of(x, reduction.dtype), reduction).values;
 }
 EAVES_OP(sum);
 
@@ -54,8 +59,9 @@ Tensor cumsum(const Tensor& x, std::int64_t dim, const SumOptions& options,
   require_array(x, "x");
   const DType dtype = options.dtype.value_or(is_floating(x.dtype()) ? x.dtype() : DType::int64);
   const int along = axis(dim, x.rank());
-  return run.exclusive ? exclusive_scan(x, along, dtype, run.reverse)
-                       : scan(x, along, dtype, run.reverse);
+  const Tensor terms = terms_of(x, dtype);
+  return run.exclusive ? exclusive_scan(terms, along, dtype, run.reverse)
+                       : scan(terms, along, dtype, run.reverse);
 }
 EAVES_OP(cumsum);
 }  // namespace extended
