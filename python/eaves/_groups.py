@@ -5,11 +5,12 @@ import sys
 from typing import Any
 
 from eaves._core import Group, Operator
+from eaves._signatures import is_group
 
 
 @functools.cache
 def group_parameters(op: Operator) -> list[str]:
-    return [p.name for p in op.parameters if p.type == "str" and p.name.endswith("group")]
+    return [p.name for p in op.parameters if is_group(p)]
 
 
 def name_of(group: Any, operator: str, argument: str) -> Any:

@@ -83,6 +83,9 @@ def _change(op: _core.Operator, arguments: tuple[Any, ...], out: None) -> Any:
         return None
     op, arguments = flatten(op, arguments)
     targets = tuple(x for i in _changed(op) if (x := arguments[i]) is not None)
+    for i in _changed(op):
+        if arguments[i] is None and op.parameters[i].required:
+            raise TypeError(f"{op.name}: {op.parameters[i].name}: expected an array, got None")
     if targets:
         kind_of(op, arguments).change(op, arguments, targets)
     return None if op.result_type == "void" else targets[0]

@@ -51,6 +51,10 @@ void require_floating(const Tensor& x, std::string_view argument, Site site) {
                 site);
 }
 
+void require_floating(DType dtype, Site site) {
+  if (!is_floating(dtype)) fail(Error::Kind::type, site, "dtype", "a floating dtype", name(dtype));
+}
+
 void fail_storage(DType dtype, std::string_view argument, Site site) {
   fail(Error::Kind::type, site, argument,
        is_complex(dtype) ? "a real dtype" : "a dtype other than float8, which only stores values",

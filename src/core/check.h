@@ -37,6 +37,9 @@ void require_dtype(const Tensor& x, bool ok, std::string_view argument, std::str
                    Site site = EAVES_CALLER);
 void require_floating(const Tensor& x, std::string_view argument, Site site = EAVES_CALLER);
 
+/// The same for an option that names a result's dtype.
+void require_floating(DType dtype, Site site = EAVES_CALLER);
+
 /// For a storage dtype where it has no meaning.
 [[noreturn]] void fail_storage(DType dtype, std::string_view argument, Site site = EAVES_CALLER);
 

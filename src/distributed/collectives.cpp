@@ -30,8 +30,7 @@ Tensor summed(const Tensor& x, const Tensor& scale, const Group& group,
   }
   if (!is_column) fields[0] = flat_rows(x);
   move.dtype = options.dtype.value_or(is_scaled ? DType::float32 : x.dtype());
-  if (!is_floating(*move.dtype))
-    fail(Error::Kind::type, site, "dtype", "a floating dtype", name(*move.dtype));
+  require_floating(*move.dtype, site);
   const int64_t rows = move.rows = scatters ? rows_of_each(x, group, "x", site) : fields[0].size(0);
   move.routes = [=] {
     if (!scatters) return all_reducing({group}, rows, 1);

@@ -2,6 +2,7 @@
 
 #include <cxxabi.h>
 #include <dlfcn.h>
+#include <pthread.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -25,6 +26,15 @@ const std::filesystem::path library_folder = [] {
   std::error_code ignored;
   return std::filesystem::absolute(info.dli_fname, ignored).parent_path();
 }();
+
+// As in cpu/fork.h, for a child whose parent's OpenMP threads were started by another library.
+[[maybe_unused]] const int fork_handler = pthread_atfork(
+    [] {
+      constexpr int kSoft = 1;
+      void* pause = dlsym(RTLD_DEFAULT, "omp_pause_resource_all");
+      if (pause != nullptr) reinterpret_cast<int (*)(int)>(pause)(kSoft);
+    },
+    nullptr, nullptr);
 
 std::filesystem::path module_path(std::string_view name) {
   return library_folder / ("libeaves_" + std::string(name) + ".so");

@@ -84,11 +84,15 @@ std::invoke_result_t<F> Call::released(const F& f) {
     arrays_.wait();
     return results;
   } catch (const Error& error) {
-    // Python users called the operator, not the transform around it.
+    // Python users called the operator, not the transform around it or the steps within.
     const std::string_view message = error.what();
     const std::string_view site = message.substr(0, message.find(':'));
-    if (site != "into" && site != "jvp" && site != "vjp") throw;
-    throw Error(error.kind(), op_.name + std::string(message.substr(site.size())));
+    if (site == op_.name) throw;
+    const bool is_transform = site == "into" || site == "jvp" || site == "vjp";
+    const std::string_view rest = is_transform ? message.substr(site.size() + 2) : message;
+    throw Error(error.kind(), op_.name + ": " + std::string(rest));
+  } catch (const std::bad_alloc&) {
+    throw Error(Error::Kind::memory, op_.name + ": out of memory for scratch");
   }
 }
 

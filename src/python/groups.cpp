@@ -4,6 +4,7 @@
 #include <nanobind/stl/string.h>
 
 #include "distributed/named_groups.h"
+#include "eaves/error.h"
 #include "python/arrays.h"
 
 namespace eaves::python {
@@ -78,8 +79,13 @@ class PythonCommunicator : public Communicator {
 
 Group find_group(const std::string& name) {
   const nb::gil_scoped_acquire gil;
-  const nb::object found = nb::module_::import_("eaves._groups").attr("find")(name);
-  return found.is_none() ? Group() : nb::cast<Group>(found);
+  try {
+    const nb::object found = nb::module_::import_("eaves._groups").attr("find")(name);
+    return found.is_none() ? Group() : nb::cast<Group>(found);
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_ValueError)) throw;
+    throw Error(Error::Kind::value, nb::str(error.value()).c_str());
+  }
 }
 
 }  // namespace

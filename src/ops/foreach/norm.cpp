@@ -29,9 +29,7 @@ Tensor foreach_norm(const Tensors& tensors, double ord, std::optional<DType> dty
     common = promote(common, x.dtype());
   }
   common = dtype.value_or(common);
-  if (!is_floating(common)) {
-    fail(Error::Kind::type, "foreach_norm", "dtype", "a floating dtype", name(common));
-  }
+  require_floating(common, "foreach_norm");
   if (std::ranges::any_of(tensors, is_variable)) return one_by_one(tensors, ord, common);
   std::vector<Input> inputs;
   inputs.reserve(tensors.size());

@@ -96,8 +96,7 @@ EAVES_OP(alpha_blend);
 Tensor image_preprocess(const Tensor& x, const PreprocessOptions& options) {
   require_colours(x, "x");
   require(x.rank() >= 3, "x", "a height, a width and channels", x.shape());
-  if (!is_floating(options.dtype))
-    fail(Error::Kind::type, kPreprocess, "dtype", "a floating dtype", name(options.dtype));
+  require_floating(options.dtype, kPreprocess);
   const Dims pad = options.pad.empty() ? Dims::filled(4, 0) : options.pad;
   require(
       pad.size() == 4 && std::ranges::all_of(pad, [](auto n) { return n >= 0 && n <= INT32_MAX; }),

@@ -167,8 +167,7 @@ Tensor moe_unpermute(const Tensor& rows, const Tensor& row_map, const Tensor& we
                                                        : batch_shape(rows, 1),
                           "row_scales", -1),
       .dtype = options.dtype.value_or(is_floating(rows.dtype()) ? rows.dtype() : DType::float32)};
-  if (!is_floating(m.dtype))
-    fail(Error::Kind::type, site, "dtype", "a floating dtype", name(m.dtype));
+  require_floating(m.dtype, site);
   if (options.bias.defined() || options.ids.defined()) {
     require_defined(options.bias, "bias");
     const int64_t experts = options.bias.rank() > 0 ? options.bias.size(0) : 0;

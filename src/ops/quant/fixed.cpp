@@ -88,7 +88,7 @@ Tensor dequantize(const Tensor& q, const Tensor& scale, const Tensor& zero_point
   if (!is_integer) how.source = coding_of(as_matrices(q), "q", options.format, -1, 2, site);
   const DType dtype = options.dtype.value_or(
       is_floating(scale.dtype()) && !scale.is_number() ? scale.dtype() : DType::float32);
-  if (!is_floating(dtype)) fail(Error::Kind::type, site, "dtype", "a floating dtype", name(dtype));
+  require_floating(dtype, site);
   Matrices whole = grouped_matrices(how.source, options.offsets, site);
   if (options.axis && q.rank() >= 2 && axis(*options.axis, q.rank(), site, "axis") == q.rank() - 2)
     whole.inner_axis = 0;

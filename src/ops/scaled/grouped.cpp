@@ -180,8 +180,7 @@ Tensor grouped_mm_unpermute(const Tensor& x, const Operands& w, const Tensor& of
                             const GroupedUnpermuteOptions& options) {
   const Site site = "grouped_mm_unpermute";
   require_defined(offsets, "offsets");
-  if (!is_floating(options.dtype))
-    fail(Error::Kind::type, site, "dtype", "a floating dtype", name(options.dtype));
+  require_floating(options.dtype, site);
   const DType wide = compute_type(options.dtype);
   const Tensor rows = grouped_product(x, w, offsets, options.bias,
                                       {.counts = options.counts,
