@@ -27,9 +27,10 @@ from eaves.qualify.costs import cost_of
 from eaves.spec import SPECS
 from eaves.spec.calls import Case, dtype_name
 from eaves.spec.check import as_in_a_model, pose
-from eaves.spec.chunks import described, flops_of
+from eaves.spec.chunks import flops_of
 from eaves.spec.directions import DIRECTIONS, Problem, Run
 from eaves.spec.samples import Sampler
+from eaves.spec.sizing import results_of
 from torch import Tensor
 
 #: The bytes of a case's largest tensor.
@@ -107,7 +108,7 @@ def measure(
         runs["compile"], record["vectorised"] = made.run, made.vectorised
     # A tiny call's time is that of the way in from Python, which oneDNN does not have.
     if size != "tiny":
-        form = problem.call(function, described(problem.arguments))[0]
+        form = results_of(spec, problem.arguments)[0]
         like = torch.empty_strided(form.shape, form.stride(), dtype=form.dtype)
         if primitive := onednn.prepare(problem, like):
             if _agrees(primitive, results[0]):

@@ -152,13 +152,6 @@ def _symbols(key: str, value: Any) -> Symbols:
     return Choice(names, tuple(map(tuple, options)))
 
 
-def _call(text: str) -> Call:
-    try:
-        return Call(text)
-    except IndexError:  # Python's parser has given up, with no message to quote.
-        raise CallError(f"cannot read {text!r}: it is nested too deeply") from None
-
-
 def _counted(table: dict[str, Any]) -> list[tuple[Call, dict[str, int]]]:
     given, counted = table.get("counted", {}), []
     _expect(isinstance(given, dict), "counted", "a table of calls", given)
@@ -166,7 +159,7 @@ def _counted(table: dict[str, Any]) -> list[tuple[Call, dict[str, int]]]:
         is_counts = isinstance(counts, dict) and all(_is_count(n) and n for n in counts.values())
         _expect(is_counts and bool(counts), text, "counts such as { forward = 3 }", counts)
         _only_keys(counts, " ".join(DIRECTIONS))
-        call = _call(text)
+        call = Call(text)
         _expect(not (call.symbols or call.has_dtype), "counted", "fixed sizes and dtypes", text)
         counted.append((call, counts))
     return counted
@@ -197,7 +190,7 @@ def _row(table: dict[str, Any]) -> Row:
     names = [name for group in symbols for name in group.names]
     _expect(len(names) <= _MOST_SYMBOLS, "symbols", f"at most {_MOST_SYMBOLS}", len(names))
     _expect(len(set(names)) == len(names), "symbols", "each name once", names)
-    calls, checks = ([*map(_call, _strings(table, key, []))] for key in ("calls", "checks"))
+    calls, checks = ([*map(Call, _strings(table, key, []))] for key in ("calls", "checks"))
     counted = _counted(table)
     remarks = [_strings(table, key, []) for key in ("lacking", "unread", "assumed")]
     _expect(any([calls, checks, counted, *remarks]), "calls", "at least one", None)

@@ -50,12 +50,14 @@ def _attention_peer(*args: Any, **options: Any) -> Tensor:
 def _with_stats(q: Tensor, k: Tensor, v: Tensor, *args: Any, **options: Any) -> tuple[Tensor, ...]:
     mask, _, causal = args
     keys = k.repeat_interleave(q.shape[-3] // k.shape[-3], -3) if options["enable_gqa"] else k
-    scores = wide(q) @ wide(keys).mT * (options["scale"] or max(q.shape[-1], 1) ** -0.5)
+    scale = max(q.shape[-1], 1) ** -0.5 if options["scale"] is None else options["scale"]
+    scores = wide(q) @ wide(keys).mT * scale
     if causal:
         mask = torch.ones_like(scores, dtype=torch.bool).tril()
     if mask is not None:
         scores = scores + mask if mask.is_floating_point() else scores.where(mask, -torch.inf)
-    return _attention(q, k, v, *args, **options), scores.logsumexp(-1)
+    y = _attention(q, k, v, *args, **options)
+    return y, scores.logsumexp(-1).expand(y.shape[:-1]).contiguous()
 
 
 def _softmax_attention(name: str, reference: Any, calls: tuple[str, ...], peer: Any = None) -> Spec:

@@ -114,7 +114,9 @@ class Call:
             raise CallError(f"a call has at most {_LONGEST} characters, got {len(text)}")
         try:
             tree = catalogue.parse(text)
-        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        except (RecursionError, MemoryError):
+            raise CallError(f"cannot read {text!r}: it is nested too deeply") from None
+        except (SyntaxError, ValueError) as error:
             raise CallError(f"cannot read {text!r}: {error.args[0]}") from None
         if not (isinstance(tree, ast.Call) and isinstance(tree.func, ast.Name)):
             raise CallError(f"expected a call such as relu(T[E]), got {text!r}")

@@ -204,7 +204,9 @@ SPECS = [
     ),
     Spec(
         "where_rows",
-        lambda condition, x, other: torch.where(condition[:, None], x, other),
+        lambda condition, x, other: torch.where(
+            condition[(..., *[None] * (x.ndim - condition.ndim))], x, other
+        ),
         ["bool[A], T[A,B], T[A,B]"],
         ulps=0,
         batched=lambda _: ("condition", "x", "other"),

@@ -37,14 +37,17 @@ def _steps(params: Any, step: int) -> list[Tensor]:
 
 def _adam_by_formula(tensors: Sequence[Tensor], step: int, rates: Any, options: Any) -> None:
     """The forms that PyTorch lacks, as TensorFlow documents them and as BERT has them."""
-    w, g, m, v = tensors
+    w, g, m, v, *peak = tensors
     lr, beta1, beta2, eps, decay = rates.values()
     g = g if options["decouples"] else g + decay * w
     m.lerp_(g, 1 - beta1)
     v.lerp_(g * g, 1 - beta2)
     lead = torch.lerp(m, g, 1 - beta1) if options["nesterov"] else m
-    first = 1 - (options["beta1_power"] or beta1**step)
-    second = 1 - (options["beta2_power"] or beta2**step)
+    v = peak[0].clamp_(min=v) if peak else v
+    first, second = (
+        1 - (beta**step if power is None else power)
+        for beta, power in ((beta1, options["beta1_power"]), (beta2, options["beta2_power"]))
+    )
     if options["bias_correction"] == "moments":
         move = lead / first / ((v / second).sqrt() + eps)
     else:
@@ -61,8 +64,9 @@ def _adam(
     )
     peaks = k["max_exp_avg_sqs"] or []
     with _widened(params, grads, first, k) as (weights, grads):
-        if k["bias_correction"] != "moments" or k["nesterov"] or k["beta1_power"]:
-            for tensors in zip(weights, grads, first, second, strict=True):
+        has_powers = (k["beta1_power"], k["beta2_power"]) != (None, None)
+        if k["bias_correction"] != "moments" or k["nesterov"] or has_powers:
+            for tensors in zip(weights, grads, first, second, *[peaks] * bool(peaks), strict=True):
                 _adam_by_formula(tensors, step, rates, k)
         else:
             adam(
@@ -136,7 +140,7 @@ def _adamw_quant(params: Any, grads: Any, *rest: Any, **options: Any) -> None:
         ]
         for codes, scales, table in kinds
     ]
-    options |= dict.fromkeys(("max_exp_avg_sqs", "emas", "nesterov", "beta1_power"))
+    options |= dict.fromkeys(("max_exp_avg_sqs", "emas", "nesterov", "beta1_power", "beta2_power"))
     options |= {"decouples": True, "bias_correction": "moments"}
     _adam(params, grads, moments[0], moments[1], rest[6], *rest[7:], **options)
     for (codes, scales, table), values in zip(kinds, moments, strict=True):

@@ -23,7 +23,7 @@ def _topk(x: Tensor, k: int, dim: int, largest: bool, _: bool) -> tuple[Tensor, 
 
 
 def _median(x: Tensor, dim: int | None, keepdim: bool) -> Any:
-    return x.median() if dim is None else x.median(dim, keepdim)
+    return x.median().view([1] * x.ndim * keepdim) if dim is None else x.median(dim, keepdim)
 
 
 def _any_ties(x: Tensor, dim: int, values: Tensor, indices: Tensor) -> Miss:

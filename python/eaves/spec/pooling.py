@@ -33,7 +33,9 @@ def _max_pool(
     steps = pair(strides) if strides else window
     gaps = pair(dilation or 1)
     pads = pads or [0] * 4
-    if mode == "same":
+    if whole:
+        pads = [0] * 4
+    elif mode == "same":
         totals = [
             max((-(-n // s) - 1) * s + (k - 1) * d + 1 - n, 0)
             for n, k, s, d in zip(sides, window, steps, gaps, strict=True)
@@ -59,6 +61,15 @@ def _padded(x: Tensor, padding: list[int], value: float) -> Tensor:
     return F.pad(x, [padding[k] for i in reversed(range(axes)) for k in (i, axes + i)], value=value)
 
 
+def _in_image(y: Tensor, x: Tensor, steps: Any, padding: list[int]) -> Tensor:
+    """Leaves out the windows of a padded `x` that start after its end."""
+    axes = len(padding) // 2
+    for k, step in enumerate(per_axis(steps, axes)):
+        most = (x.shape[k - axes] + padding[k] - 1) // step + 1
+        y = y.narrow(k - axes, 0, min(y.shape[k - axes], most))
+    return y
+
+
 def _through_channels(indices: Tensor, axes: int) -> Tensor:
     channels = torch.arange(indices.shape[-axes - 1], device=indices.device)
     return indices * len(channels) + channels.view(-1, *[1] * axes)
@@ -76,6 +87,9 @@ def _max_pools(
     finds = with_indices or type(x) is not Tensor  # The other 1-D kernel takes no symbolic sizes.
     even = 0 if is_uneven else padding or 0
     found = pool(image, size, stride, even, dilation or 1, ceil_mode, finds)
+    if is_uneven and ceil_mode:
+        crop = functools.partial(_in_image, x=x, steps=stride or size, padding=padding)
+        found = tuple(map(crop, found)) if finds else crop(found)
     if not with_indices:
         return (found[0] if finds else found).to(x.dtype)
     indices = places.take(found[1]) if is_uneven else found[1]
@@ -93,10 +107,13 @@ def _adaptive_max_pools(axes: int, x: Tensor, size: Any, with_indices: bool) -> 
 def _avg_pools(axes: int, x: Tensor, size: Any, stride: Any, padding: Any, *rest: Any) -> Any:
     pool = getattr(F, f"avg_pool{axes}d")
     if _is_uneven(padding, axes):
+        ceil_mode, counts_padding, *divisor = rest
         sums, counts = (
-            pool(_padded(y, padding, 0), size, stride) for y in (wide(x), torch.ones_like(wide(x)))
+            pool(_padded(y, padding, 0), size, stride, 0, *rest)
+            for y in (wide(x), torch.ones_like(wide(x)))
         )
-        return (sums if rest[1] else sums / counts).to(x.dtype)
+        y = sums if counts_padding or any(divisor) else sums / counts
+        return (_in_image(y, x, stride or size, padding) if ceil_mode else y).to(x.dtype)
     image = wide(x) if axes == 3 and x.is_cpu else x  # There is no 16-bit kernel.
     return pool(image, size, stride, padding or 0, *rest).to(x.dtype)
 

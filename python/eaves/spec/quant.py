@@ -168,11 +168,9 @@ def swiglu_quant(x: Tensor, smooth: Any, **o: Any) -> Any:
     halves = h[..., : h.shape[-1] // 2], h[..., h.shape[-1] // 2 :]
     gate, up = halves if o["activate_left"] else halves[::-1]
     limit = torch.inf if o["limit"] is None else o["limit"]
-    h = (
-        F.silu(o["alpha"] * gate.clamp(max=limit))
-        / o["alpha"]
-        * (up.clamp(-limit, limit) + o["up_bias"])
-    )
+    gate = gate.clamp(max=limit)
+    gate = F.silu(o["alpha"] * gate) / o["alpha"] if o["alpha"] else gate / 2
+    h = gate * (up.clamp(-limit, limit) + o["up_bias"])
     h = h if smooth is None else h * smooth
     h = in_groups(h if zero is None else h + zero, offsets, counts)
     return (codes.scaled_rows if o["dynamic"] else encoded)(h, o["dtype"], o["format"])

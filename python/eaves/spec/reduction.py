@@ -30,6 +30,7 @@ def _choice(name: str, calls: tuple[str, ...], reference: Any) -> Spec:
 def _spread(name: str, calls: tuple[str, ...]) -> Spec:
     def reference(x: torch.Tensor, dim: Any, unbiased: Any, keepdim: bool, correction: Any) -> Any:
         correction = correction if unbiased is None else int(unbiased)
+        dim = None if dim == [] else dim  # PyTorch's gradient would count one element.
         options = {"dim": dim, "correction": correction, "keepdim": keepdim}
         if x.dtype != torch.float64:
             return getattr(torch, name)(x, **options)

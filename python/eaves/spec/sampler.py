@@ -145,7 +145,7 @@ def _exact(scale: float) -> Any:
 def _flops(a: Arguments) -> float:
     windows = len(a["x"]) * a["offset"].shape[2:].numel()
     return float(
-        2 * windows * (a["weight"].numel() + 4 * a["x"].shape[1] * a["weight"][0, 0].numel())
+        2 * windows * (a["weight"].numel() + 4 * a["x"].shape[1] * a["weight"].shape[2:].numel())
     )
 
 
