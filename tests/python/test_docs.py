@@ -26,8 +26,8 @@ PAGES = ["README.md", *sorted(str(p.relative_to(ROOT)) for p in (ROOT / "docs").
 ELSEWHERE = {
     ("docs/adding-an-operator.md", "cpp"): "test_build.py builds them into a copy of the tree",
     ("docs/adding-an-operator.md", "python"): "test_build.py builds it into a copy of the tree",
-    ("docs/installing.md", "sh"): "tools/packages.sh",
-    ("docs/installing.md", "cmake"): "tools/packages.sh",
+    ("docs/installing.md", "sh"): "tools/check_packages.sh",
+    ("docs/installing.md", "cmake"): "tools/check_packages.sh",
 }
 
 #: Commands that are not run, by a pattern that they match.
