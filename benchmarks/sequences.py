@@ -2,7 +2,8 @@
 
     python benchmarks/sequences.py [SECTION ...]
 
-The single-token products need onnxruntime, and the delta rule needs transformers.
+The single-token products need onnxruntime, and are timed beside llama.cpp too if GGML_LIBRARY is
+set: see peers/ggml.py. The delta rule needs transformers.
 """
 
 import argparse
@@ -19,6 +20,7 @@ import eaves
 import torch
 import torch.nn.functional as F
 from eaves.qualify import timing
+from peers import ggml
 from torch import Tensor
 
 Run = Callable[[], Any]
@@ -124,7 +126,7 @@ def one_token() -> None:
         return
     inputs, outputs = 4096, 65536
     x = torch.randn(1, inputs)
-    for bits, group in [(4, 32), (4, 128), (8, 128)]:
+    for bits, group in [(4, 32), (4, 128), (8, 32), (8, 128)]:
         weight = torch.randint(256, (outputs, inputs * bits // 8), dtype=torch.uint8)
         scale = torch.rand(outputs, inputs // group)
         constants = [weight.view(outputs, inputs // group, -1), scale]
@@ -139,12 +141,14 @@ def one_token() -> None:
             onnx_session("MatMulNBits", x, constants, accuracy_level=level, **sizes)
             for level in (1, 4)
         )
+        has_ggml = group == 32 and ggml.is_there()
+        llama = {"llama.cpp": ggml.product(x, outputs, bits)} if has_ggml else {}
         stored, form = (weight, "int4") if bits == 4 else (weight.view(torch.int8), "")
         ours = partial(eaves.weight_only_mm, x, stored.T, scale.T, format=form)
         label = f"one token, int{bits} weights in groups of {group}"
-        compare(label, ours, onnxruntime_in_float32=exact, with_int8_activations=rounding)
+        compare(label, ours, onnxruntime_in_float32=exact, with_int8_activations=rounding, **llama)
         ours = partial(with_int8_activations, x, stored.T, scale.T, form)
-        compare("  with int8 activations", ours, onnxruntime=rounding)
+        compare("  with int8 activations", ours, onnxruntime=rounding, **llama)
     a, b = (torch.randint(-64, 64, (n, inputs), dtype=torch.int8) for n in (1, outputs))
     peer = onnx_session("MatMulInteger", a.view(torch.uint8), [b.T.contiguous()])
     compare("one token, int8 by int8", partial(eaves.scaled_mm, a, b.T), onnxruntime=peer)
@@ -208,6 +212,7 @@ def delta() -> None:
                 transformers=partial(
                     rule, q, k, v, g, beta, initial_state=state, output_final_state=True
                 ),
+                **({"a_copy": copy_of(2 * state.nbytes)} if tokens == 1 else {}),
             )
 
 

@@ -113,6 +113,9 @@ SPECS = [
         "T[1,A,2,4], T[1,A,2,4], T[1,A,2,3], None, T[1,A,2], form='recurrent', scale=1.0".replace(
             "A", "min(A,40)"
         ),
+        "T[2,1,1,A], T[2,1,1,A], T[2,1,2,128], T[2,1,2,A], T[2,1,2], wide[2,2,A,128]".replace(
+            "A", "min(A,260)"
+        ),
         shapes=_shapes,
         graded=None,
         has_second_derivatives=False,
@@ -124,6 +127,8 @@ SPECS = [
         "int32[3]",
         "T[5,1,B], T[20,1,6,B], T[5,1,6], T[5,1,6], T[5,1,B], T[5,1,6], T[5,1], int64[2,5], "
         "offsets=int32[3], accepted=int32[2]",
+        "T[3,1,2,64], wide[6,2,9,64], T[3,1,1,9], T[3,1,1,9], T[3,1,2,64], T[3,1,2], T[3,1,2], "
+        "int32[3]",
         has_derivatives=False,
     ),
 ]

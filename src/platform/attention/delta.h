@@ -96,6 +96,7 @@ struct Pool {
 template <bool Moves>
 struct RecurrentKernel : Rule {
   static constexpr int64_t kBlock = 16;
+  static constexpr int kCopies = Moves ? 2 : 1;
 
   Pool pool;
   int64_t strip = 0;
@@ -103,7 +104,7 @@ struct RecurrentKernel : Rule {
   template <class V>
   struct Tiles {
     EAVES_FN Tiles(const RecurrentKernel& job, Arena& arena) {
-      for (int m = 0; m < (Moves ? 2 : 1); ++m) {
+      for (int m = 0; m < kCopies; ++m) {
         update[m] = arena.tile<V>(1, job.strip);
         state[m] = arena.tile<V>(job.channels, job.strip);
         for (int slot = kQ; slot <= kBeta; ++slot)
@@ -115,31 +116,49 @@ struct RecurrentKernel : Rule {
     Tile<V> update[2], state[2], in[2][kState];
   };
 
-  template <class V>
-  EAVES_FN void operator()(int64_t task, auto& team, const Tiles<V>& t) const {
-    constexpr int kCopies = Moves ? 2 : 1;
+  struct Task {
+    Run all;
+    Range own;
+    const int64_t* indices;
+    int64_t start;  ///< The state to start from.
+  };
+
+  EAVES_FN Task task_of(int64_t task) const {
     const int64_t strips = blocks_of(values, strip);
-    const Range own = Range{0, values}.piece(task % strips, strip);
-    const int64_t head = task / strips % heads;
     const int64_t sequence = task / strips / heads;
-    const Range all = tokens.of(sequence);
     const int64_t* indices =
         pool.indices == nullptr ? nullptr : pool.indices + sequence * pool.columns;
     const int64_t start = indices == nullptr
                               ? sequence
                               : indices[pool.accepted == nullptr ? 0 : pool.accepted[sequence] - 1];
+    return {{sequence, task / strips % heads, tokens.of(sequence)},
+            Range{0, values}.piece(task % strips, strip),
+            indices,
+            start};
+  }
+
+  /// The inputs of some tokens, with the decays as factors.
+  template <class V>
+  EAVES_FN void read_block(auto& team, const Tiles<V>& t, const Run& run, Range own) const {
+    for (int m = 0; m < kCopies; ++m) {
+      for (int slot = kQ; slot <= kBeta; ++slot)
+        read_tokens(team, t.in[m][slot], (m == 0 ? in : seeds)[slot], slot, run, own);
+    }
+    team.each(run.tokens.count, width_of(kDecay),
+              [g = t.in[0][kDecay]](int64_t i, int64_t j) { g.set(i, j, small_exp(g(i, j))); });
+  }
+
+  template <class V>
+  EAVES_FN void operator()(int64_t number, auto& team, const Tiles<V>& t) const {
+    const auto [all, own, indices, start] = task_of(number);
+    const int64_t head = all.head;
     for (int m = 0; m < kCopies; ++m) {
       start < 0 ? fill(team, t.state[m], channels, own.count, 0)
                 : read_state(team, t.state[m], (m == 0 ? in : seeds)[kState], start, head, own);
     }
-    for (int64_t block = 0; block < blocks_of(all.count, kBlock); ++block) {
-      const Run run = {sequence, head, all.piece(block, kBlock)};
-      for (int m = 0; m < kCopies; ++m) {
-        for (int slot = kQ; slot <= kBeta; ++slot)
-          read_tokens(team, t.in[m][slot], (m == 0 ? in : seeds)[slot], slot, run, own);
-      }
-      team.each(run.tokens.count, width_of(kDecay),
-                [g = t.in[0][kDecay]](int64_t i, int64_t j) { g.set(i, j, small_exp(g(i, j))); });
+    for (int64_t block = 0; block < blocks_of(all.tokens.count, kBlock); ++block) {
+      const Run run = {all.sequence, head, all.tokens.piece(block, kBlock)};
+      read_block(team, t, run, own);
       for (int64_t i = 0; i < run.tokens.count; ++i) {
         step(team, t, i, own.count);
         const int64_t saved = pool.columns > 1 ? indices[block * kBlock + i] : -1;
