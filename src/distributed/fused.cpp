@@ -208,7 +208,7 @@ Tensors fuse(const Fusion& how, const Factors& x, Site site, const Meanwhile& me
   };
   Arguments all = x.named();
   all.insert(all.end(), meanwhile.reads.begin(), meanwhile.reads.end());
-  return launch_named(site, all, run, {{jvp, vjp}, how.product.is_plain(x) ? 15U : 0U});
+  return launch_named(site, all, run, {Rules{jvp, vjp}, how.product.is_plain(x) ? 15U : 0U});
 }
 
 }  // namespace eaves

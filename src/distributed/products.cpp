@@ -98,7 +98,7 @@ Tensor summed_product(Factors x, const char* addend_name, const std::optional<In
                       Site site) {
   const int64_t rows = rows_of(x.a, site);
   Fusion how = {.exchanges_first = false,
-                .product = {.ends = offsets},
+                .product = Product{.ends = offsets},
                 .terms = leading_axes(x.a),
                 .adds_once = true,
                 .is_replicated = true};
@@ -190,7 +190,7 @@ Fusion to_split_experts(int64_t experts, int64_t rows, const Group& group, const
   return {.routes = {scattering({group}, each, each),
                      gathering({splitters}, all, dim == 2, group.size())},
           .exchanges_first = true,
-          .product = {.ends = ends_of(Integers(experts, gathered))},
+          .product = Product{.ends = ends_of(Integers(experts, gathered))},
           .terms = text(rows) + " rows an expert, dim " + text(dim) + ", " + text(group.size()) +
                    " by " + text(splitters.size()) + " ranks"};
 }

@@ -81,6 +81,8 @@ def _interpolate(x: Tensor, size: Any, scale: Any, mode: str, *rest: Any, **opti
     if x.dtype == torch.uint8:
         return _interpolate(x.double(), size, scale, mode, *rest, **options).clamp(0, 255)
     if _lacks(mode, options):
+        if rest[0]:
+            raise ValueError("the formula has no align_corners")
         return _by_formula(x, size, scale, mode, rest[2], options)  # type: ignore[no-any-return]
     if "nearest" not in mode:
         return F.interpolate(x, size, scale, mode, *rest)
@@ -132,6 +134,7 @@ SPECS = [
             "T[A,B+3,C+3,3].permute(0,3,1,2), None, 0.25, 'bilinear', antialias=True",
             "T[A,2,23,9], [5,14], mode='bicubic', align_corners=True, antialias=True",
             "T[1,A,B+1,C], None, [0.5,2.0], 'lanczos', antialias=True",
+            "T[1,A,B+1,C], None, [0.5,2.0], 'lanczos'",
             "T[A,2,B+1,C+1], [3,C+2], mode='area'",
             "T[1,2,A+1,B,C+3], None, [0.5,1.0,0.25], 'cubic', antialias=True",
             "T[A,B,9], 4, mode='cubic', coordinates='half_pixel', exclude_outside=True",

@@ -48,27 +48,32 @@ Tensor cropped(const Tensor& x, const Dims& crop) {
   return x.narrow(-3, crop[0], crop[2]).narrow(-2, crop[1], crop[3]);
 }
 
-std::vector<Affine> planes_of(std::int64_t channels, const PreprocessOptions& options) {
+std::int64_t count_planes(std::int64_t channels, const PreprocessOptions& options) {
   const std::vector<double>& matrix = options.matrix;
   require(matrix.size() % 3 == 0 && (matrix.empty() || channels >= 3), "matrix",
           "rows of three values, for an x with three channels or more", std::ssize(matrix),
           kPreprocess);
   const std::int64_t count = matrix.empty() ? channels : std::ssize(matrix) / 3;
-  const auto filled_out = [&](const std::vector<double>& list, double fallback, const char* name) {
+  const auto check = [&](const std::vector<double>& list, const char* name) {
     require(list.size() <= 1 || std::ssize(list) == count, name, "one value, or " + text(count),
             std::ssize(list), kPreprocess);
-    return list.size() > 1 ? list : std::vector(count, list.empty() ? fallback : list[0]);
   };
-  const std::vector<double> bias = filled_out(options.bias, 0, "bias");
-  const std::vector<double> mean = filled_out(options.mean, 0, "mean");
-  const std::vector<double> scale = filled_out(options.inv_std, 1, "inv_std");
-  std::vector<Affine> planes(count);
-  for (std::int64_t k = 0; k < count; ++k) {
-    for (int c = 0; c < 3; ++c)
-      planes[k].factors[c] = scale[k] * (matrix.empty() ? 1 : matrix[3 * k + c]);
-    planes[k].shift = (bias[k] - mean[k]) * scale[k];
-  }
-  return planes;
+  check(options.bias, "bias");
+  check(options.mean, "mean");
+  check(options.inv_std, "inv_std");
+  return count;
+}
+
+Affine affine_for(std::int64_t plane, const PreprocessOptions& options) {
+  const auto own = [&](const std::vector<double>& list, double fallback) {
+    return list.empty() ? fallback : list[list.size() > 1 ? plane : 0];
+  };
+  const double scale = own(options.inv_std, 1);
+  Affine affine = {};
+  for (int c = 0; c < 3; ++c)
+    affine.factors[c] = scale * (options.matrix.empty() ? 1 : options.matrix[3 * plane + c]);
+  affine.shift = (own(options.bias, 0) - own(options.mean, 0)) * scale;
+  return affine;
 }
 
 // Fills the ends of `y` along `axis`, and gives what lies between.
@@ -102,8 +107,8 @@ Tensor image_preprocess(const Tensor& x, const PreprocessOptions& options) {
       pad.size() == 4 && std::ranges::all_of(pad, [](auto n) { return n >= 0 && n <= INT32_MAX; }),
       "pad", "four widths of zero or more", pad);
   const Tensor pixels = transposed(transposed(cropped(x, options.crop)), -3, -2);
-  const std::vector<Affine> planes = planes_of(x.size(-1), options);
-  Dims shape = with_item(pixels.shape(), x.rank() - 3, std::ssize(planes));
+  const std::int64_t planes = count_planes(x.size(-1), options);
+  Dims shape = with_item(pixels.shape(), x.rank() - 3, planes);
   shape[x.rank() - 2] += pad[2] + pad[3];
   shape[x.rank() - 1] += pad[0] + pad[1];
   const auto forward = [&](Launch& launch, const Tensors& /*in*/) {
@@ -111,12 +116,12 @@ Tensor image_preprocess(const Tensor& x, const PreprocessOptions& options) {
     const Tensor rows = within_border(y, -2, pad[2], pad[3], options.pad_value);
     const Tensor inner = within_border(rows, -1, pad[0], pad[1], options.pad_value);
     const auto channel = [&](std::int64_t c) { return pixels.narrow(-3, c, 1); };
-    for (std::int64_t k = 0; k < std::ssize(planes); ++k) {
+    for (std::int64_t k = 0; k < planes && Launch::computes() && y.numel() > 0; ++k) {
       const Tensor plane = inner.narrow(-3, k, 1);
       const MapOptions how = {.compute = compute_type(options.dtype), .out = &plane};
       options.matrix.empty()
-          ? map(planes[k], {channel(k)}, how, kPreprocess)
-          : map(planes[k], {channel(0), channel(1), channel(2)}, how, kPreprocess);
+          ? map(affine_for(k, options), {channel(k)}, how, kPreprocess)
+          : map(affine_for(k, options), {channel(0), channel(1), channel(2)}, how, kPreprocess);
     }
     return Tensors{y};
   };

@@ -132,7 +132,9 @@ class Resampler {
     };
     double total = 0;
     for_each_tap([&](double /*position*/, double weight) { total += weight; });
-    if (total == 0 || (!how_.antialias && !how_.exclude_outside)) total = 1;
+    // Lanczos' weights do not add up to one by themselves.
+    if (total == 0 || !(how_.antialias || how_.exclude_outside || how_.filter == lanczos))
+      total = 1;
     for_each_tap([&](double position, double weight) { add(taps, position, weight / total); });
   }
 

@@ -159,14 +159,13 @@ Tensor moe_unpermute(const Tensor& rows, const Tensor& row_map, const Tensor& we
   };
   Mixture m = {
       .table = {table, "rows"},
-      .weights = lined(weights, row_map.shape(), "weights", 2),
-      .addends = {lined(options.residual, shape, "residual", 1),
-                  lined(options.residual2, shape, "residual2", 1)},
-      .row_scales = lined(scales,
-                          scales.rank() == rows.rank() ? with_item(rows.shape(), rows.rank() - 1, 1)
-                                                       : batch_shape(rows, 1),
-                          "row_scales", -1),
       .dtype = options.dtype.value_or(is_floating(rows.dtype()) ? rows.dtype() : DType::float32)};
+  m.weights = lined(weights, row_map.shape(), "weights", 2);
+  m.addends[0] = lined(options.residual, shape, "residual", 1);
+  m.addends[1] = lined(options.residual2, shape, "residual2", 1);
+  const Dims each_row = scales.rank() == rows.rank() ? with_item(rows.shape(), rows.rank() - 1, 1)
+                                                     : batch_shape(rows, 1);
+  m.row_scales = lined(scales, each_row, "row_scales", -1);
   require_floating(m.dtype, site);
   if (options.bias.defined() || options.ids.defined()) {
     require_defined(options.bias, "bias");

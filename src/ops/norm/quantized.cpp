@@ -87,7 +87,7 @@ Quantization by_rows(const Tensor& x, const DynamicQuantOptions& options,
   return {dynamic_quantizer(x, options.dtype, site),
           options.dtype,
           results,
-          {"smooth", one_or_each(1, options.smooth, x.size(-1), "smooth", site)},
+          Grid{"smooth", one_or_each(1, options.smooth, x.size(-1), "smooth", site)},
           {"smooth2", one_or_each(1, options.smooth2, x.size(-1), "smooth2", site)}};
 }
 

@@ -43,13 +43,13 @@ std::vector<Placing> latent_parts(const Tensor& latent_cache, const Tensor& rope
   const int64_t width = weight.x.size(0);
   const Tensor latent = kv.narrow(-1, 0, width);
   const Tensor rotary = kv.narrow(-1, width, kv.size(-1) - width);
-  return {normed({.source = {latent},
+  return {normed({.source = Coding{latent},
                   .plain = require_copy({options.latent, "latent"}, latent, site),
                   .cache = cache_for({latent_cache, "latent_cache"}, latent,
                                      {options.latent_scale, "latent_scale"}, {}, site)},
                  weight, options.eps, site),
           Turning(cos, sin, options.style, rotary, site)
-              .in({.source = {rotary},
+              .in({.source = Coding{rotary},
                    .plain = require_copy({options.rope, "rope"}, rotary, site),
                    .cache = cache_for({rope_cache, "rope_cache"}, rotary,
                                       {options.rope_scale, "rope_scale"}, {}, site)})};
@@ -224,7 +224,7 @@ void mla_preprocess(const Target& query, const Target& latent_cache, const Targe
                                               {o.style, o.eps, o.latent_scale, o.rope_scale}, site);
     const Tensor turned = q.narrow(2, plain, rotary);
     parts.push_back(Turning(cos, sin, o.style, turned, site)
-                        .in({.source = {turned}, .plain = query.narrow(2, latent, rotary)}));
+                        .in({.source = Coding{turned}, .plain = query.narrow(2, latent, rotary)}));
     run(launch, parts, slots_in({latent_cache, rope_cache}, slots, site));
     gemm_into(transposed(query.narrow(2, 0, latent), 0, 1), transposed(q.narrow(2, 0, plain), 0, 1),
               w_uk, {}, site);

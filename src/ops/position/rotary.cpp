@@ -232,7 +232,7 @@ JointHeads norm_rope_concat(const Tensor& query, const Tensor& key, const Tensor
         const auto own = [&](const Tensor& t) {
           return t.rank() >= 3 && t.size(-3) != 1 ? t.narrow(-3, start, x.size(1)) : t;
         };
-        Placing how = {.source = {x},
+        Placing how = {.source = Coding{x},
                        .norm = part.norm,
                        .eps = o.eps,
                        .plain = results[k].narrow(1, start, x.size(1))};

@@ -92,7 +92,7 @@ Tensor grouped_product(const Tensor& x, const Tensors& w, const Tensor& offsets,
     add_scaling(p.a, left, {{options.x_scale, "x_scale"}, {}, options.x_block, "x_block"});
   }
   add_scaling(p.b, right,
-              {{by_group(options.w_scale), "w_scale"},
+              {Named{by_group(options.w_scale), "w_scale"},
                {by_group(options.w_zero_point), "w_zero_point"},
                options.w_block,
                "w_block"});

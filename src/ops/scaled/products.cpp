@@ -137,7 +137,7 @@ Tensor weight_only_mm(const Tensor& x, const Tensor& weight, const Tensor& scale
                       const WeightOnlyOptions& options) {
   const Site site = "weight_only_mm";
   const bool is_quantized = options.output_scale.defined();
-  CodedProduct p = {{as_rows(x), "x"},
+  CodedProduct p = {Coding{as_rows(x), "x"},
                     coding_of(weight, "weight", options.format, -2, 2, site),
                     is_quantized ? DType::int8 : x.dtype()};
   require(weight.rank() == 2, "weight", "a matrix", weight.shape());
@@ -167,7 +167,8 @@ Tensor semi_structured_mm(const Tensor& x, const Tensor& values, const Tensor& p
   const std::int64_t outputs = values.rank() > 0 ? values.size(0) : 0;
   require_shape(values, {outputs, x.size(1) / 2}, "values", "half of x's width for each output");
   require_shape(positions, {outputs, x.size(1) / 8}, "positions", "one for every four values");
-  CodedProduct p = {.a = {x, "x"}, .b = {transposed(values), "values"}, .positions = positions};
+  CodedProduct p = {
+      .a = Coding{x, "x"}, .b = {transposed(values), "values"}, .positions = positions};
   add_scaling(p.a, {{x.size(0), 1}, x.device(), site}, {{x_scale, "x_scale"}});
   add_scaling(p.b, {.shape = {1, outputs}, .device = x.device(), .site = site, .inner_axis = 0},
               {{w_scale, "w_scale"}});

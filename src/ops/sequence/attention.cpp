@@ -77,7 +77,7 @@ AttentionStats cached_attention(const Tensor& query, const Tensor& key, const Te
   }
   call.dtype = DType::float32;
   const AttentionStats found = stats_of(attend(call));
-  Quantizing how = {.source = {found.y, "query"},
+  Quantizing how = {.source = Coding{found.y, "query"},
                     .results = {{code_named(options.dtype.value_or(DType::int8), {}, 0, site)}}};
   add_quantizing(how.terms, {found.y.shape(), query.device(), site}, how.results[0].code,
                  options.output_scale, "output_scale");

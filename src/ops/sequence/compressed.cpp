@@ -135,7 +135,7 @@ void nsa_compress_step(const Target& cache, const Tensor& x, const Tensor& weigh
                                               site);
                  const Tensor wanted =
                      where(lt(starts, 0), -1, dense_input(slots, DType::int64, slots.device()));
-                 place_heads(launch, {.source = {rows, "x"},
+                 place_heads(launch, {.source = Coding{rows, "x"},
                                       .cache = coding,
                                       .slots = slots_in({cache}, wanted, site)});
                });

@@ -19,7 +19,9 @@ constexpr int kGroup = 16;
 template <class F>
 EAVES_FN void for_samples(int count, F f) {
   for (int first = 0; first < count; first += kGroup) {
+#ifndef __clang__
 #pragma GCC ivdep
+#endif
 #pragma GCC unroll 1
     for (int i = 0; i < kGroup; ++i) f(first + i);
   }

@@ -5,6 +5,7 @@ import contextlib
 import faulthandler
 import json
 import os
+import re
 import resource
 import signal
 import tempfile
@@ -73,11 +74,13 @@ def run_trials(name, numbers):
             for facts in map(json.loads, log):
                 trials.append(facts) if "number" in facts else trials[-1].update(facts)
             if status:
-                why = f"{signal.Signals(-status).name if status < 0 else ''} {errors.read(1500)}"
+                why = f"{signal.Signals(-status).name if status < 0 else ''} {errors.read(2500)}"
                 assert trials and "verdict" not in trials[-1], f"no trial was made: {why}"
                 trials[-1].update(verdict="failed", why=why)
                 if trials[-1]["outside"]:
                     trials[-1]["verdict"] = "too much for PyTorch"
+                elif IS_SANITIZED and re.search("out-of-memory|allocation-size-too-big", why):
+                    trials[-1]["verdict"] = "refused"  # Its `new` aborts where the real one throws.
         counts.update(trial["verdict"] for trial in trials)
         failures += [
             "#{number} {call}: {why}".format(**t) for t in trials if t["verdict"] == "failed"

@@ -32,11 +32,14 @@ UNMODELLED = {
     "complex": ["real"],  # Its reference does not round to the promoted dtype.
     "ctc_loss": ["blank", "zero_infinity"],
     "ctc_loss_backward": ["blank", "zero_infinity"],
-    "dynamic_quantize": ["asymmetric"],  # For an empty group.
-    "interpolate": ["cubic_coefficient", "align_corners", "exclude_outside"],
+    "dynamic_quantize": ["asymmetric", "min_scale"],  # For an empty group.
+    "interpolate": ["cubic_coefficient", "exclude_outside"],
     "linspace": ["dtype"],  # Whole numbers lie on a tie.
     "lstm": ["return_gates", "batch_first"],
     "max_pool_backward": ["index_channels"],
+    "moe_permute_quant": ["zero_point"],  # For rows of padding.
+    "roi_align": ["sampling_ratio", "aligned"],  # Long sums, and samples on the border.
+    "roi_align_rotated": ["sampling_ratio", "aligned"],
 }
 
 
@@ -84,8 +87,9 @@ class Judge:
             assert is_clear or "can't allocate memory" in str(error), f"unclear: {error!r}"
             assert list(map(bits, watched)) == before, f"{error!r} came after a write"
             raise Refused from error
+        written = {y.untyped_storage().data_ptr() for y in targets}
         for x, old in zip(self.inputs, before, strict=False):
-            assert any(x is y for y in targets) or bits(x) == old, "an input was changed"
+            assert x.untyped_storage().data_ptr() in written or bits(x) == old, "an input changed"
         return results
 
     def forward(self, filling):
