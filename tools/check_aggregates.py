@@ -18,7 +18,8 @@ FOLDERS = ("skeleton", "ops/*", "distributed", "aclnn", "aclnn/ops")
 OWNING = "hasType(hasUnqualifiedDesugaredType(recordType(hasDeclaration(cxxRecordDecl(\
 hasMethod(cxxDestructorDecl(hasBody(stmt()))))))))"
 GETTERS = '"defined", "device", "dtype", "numel", "rank", "shape", "strides", "value_or"'
-CALL = f"callExpr(unless(callee(functionDecl(anyOf(isNoThrow(), isConstexpr(), hasAnyName({GETTERS}))))))"
+SAFE = f"functionDecl(anyOf(isNoThrow(), isConstexpr(), hasAnyName({GETTERS})))"
+CALL = f"callExpr(unless(callee({SAFE})))"
 QUERY = f"""match initListExpr(unless(isExpansionInSystemHeader()), {OWNING},
 forEach(initListExpr({OWNING}).bind("inner")),
 forEach(expr(anyOf({CALL}, hasDescendant({CALL}))).bind("member")))"""

@@ -19,13 +19,19 @@ from eaves.spec.check import pose
 from eaves.spec.directions import DIRECTIONS
 from eaves.spec.samples import Sampler
 from odd.judge import bits
-from test_specs import samples
 
 FIRST_CALLS = [Call(f"{name}({spec.calls[0]})") for name, spec in SPECS.items()]
 
 
-def problems(call, most):
-    ((_, arguments, _),) = samples(call, torch.bfloat16, 1, most)
+def problems(call, elements):
+    """With sizes that give the largest tensor about so many."""
+    for size in (int(2 * 1.3**i) for i in range(45)):
+        case = call.case(torch.bfloat16, dict.fromkeys(call.symbols, size))
+        if size ** len(call.symbols) >= elements or any(
+            x.nbytes >= 2 * elements for x in case.tensors()
+        ):
+            break
+    arguments = Sampler().arguments(SPECS[call.name], case)
     found = (pose(SPECS[call.name], arguments, direction, Sampler(1)) for direction in DIRECTIONS)
     return [problem for problem in found if problem]
 
@@ -38,7 +44,7 @@ def answer(problem):
 @pytest.mark.parametrize("call", FIRST_CALLS, ids=lambda call: call.name)
 def test_threads_and_children_give_the_same_bits(call, threads):
     threads(2)
-    posed = problems(call, 100_000)
+    posed = problems(call, 70_000)
     expected = list(map(answer, posed))
     together = threading.Barrier(3)
 
