@@ -167,7 +167,7 @@ void check_distinct(const Tensor& list, const char* argument, Site site) {
       -1, -1, argument, "no value twice", site);
 }
 
-Tensor positions_of(const Runs& runs, int64_t rows, int64_t columns) {
+Tensor positions_of(const RowRuns& runs, int64_t rows, int64_t columns) {
   const Aside aside;
   const Position f = {list_at(runs.bounds), list_at(runs.starts),
                       runs.starts.numel(),  runs.stride,

@@ -39,7 +39,7 @@ void check_distinct(const Tensor& list, const char* argument, Site site);
 
 /// Runs of positions. Run s has the rows from `bounds[s]` to `bounds[s + 1] - 1`, or without bounds
 /// row s. Its first row begins at `starts[s]`, and each later one `stride` further on.
-struct Runs {
+struct RowRuns {
   Tensor bounds;
   Tensor starts;  ///< Rows of one that is negative are all -1.
   std::int64_t stride = 1;
@@ -48,6 +48,6 @@ struct Runs {
 };
 
 /// `[rows, columns]`: consecutive positions in each row.
-Tensor positions_of(const Runs& runs, std::int64_t rows, std::int64_t columns);
+Tensor positions_of(const RowRuns& runs, std::int64_t rows, std::int64_t columns);
 
 }  // namespace eaves

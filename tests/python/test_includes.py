@@ -1,6 +1,7 @@
 """Each C++ layer includes only itself and the layers under it: see docs/architecture.md."""
 
 import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -63,3 +64,24 @@ def test_no_file_includes_a_layer_above_it_or_another_platform():
 )
 def test_a_forbidden_include_is_found(name, header):
     assert forbidden(name, f'#include "core/check.h"\n#include "{header}"\n') == [header]
+
+
+def types_of(text):
+    """The qualified names of the classes that it defines, outside unnamed namespaces."""
+    code = re.sub(r'//.*|"(\\.|[^"\\\n])*"', "", text)
+    opener = r"\bnamespace ([\w:]+) \{|^(?:struct|class) (\w+) (?:: [^{;]*)?\{|[{}]"
+    scopes = []
+    for found in re.finditer(opener, code, re.MULTILINE):
+        if found[2] and all(scopes):
+            yield "::".join([*scopes, found[2]])
+        scopes.pop() if found[0] == "}" else scopes.append(found[1])
+
+
+def test_no_two_classes_have_one_name():
+    """The linker would give both the same destructor, and say nothing."""
+    files = (path for top in ("include", "src") for path in (ROOT / top).rglob("*"))
+    texts = (path.read_text() for path in files if path.suffix in (".h", ".cpp", ".cu"))
+    counts = Counter(name for text in texts for name in set(types_of(text)))
+    assert counts["eaves::Tensor"] == 1
+    # Each platform's module has its own of that one.
+    assert [name for name, count in counts.items() if count > 1] == ["eaves::Implementation"]

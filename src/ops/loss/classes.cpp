@@ -125,7 +125,7 @@ Tensor Classes::weighted_loss(const Tensor& x, const Tensor& weights, const Tens
     run({.grad = by_rows(grads), .gradient = by_rows(result.view(folded_shape(true)))}, weights);
     return result;
   };
-  return reduced(Terms{values, jvp, gradient}, x, divisor, reduce, dtype, site_);
+  return reduced(LossTerms{values, jvp, gradient}, x, divisor, reduce, dtype, site_);
 }
 
 std::int64_t Classes::tasks() const {

@@ -65,7 +65,7 @@ class CrossEntropy {
       write_gradient(at, unsqueezed(grad.expand(shape_), axis_), result, {});
       return result;
     };
-    return reduced(Terms{values, jvp, gradient}, x, divisor_, reduce_, dtype_, site_);
+    return reduced(LossTerms{values, jvp, gradient}, x, divisor_, reduce_, dtype_, site_);
   }
 
   /// With `losses`, probabilities are taken to add up to one.

@@ -114,7 +114,7 @@ class Ctc {
     launch.run(plan, job);
   }
 
-  Terms terms(DType compute) const {
+  LossTerms terms(DType compute) const {
     const auto values = [*this, compute](const Tensor& x) {
       Tensor losses = Tensor::empty(shape_, compute, device_);
       run(x, {.losses = losses});

@@ -25,7 +25,7 @@ Tensor reduced(const Tensor& terms, const Tensor& divisor, Reduce reduce, DType 
   return reduce == Reduce::mean && terms.numel() == 0 ? plus(result, math::kNan) : result;
 }
 
-Tensor reduced(const Terms& terms, const Tensor& x, const Tensor& divisor, Reduce reduce,
+Tensor reduced(const LossTerms& terms, const Tensor& x, const Tensor& divisor, Reduce reduce,
                DType dtype, Site site) {
   const auto finish = [=](const Tensor& each) {
     return reduced(each, divisor, reduce, dtype, site);

@@ -17,7 +17,7 @@ Tensor reduced(const Tensor& terms, const Tensor& divisor, Reduce reduce, DType 
 
 /// Terms that have kernels of their own for their derivatives along one tensor. Where they
 /// are to be summed, they and their tangents may come partly summed.
-struct Terms {
+struct LossTerms {
   std::function<Tensor(const Tensor& x)> values;
   std::function<Jvp(const Tensor& x, const Tensor& tangent)> jvp;
   /// `grad` broadcasts to the terms.
@@ -25,7 +25,7 @@ struct Terms {
 };
 
 /// The same as one step, so that a backward does not compute the terms.
-Tensor reduced(const Terms& terms, const Tensor& x, const Tensor& divisor, Reduce reduce,
+Tensor reduced(const LossTerms& terms, const Tensor& x, const Tensor& divisor, Reduce reduce,
                DType dtype, Site site);
 
 }  // namespace eaves

@@ -76,13 +76,13 @@ Tensor nsa_compress(const Tensor& x, const Tensor& weight, int64_t stride,
   const int64_t results = offsets.defined() ? shape[0] : shape[0] * shape[1];
   const Tensor index = [&] {
     const Aside aside;
-    const Runs runs = offsets.defined()
-                          ? Runs{bounds_of(counts()),
-                                 dense_input(offsets.narrow(0, 0, offsets.numel() - 1),
-                                             DType::int64, offsets.device()),
-                                 stride}
-                          : Runs{counting(shape[0] + 1, DType::int64, x.device(), shape[1]),
-                                 counting(shape[0], DType::int64, x.device(), tokens), stride};
+    const RowRuns runs =
+        offsets.defined() ? RowRuns{bounds_of(counts()),
+                                    dense_input(offsets.narrow(0, 0, offsets.numel() - 1),
+                                                DType::int64, offsets.device()),
+                                    stride}
+                          : RowRuns{counting(shape[0] + 1, DType::int64, x.device(), shape[1]),
+                                    counting(shape[0], DType::int64, x.device(), tokens), stride};
     return positions_of(runs, results, windows.block);
   }();
   const Tensor table = reshape(x, {count_of(batch_shape(x, 2)), x.size(-2), x.size(-1)});
