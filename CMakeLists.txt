@@ -10,6 +10,10 @@ set(EAVES_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
+if(NOT PROJECT_IS_TOP_LEVEL)
+  # Another project's options reach these files, but must not change a result or leave them slow.
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-fno-fast-math> "$<$<CONFIG:>:-O3;-DNDEBUG>")
+endif()
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -29,13 +33,15 @@ endif()
 add_library(eaves_internal INTERFACE)
 target_include_directories(eaves_internal INTERFACE include src)
 target_compile_options(eaves_internal INTERFACE
-  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-Wno-psabi>")
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-Wno-psabi>"
+  # Functors' traits, which only the platforms' headers read.
+  $<$<COMPILE_LANG_AND_ID:CXX,Clang>:-Wno-unused-const-variable>)
 if(EAVES_SANITIZE)
   set(CMAKE_CXX_FLAGS_RELEASE -O1)
   add_compile_options(-fsanitize=${EAVES_SANITIZE} -fno-sanitize-recover=all)
   add_link_options(-fsanitize=${EAVES_SANITIZE})
 else()
-  set(moderate_optimization $<$<CONFIG:Release>:-O2>)
+  set(moderate_optimization $<$<OR:$<CONFIG:Release>,$<CONFIG:>>:-O2>)
 endif()
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
@@ -56,8 +62,7 @@ list(APPEND EAVES_OPERATOR_SOURCES
   ${PROJECT_SOURCE_DIR}/src/skeleton/basic.cpp
   ${PROJECT_SOURCE_DIR}/src/skeleton/channel_steps.cpp
   ${PROJECT_SOURCE_DIR}/src/skeleton/index_lists.cpp
-  ${PROJECT_SOURCE_DIR}/src/skeleton/reduce_derivatives.cpp
-  ${PROJECT_SOURCE_DIR}/src/skeleton/rotate.cpp)
+  ${PROJECT_SOURCE_DIR}/src/skeleton/reduce_derivatives.cpp)
 
 file(GLOB operator_headers CONFIGURE_DEPENDS include/eaves/ops/*.h)
 add_custom_command(
