@@ -145,6 +145,13 @@ def test_out_is_refused_exactly_when_it_overlaps_in_part(data):
         np.testing.assert_array_equal(eaves.neg(x, out=out), expected)
 
 
+def test_an_out_inside_the_inputs_elements_overlaps():
+    base = np.ones(8, dtype=np.float32)
+    upper_halves = base.view(np.float16)[1::4]
+    with pytest.raises(ValueError, match="partial overlap"):
+        eaves.neg(base[::2], out=upper_halves)
+
+
 def test_twelve_axes():
     x = torch.randn([2] * 12).permute(*range(1, 12, 2), *range(0, 12, 2))
     torch.testing.assert_close(eaves.sum(x, [0, 3, 4, 9]), x.sum([0, 3, 4, 9]))

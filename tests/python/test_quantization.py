@@ -285,6 +285,10 @@ def test_a_block_that_is_not_finite_spoils_only_itself(code, dtype, width, odd_o
         wanted[1, 64 : 64 + block] = NAN
         assert_same(y, wanted)
         assert not y[2].any()
+        dense, strided = (
+            quantize(t, block=block, **options(code)) for t in (x, x.T.contiguous().T)
+        )
+        assert torch.equal(dense[0].view(torch.uint8), strided[0].view(torch.uint8))
 
 
 @pytest.mark.parametrize("width", [64, 37])

@@ -30,6 +30,9 @@ CALLS = [
     "rope(T[2,6,301,72], float32[301,72], float32[301,72])",
     "rope(T[2,31,24,77], float32[31,1,40], float32[31,1,40], True)",
     "linear_attention(T[3,32,601], T[3,32,515], T[3,32,515])",
+    # Heads deeper than one block of a tile's product.
+    "scaled_dot_product_attention(T[1,2,1100], T[1,3,1100], T[1,3,1100])",
+    "gated_delta_rule(T[1,9,1,1100], T[1,9,1,1100], T[1,9,1,3], T[1,9,1], T[1,9,1])",
     # Many short rows for each sum, and few long ones.
     "index_select(T[9,3,85], 1, int64[700])",
     "index_select(T[9,700,53], 1, int64[1100])",

@@ -282,3 +282,9 @@ def test_an_error_leaves_out_as_it_was():
 def test_a_missing_derivative_is_an_error(name):
     with pytest.raises(NotImplementedError, match=f"{name}: no derivative"):
         eaves.jvp(getattr(eaves, name), {"x": X}, X)
+
+
+def test_topk_finds_a_value_just_past_many_ties():
+    x = torch.full([4096], 5, dtype=torch.int32)
+    x[-1] = 6
+    assert [y.tolist() for y in eaves.topk(x, 2)] == [[6, 5], [4095, 0]]

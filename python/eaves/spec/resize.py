@@ -142,6 +142,8 @@ SPECS = [
             "T[A,2,B,C], [1,C+2], coordinates='pytorch_half_pixel', nearest_mode='ceil'",
             "T[A,2,5,6], [7,4], mode='bilinear', coordinates='tf_crop_and_resize', "
             "roi=[-0.25,0.5,1.25,0.75], extrapolation_value=2.0",
+            "T[A,2,5,6], [7,4], mode='bilinear', coordinates='tf_crop_and_resize', "
+            "roi=[1.25,1.0,-0.25,0.0]",
             "uint8[1,A,B,C], None, 2.0, 'bicubic'",
             "uint8[A,B+3,C+3,3].permute(0,3,1,2), None, 0.25, 'bilinear', antialias=True",
             "uint8[A,B,C], 5, mode='nearest-exact'",
