@@ -72,11 +72,12 @@ build() {
   fi
   mkdir -p "$build_dir"
   echo "Building in $build_dir; the first time takes a few minutes" >&2
-  pip install -v -e "$root" --no-build-isolation --no-deps -Cbuild-dir="$build_dir" \
-    -Ccmake.define.EAVES_TESTS=ON -Ccmake.define.EAVES_CUDA="${EAVES_CUDA:-$cuda}" \
-    -Ccmake.define.EAVES_CPU_PLATFORMS="${EAVES_CPU_PLATFORMS:-native;${EAVES_PLATFORM:-}}" \
-    -Ccmake.define.CMAKE_CUDA_ARCHITECTURES="$architectures" \
-    -Ccmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON >"$build_dir/build.log" 2>&1 ||
+  local settings=(build-dir="$build_dir" cmake.define.{EAVES_TESTS=ON,EAVES_CUDA="${EAVES_CUDA:-$cuda}"}
+    cmake.define.EAVES_CPU_PLATFORMS="${EAVES_CPU_PLATFORMS:-native;${EAVES_PLATFORM:-}}"
+    cmake.define.CMAKE_{CUDA_ARCHITECTURES="$architectures",EXPORT_COMPILE_COMMANDS=ON})
+  # Debian 12's pip does not know this option as -C.
+  pip install -v -e "$root" --no-build-isolation --no-deps "${settings[@]/#/--config-settings=}" \
+    >"$build_dir/build.log" 2>&1 ||
     { tail -n 60 "$build_dir/build.log" >&2; echo "The build failed: $build_dir/build.log" >&2; exit 2; }
 }
 
