@@ -65,8 +65,8 @@ oldest_torch() {
 
 # With the build inside the source, ccache sees the same commands wherever pip unpacks that.
 from_source() {
-  CCACHE_BASEDIR=${TMPDIR:-/tmp} install "$1" "$2" -Cbuild-dir=build \
-    -Ccmake.define.EAVES_CPU_PLATFORMS=native
+  CCACHE_BASEDIR=${TMPDIR:-/tmp} install "$1" "$2" --config-settings=build-dir=build \
+    --config-settings=cmake.define.EAVES_CPU_PLATFORMS=native
   check_qualify "$1"
 }
 

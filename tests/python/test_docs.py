@@ -33,8 +33,6 @@ ELSEWHERE = {
 #: Commands that are not run, by a pattern that they match.
 NOT_RUN = {
     r"^\./run\b": "installs the project, and runs these tests",
-    r"^pip install ": "installs the project",
-    r"^cmake -S \. .*--install build$": "installs the project",
     r"--device npu\b": "needs a vendor's device",
     r"^EAVES_ACL_DEVICE=cuda ": "needs a GPU",
     r"^python tools/gpu_check\.py ": "needs a GPU",

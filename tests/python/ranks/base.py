@@ -63,6 +63,9 @@ def compare(call, model, is_replicated=False, owner=lambda name, rank: rank, **i
     count = itertools.count()
     moves = tree_map(lambda x: draw(("move", next(count)), x.shape, x.dtype), inputs)
     wide = functools.partial(tree_map, torch.Tensor.double)
+    # One sum does not show how large its terms were. It gets terms that add up exactly.
+    if theirs(wide(inputs))[0][0].numel() == 1:
+        inputs, moves = tree_map(lambda x: (x * 64).round() / 64, (inputs, moves))
     exact, exact_tangents = torch.func.jvp(theirs, (wide(inputs),), (wide(moves),))
     results = ours(*own(inputs))
     grads = [
