@@ -36,11 +36,17 @@ def misaligned(random, x):
     return torch.frombuffer(memory, dtype=x.dtype, offset=1).view(x.shape).copy_(x)
 
 
+def bytes_of(x):
+    """A copy in NumPy. `contiguous` would keep the odd stride of an axis of one element."""
+    dense = torch.empty(x.numel(), dtype=x.dtype)
+    dense.view(x.shape).copy_(x)
+    return dense.view(torch.uint8).numpy()
+
+
 def backward_array(random, x):
     """The same values in NumPy, which unlike PyTorch has negative strides."""
     name = str(x.dtype).removeprefix("torch.")
-    raw = torch.empty(x.numel(), dtype=x.dtype).view(x.shape).copy_(x).view(-1).view(torch.uint8)
-    array = raw.numpy().view(getattr(ml_dtypes, name, name)).reshape(x.shape)
+    array = bytes_of(x).view(getattr(ml_dtypes, name, name)).reshape(x.shape)
     axes = tuple(i for i in range(x.ndim) if random.random() < 0.6)
     return np.flip(np.flip(array, axes).copy(), axes) if axes else array
 

@@ -53,8 +53,7 @@ def bits(x):
         x = torch.view_as_real(x)
     if x.is_floating_point() and x.itemsize > 1:
         x = x.masked_fill(x.isnan(), torch.nan)
-    dense = torch.empty(x.numel(), dtype=x.dtype).view(x.shape).copy_(x)
-    return x.shape, x.dtype, dense.view(-1).view(torch.uint8).numpy().tobytes()
+    return x.shape, x.dtype, changes.bytes_of(x).tobytes()
 
 
 def has_data(x):
@@ -144,8 +143,8 @@ class Judge:
         given, sampler = gathered(self.arguments), Sampler(1)
 
         def seed(x):
-            y = torch.empty_like(x) if x.is_meta else sampler.tensor(x.shape, x.dtype)
-            if x.is_meta or self.random.random() < 0.9:
+            y = sampler.tensor(x.shape, x.dtype)
+            if self.random.random() < 0.9:
                 return y
             return self.random.choice([changes.shape, changes.dtype, changes.strides])(
                 self.random, y
@@ -158,7 +157,7 @@ class Judge:
             lambda: eaves.jvp(self.function, tangents, **given),
         ):
             with contextlib.suppress(Refused):
-                if varied and not any(x.is_meta for x in tangents.values()):
+                if varied:
                     self.attempt(call)
 
     def into(self, results):
