@@ -57,6 +57,10 @@ def work(name, numbers, log):
 
 def run_trials(name, numbers):
     """The count of each verdict, and a text for each failure."""
+    # PyTorch imports much at its first meta call and first backward. Each child would do so again.
+    torch.empty(2, device="meta").expand(3, 2).clone() + 1
+    x = torch.ones(1, requires_grad=True)
+    torch.autograd.grad(x * x, x, torch.ones(1))
     counts, failures = collections.Counter(), []
     while numbers:
         with tempfile.TemporaryFile("w+") as log, tempfile.TemporaryFile("w+") as errors:
