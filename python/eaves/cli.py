@@ -41,7 +41,7 @@ def _delegate(module: str, arguments: argparse.Namespace) -> int:
 def _qualify(arguments: argparse.Namespace) -> int:
     if arguments.full:  # PyTorch then asks for huge pages, which saves most of the page faults.
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-    return _delegate("eaves.qualify.command", arguments)
+    return _delegate("eaves._qualify", arguments)
 
 
 def _workload(_: argparse.Namespace) -> int:

@@ -7,8 +7,8 @@ import pytest
 
 PACKAGE = Path(__file__).parents[2] / "python/eaves"
 #: From the lowest up. Above them are the command and the modules for models.
-LAYERS = ("catalogue", "spec", "torch")
-TOP = ("qualify", "sheets", "tracing", "cli", "nn", "optim")
+LAYERS = ("catalogue", "spec", "torch", "qualify", "sheets", "tracing")
+TOP = ("_qualify", "cli", "nn", "optim")
 
 
 def imported_parts(path):
