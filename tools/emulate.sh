@@ -9,6 +9,4 @@ source tools/setup.sh
 cmake --build "$build_dir" --target eaves_emulated
 export EAVES_CUDA_MODULE=$build_dir/libeaves_emulated.so EAVES_BUILD_DIR=$build_dir
 export OMP_NUM_THREADS=1 ASAN_OPTIONS=detect_leaks=0:detect_stack_use_after_return=0:malloc_context_size=0:allocator_may_return_null=1
-# The sanitizer must come before Python, and finds how to throw only if libstdc++ is there too.
-LD_PRELOAD="$(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)" \
-  exec pytest -n auto --maxprocesses 4 --device=emulated "$@"
+sanitized pytest -n auto --maxprocesses 4 --device=emulated "$@"

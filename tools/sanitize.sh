@@ -13,9 +13,7 @@ cmake -S . -B "$build" -DEAVES_TESTS=ON -DEAVES_SANITIZE=address,undefined,float
 cmake --build "$build"
 ctest --test-dir "$build" -j "$(nproc)" --output-on-failure
 
-# The binding then finds this libeaves before its own. The sanitizer must come before Python, and
-# finds how to throw only if libstdc++ is there too.
+# The binding then finds this libeaves before its own.
 export ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:max_allocation_size_mb=1024
 export ASAN_OPTIONS+=:malloc_context_size=0:quarantine_size_mb=16 UBSAN_OPTIONS=print_stacktrace=1
-LD_LIBRARY_PATH=$build/lib LD_PRELOAD="$(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)" \
-  exec pytest -n auto tests/python/test_odd_input.py "$@"
+LD_LIBRARY_PATH=$build/lib sanitized pytest -n auto tests/python/test_odd_input.py "$@"

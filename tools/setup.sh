@@ -81,6 +81,12 @@ build() {
     { tail -n 60 "$build_dir/build.log" >&2; echo "The build failed: $build_dir/build.log" >&2; exit 2; }
 }
 
+# Runs a Python program with AddressSanitizer, which must be loaded first, and finds how to throw
+# only if libstdc++ is there too.
+sanitized() {
+  LD_PRELOAD="$(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)" "$@"
+}
+
 # Builds the CUDA module for one architecture. A warning or a register spill is an error. It is
 # never run, so its host code is not optimised.
 compile_cuda() {
