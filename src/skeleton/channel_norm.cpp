@@ -7,26 +7,19 @@
 #include "skeleton/basic.h"
 #include "skeleton/channel_steps.h"
 #include "skeleton/copy.h"
+#include "skeleton/order.h"
 #include "skeleton/planning.h"
 #include "skeleton/reduce.h"
 
 namespace eaves {
 namespace {
 
-bool is_dense(const Tensor& x, const Dims& order) {
-  const Dims dense = dense_strides(x.shape(), order);
-  for (int i = 0; i < x.rank(); ++i) {
-    if (x.shape()[i] != 1 && x.strides()[i] != dense[i]) return false;
-  }
-  return true;
-}
-
 Tensor image_like(const Tensor& x, DType dtype) {
   return allocate(x.shape(), dense_strides(x.shape(), image_order(x)), dtype, x.device());
 }
 
 bool suits_kernel(const Tensor& x) {
-  return x.numel() > 0 && x.dtype() != DType::float64 && is_dense(x, image_order(x)) &&
+  return x.numel() > 0 && x.dtype() != DType::float64 && lies_in(x, image_order(x)) &&
          has_kernel(typeid(ChannelNormKernel), x.device().kind);
 }
 
@@ -70,7 +63,7 @@ Tensors backward(const ChannelNorm& norm, const ChannelOperands& in, const Tenso
     return gradients;
   }
   Tensor grad = grads[0];
-  if (!is_dense(grad, image_order(x))) {
+  if (!lies_in(grad, image_order(x))) {
     // The kernel may write the gradient over the grad.
     grad = gradients[0].defined() ? gradients[0] : image_like(x, x.dtype());
     copy_into(grad, grads[0], site);
@@ -121,7 +114,7 @@ Tensors normalize_channels(const ChannelNorm& norm, const ChannelOperands& in, D
   const bool has_job = suits_kernel(x);
   launch.store_float8();
   Tensor y = launch.output(0, x.shape(), image_order(x), dtype);
-  if (has_job && !is_dense(y, image_order(x))) y = image_like(x, dtype);
+  if (has_job && !lies_in(y, image_order(x))) y = image_like(x, dtype);
   Tensors results = with_room_for_stats(y, norm, x, with_stats);
   if (!Launch::computes()) return results;
   if (has_job) {

@@ -12,6 +12,7 @@
 #include "skeleton/copy.h"
 #include "skeleton/gemm.h"
 #include "skeleton/launch.h"
+#include "skeleton/order.h"
 #include "skeleton/reduce.h"
 #include "skeleton/unfold.h"
 
@@ -26,12 +27,6 @@ Dims channels_last(int rank) {
   for (int i = rank - 1; i > 1; --i) order.push_back(i);
   order.push_back(0);
   return order;
-}
-
-bool lies_in(const Tensor& x, const Dims& order) {
-  Dims outermost_first;
-  for (int i = order.size() - 1; i >= 0; --i) outermost_first.push_back(order[i]);
-  return x.permute(outermost_first).is_contiguous();
 }
 
 Tensor dense_like(const Tensor& x, const Dims& order, DType dtype) {

@@ -3,20 +3,10 @@
 #include "core/layout.h"
 #include "core/promotion.h"
 #include "platform/library_jobs.h"
+#include "skeleton/order.h"
 #include "skeleton/planning.h"
 
 namespace eaves {
-namespace {
-
-bool lies_in(const Tensor& x, const Dims& order) {
-  const Dims dense = dense_strides(x.shape(), order);
-  for (int i = 0; i < x.rank(); ++i) {
-    if (x.shape()[i] > 1 && x.strides()[i] != dense[i]) return false;
-  }
-  return true;
-}
-
-}  // namespace
 
 Dims line_order(const Tensor& x, int axis) {
   Dims order = axis;

@@ -6,6 +6,7 @@
 #include "skeleton/index.h"
 #include "skeleton/reduce.h"
 #include "skeleton/scatter.h"
+#include "skeleton/sequence.h"
 
 namespace eaves {
 namespace {

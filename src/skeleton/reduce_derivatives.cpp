@@ -4,7 +4,7 @@
 #include "core/promotion.h"
 #include "skeleton/basic.h"
 #include "skeleton/map.h"
-#include "skeleton/planning.h"
+#include "skeleton/sequence.h"
 
 namespace eaves {
 namespace {
@@ -34,7 +34,7 @@ class Winners {
       ties_ = map(Route{}, {x, chosen_, Tensor(1)}, {.dtype = compute_, .sum_to = chosen_.shape()});
     } else {
       if (reduced_count(x, reduction.axes) > 1 << 24) compute_ = DType::float64;
-      keys_ = positions(x, reduction.axes);
+      keys_ = positions_on(x, reduction.axes, compute_);
       chosen_ = reduce_indices(x, reduction);
     }
   }
@@ -52,20 +52,6 @@ class Winners {
  private:
   Tensor share(const Tensor& x, DType dtype) const {
     return ties_.defined() ? map(Quotient{}, {x, ties_}, {.dtype = dtype}) : x;
-  }
-
-  // Each element's flat position on the reduced axes.
-  Tensor positions(const Tensor& x, Axes axes) const {
-    const Tensor outputs[] = {Tensor::empty(reduced_count(x, axes), compute_, x.device())};
-    if (Launch::computes()) {
-      Launch launch("positions", {});
-      launch.move_to(x.device());
-      Plan plan;
-      plan.compute = compute_;
-      lay_out(plan, outputs[0].shape(), {}, outputs, {0}, {}, {});
-      launch.run(kernel<IotaKernel>(), plan, nullptr);
-    }
-    return outputs[0].view(reduced_shape(x.shape(), ~axes));
   }
 
   DType dtype_;

@@ -6,20 +6,6 @@
 
 namespace eaves {
 
-Tensor positions_along(const Tensor& x, int axis, DType dtype) {
-  const Aside aside;
-  const Tensor outputs[] = {Tensor::empty(x.size(axis), dtype, x.device())};
-  if (Launch::computes() && x.size(axis) > 0) {
-    Launch launch("positions", {});
-    launch.move_to(x.device());
-    Plan plan;
-    plan.compute = dtype;
-    lay_out(plan, outputs[0].shape(), {}, outputs, {0}, {}, {});
-    launch.run(kernel<IotaKernel>(), plan, nullptr);
-  }
-  return outputs[0].view(reduced_shape(x.shape(), ~(1U << axis)));
-}
-
 void run_row_into(KernelSlot* kernel, const void* functor, int axis, DType compute, Inputs inputs,
                   const Tensors& outputs, Site site) {
   const Launch launch(site, inputs);

@@ -18,9 +18,6 @@ constexpr DType counting_type(DType compute, std::int64_t count) {
   return count < (1 << 24) ? compute : DType::float64;
 }
 
-/// 0, 1, 2 and so on along `axis` of `x`, with size 1 on its other axes. `dtype` is a compute type.
-Tensor positions_along(const Tensor& x, int axis, DType dtype);
-
 void run_row_into(KernelSlot* kernel, const void* functor, int axis, DType compute, Inputs inputs,
                   const Tensors& outputs, Site site);
 

@@ -7,7 +7,6 @@
 #include "skeleton/basic.h"
 #include "skeleton/copy.h"
 #include "skeleton/launch.h"
-#include "skeleton/lines.h"
 #include "skeleton/planning.h"
 
 namespace eaves {
@@ -140,14 +139,6 @@ Tensor ravel(const Tensors& coordinates, const Dims& shape, Outside outside, con
   launch.run(plan, RavelKernel{shape, outside, &failed});
   if (failed) check(true);
   return result;
-}
-
-Tensor counting(std::int64_t count, DType dtype, Device device, std::int64_t step) {
-  const Aside aside;
-  const Tensor steps = Tensor::empty(count, dtype, device);
-  assign(steps, step);
-  if (count > 0) assign(steps.narrow(0, 0, 1), 0);
-  return scan(steps, 0, dtype);
 }
 
 }  // namespace eaves

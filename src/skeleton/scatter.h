@@ -49,7 +49,4 @@ Tensor bag_winners(const Tensor& table, const Bags& bags, Site site = EAVES_CALL
 Tensor ravel(const Tensors& coordinates, const Dims& shape, Outside outside, const char* argument,
              Site site = EAVES_CALLER);
 
-/// 0, `step`, 2 * `step` and so on.
-Tensor counting(std::int64_t count, DType dtype, Device device, std::int64_t step = 1);
-
 }  // namespace eaves

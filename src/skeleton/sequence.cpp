@@ -1,7 +1,9 @@
 #include "skeleton/sequence.h"
 
+#include "skeleton/dense.h"
 #include "skeleton/pieces.h"
 #include "skeleton/planning.h"
+#include "skeleton/reduce.h"
 
 namespace eaves {
 namespace {
@@ -31,15 +33,36 @@ Tensor sequence(const SequenceKernel& job, std::int64_t count, DType dtype, Devi
   return result;
 }
 
-Tensor counting(std::int64_t count, Device device, Site site) {
-  return sequence({.whole = true, .step = 1}, count, DType::int64, device, site);
+Tensor counting(std::int64_t count, DType dtype, Device device, std::int64_t step) {
+  const Aside aside;
+  const SequenceKernel::Line line = {0, 0, static_cast<double>(step)};
+  const SequenceKernel job = {.lines = {line, line},
+                              .whole = !is_floating(dtype),
+                              .step = static_cast<std::uint64_t>(step)};
+  return sequence(job, count, dtype, device);
+}
+
+Tensor positions_on(const Tensor& x, Axes axes, DType dtype) {
+  const Aside aside;
+  const Tensor outputs[] = {Tensor::empty(reduced_count(x, axes), dtype, x.device())};
+  if (Launch::computes() && outputs[0].numel() > 0) {
+    Launch launch("positions", {});
+    launch.move_to(x.device());
+    Plan plan;
+    plan.compute = dtype;
+    lay_out(plan, outputs[0].shape(), {}, outputs, {0}, {}, {});
+    launch.run(kernel<IotaKernel>(), plan, nullptr);
+  }
+  return outputs[0].view(reduced_shape(x.shape(), ~axes));
 }
 
 Tensor run_owners(const Tensor& ends, std::int64_t count, Site site) {
-  const Input inputs[] = {ends};
+  const Aside aside;
+  const Tensor list = dense_input(ends, DType::int64, ends.device());
+  const Input inputs[] = {list};
   Launch launch(site, inputs);
   Tensor result = launch.exact_output(0, count, 0, DType::int64);
-  fill_line(launch, OwnersKernel{ends.numel()}, result, ends);
+  fill_line(launch, OwnersKernel{ends.numel()}, result, list);
   return result;
 }
 

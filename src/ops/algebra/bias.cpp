@@ -3,28 +3,10 @@
 #include "eaves/ops/algebra.h"
 #include "ops/operator.h"
 #include "skeleton/algebra_kernels.h"
-#include "skeleton/each_index.h"
+#include "skeleton/sequence.h"
 
 namespace eaves {
 namespace {
-
-// How many groups end at or before a row.
-struct GroupOfRow {
-  std::int64_t groups;
-
-  EAVES_FN std::int64_t operator()(const std::int64_t* row, const Elements* ends) const {
-    std::int64_t low = 0;
-    for (std::int64_t high = groups; low < high;) {
-      const std::int64_t middle = low + (high - low) / 2;
-      if (ends->at<std::int64_t>(&middle) <= *row) {
-        low = middle + 1;
-      } else {
-        high = middle;
-      }
-    }
-    return low;
-  }
-};
 
 struct Biased {
   static constexpr bool kDifferentiable = false;
@@ -43,7 +25,7 @@ Tensor group_sums(const Tensor& grad, const Tensor& sizes, Site site = EAVES_CAL
   require_within_rows(sizes);
   const Tensor ends = scan(sizes, 0, DType::int64, false, site);
   require_within_rows(ends);
-  const Tensor groups = for_each_index(GroupOfRow{sizes.size(0)}, rows, DType::int64, {ends}, site);
+  const Tensor groups = run_owners(ends, rows, site);
   const Tensor zeros = filled(0, {sizes.size(0), grad.size(1)}, grad.dtype(), grad.device());
   return scatter_sum(zeros, unsqueezed(groups, 1), grad, {0}, true, site);
 }

@@ -1,6 +1,7 @@
 #include "eaves/ops/algebra.h"
 #include "ops/operator.h"
 #include "skeleton/algebra_kernels.h"
+#include "skeleton/sequence.h"
 
 namespace eaves {
 namespace {
@@ -84,8 +85,7 @@ Tensor differences(const Tensors& parts, int axis, const Dims& order, DType dtyp
 
 // Numbers that rise down the rows and along the columns of the segment sums of `x`.
 std::array<Tensor, 2> positions(const Tensor& x) {
-  const DType dtype = compute_type(x.dtype());
-  const Tensor counted = scan(filled(1, x.size(-1), dtype, x.device()), 0, dtype);
+  const Tensor counted = counting(x.size(-1), compute_type(x.dtype()), x.device());
   return {unsqueezed(counted, 1), counted};
 }
 

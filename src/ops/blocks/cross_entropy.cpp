@@ -5,6 +5,7 @@
 #include "ops/matmul/feed_forward.h"
 #include "skeleton/planning.h"
 #include "skeleton/scatter.h"
+#include "skeleton/sequence.h"
 #include "skeleton/tiled.h"
 
 namespace eaves {

@@ -36,7 +36,7 @@ Tensor homes_of(const Sides& sides, Device device, Site site) {
     home.paddings[k] = static_cast<double>(sides[k].before);
   }
   const auto along = [&](int axis, std::int64_t count) {
-    return counting(count, device, site).view(with_item(Dims::filled(5, 1), axis, count));
+    return counting(count, DType::int64, device).view(with_item(Dims::filled(5, 1), axis, count));
   };
   return map(home,
              {along(1, sides[0].window), along(2, sides[1].window), along(0, 2),

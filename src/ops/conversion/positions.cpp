@@ -40,7 +40,7 @@ Tensor reversed(const Tensor& x, const Tensor& lengths, int along) {
   const std::int64_t size = x.size(along);
   const Tensor index = [&] {
     const Aside aside;
-    const Tensor steps = counting(size, x.device(), kReverse);
+    const Tensor steps = counting(size, DType::int64, x.device());
     return map(Mirrored{}, {steps.view(with_item(Dims::filled(x.rank(), 1), along, size)), lengths},
                {.dtype = size <= INT32_MAX ? DType::int32 : DType::int64, .compute = DType::int64},
                kReverse);

@@ -55,7 +55,6 @@ Tensor owners(const Tensor& repeats, const RepeatInterleaveOptions& options) {
               total, kInterleave);
     }
   }
-  const Aside aside;
   return run_owners(ends, total, kInterleave);
 }
 

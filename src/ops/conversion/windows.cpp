@@ -90,7 +90,7 @@ Tensor as_strided(const Tensor& x, const Dims& size, const Dims& stride,
     if (may_overlap_itself(strided_view(zeros, size, steps))) {
       const Tensor index = [&] {
         const Aside aside;
-        return reshape(view(counting(last + 1, line.device(), kStrided)), grad.numel());
+        return reshape(view(counting(last + 1, DType::int64, line.device())), grad.numel());
       }();
       return scatter_sum(zeros, index, reshape(grad, grad.numel()), {0}, false, kStrided);
     }

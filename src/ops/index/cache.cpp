@@ -4,6 +4,7 @@
 #include "eaves/ops/math.h"
 #include "ops/index/combine.h"
 #include "ops/index/tile.h"
+#include "skeleton/sequence.h"
 
 namespace eaves {
 namespace {

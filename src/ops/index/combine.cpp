@@ -2,6 +2,7 @@
 
 #include "eaves/ops/math.h"
 #include "ops/operator.h"
+#include "skeleton/sequence.h"
 
 namespace eaves {
 namespace {
@@ -190,14 +191,6 @@ Tensor combined(const Tensor& base, const Tensor& index, const Tensor& source, c
   };
   const Input inputs[] = {{base, "x"}, {index, how.argument}, {source, "source"}};
   return Launch(site, inputs).trace(forward, {jvp, vjp})[0];
-}
-
-Tensor owners(const Tensor& bounds, std::int64_t total) {
-  const Aside aside;
-  const Tensor ends = bounds.narrow(0, 1, bounds.numel() - 1);
-  const Tensor steps = scatter_sum(filled(0, total, DType::int64, bounds.device()), ends,
-                                   filled_like(1, ends), {0}, true);
-  return scan(steps, 0, DType::int64);
 }
 
 }  // namespace eaves

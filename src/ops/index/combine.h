@@ -15,7 +15,4 @@ Combine combine_named(const std::string& reduce, const Tensor& x, Site site = EA
 Tensor combined(const Tensor& base, const Tensor& index, const Tensor& source, const Indexed& how,
                 const Combining& with, Site site = EAVES_CALLER);
 
-/// For each of the `total` places, the number of the range between `bounds` that it lies in.
-Tensor owners(const Tensor& bounds, std::int64_t total);
-
 }  // namespace eaves

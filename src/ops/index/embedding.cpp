@@ -3,6 +3,7 @@
 #include "eaves/ops/math.h"
 #include "ops/index/combine.h"
 #include "ops/index/tile.h"
+#include "skeleton/sequence.h"
 
 namespace eaves {
 namespace {
@@ -82,7 +83,8 @@ class Pooling {
       return {scatter_sum(filled_like(0, table), bag_winners(table, bags_, site_), grad, {0}, true,
                           site_)};
     }
-    const Tensor bag = owners(bags_.bounds, bags_.rows.numel());
+    const Tensor bag =
+        run_owners(bags_.bounds.narrow(0, 1, bags_.size()), bags_.rows.numel(), site_);
     Tensors found(weights.defined() ? 2 : 1);
     if (has(wanted, 0)) {
       const DType wide = compute_type(table.dtype());

@@ -5,6 +5,7 @@
 #include "math/convert.h"
 #include "ops/index/combine.h"
 #include "ops/index/tile.h"
+#include "skeleton/sequence.h"
 
 namespace eaves {
 namespace {
@@ -64,7 +65,7 @@ Segments segments_of(const SegmentReduceOptions& options, std::int64_t slices,
     bounds = assemble({{zero, 0}, {scan(bounds, 0, DType::int64), 1}}, count + 1, 0);
   }
   check_bounds(bounds, slices, argument, site);
-  return {owners(bounds, slices), count};
+  return {run_owners(bounds.narrow(0, 1, count), slices, site), count};
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include "eaves/ops/reduction.h"
 #include "ops/loss/classes.h"
 #include "ops/loss/entropy_rows.h"
+#include "skeleton/sequence.h"
 
 namespace eaves {
 namespace {
@@ -106,7 +107,7 @@ class CrossEntropy {
                                         static_cast<double>(ignored_.value_or(-1)),
                                         smoothing_ > 0 && !weights_.is_number()};
     f(targets, compute, classes_->target(), classes_->target_weights(),
-      positions_along(x, axis_, compute), weights_);
+      positions_on(x, 1U << axis_, compute), weights_);
   }
 
   template <class F>

@@ -3,6 +3,7 @@
 #include "ops/loss/terms.h"
 #include "skeleton/each_index.h"
 #include "skeleton/row_into.h"
+#include "skeleton/sequence.h"
 
 namespace eaves {
 namespace {
@@ -74,7 +75,8 @@ class Ctc {
   void write_softmax(const Tensor& x, const Tensor& grad, const Tensor& out) const {
     const Tensor whole = batched(out);
     const DType compute = counting_type(compute_type(x.dtype()), x.size(0));
-    map(Softmax{}, {batched(x), column(grad), positions_along(whole, 0, compute), column(frames_)},
+    map(Softmax{},
+        {batched(x), column(grad), positions_on(whole, 1U << 0, compute), column(frames_)},
         {.compute = compute, .out = &whole}, site_);
   }
 

@@ -6,6 +6,7 @@
 #include "skeleton/gemm.h"
 #include "skeleton/index_lists.h"
 #include "skeleton/scatter.h"
+#include "skeleton/sequence.h"
 
 namespace eaves {
 namespace {

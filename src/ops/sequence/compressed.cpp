@@ -6,6 +6,7 @@
 #include "skeleton/mix.h"
 #include "skeleton/planning.h"
 #include "skeleton/scatter.h"
+#include "skeleton/sequence.h"
 #include "skeleton/sizing.h"
 
 namespace eaves {

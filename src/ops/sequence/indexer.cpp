@@ -10,6 +10,7 @@
 #include "skeleton/index_lists.h"
 #include "skeleton/planning.h"
 #include "skeleton/scatter.h"
+#include "skeleton/sequence.h"
 
 namespace eaves {
 namespace {
