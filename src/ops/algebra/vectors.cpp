@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "eaves/ops/algebra.h"
+#include "ops/bools.h"
 #include "ops/operator.h"
 
 namespace eaves {
@@ -103,10 +104,11 @@ Tensor addr(const Tensor& x, const Tensor& vec1, const Tensor& vec2, const AddrO
   const DType dtype = result_type(x, vec1, vec2);
   for (const auto& [factor, argument] :
        {std::pair(options.beta, "beta"), std::pair(options.alpha, "alpha")}) {
-    require(is_floating(dtype) || (factor == std::trunc(factor) && std::abs(factor) <= 0x1p53),
-            argument, "a whole number up to 2^53, for integer tensors", factor);
+    require(is_floating(dtype) || (factor == std::trunc(factor) && std::abs(factor) < 0x1p53),
+            argument, "a whole number under 2^53, for integer tensors", factor);
   }
-  return map(RankOneUpdate{options.beta, options.alpha},
+  const auto scale = [&](double factor) { return number(operand_for(factor, dtype)); };
+  return map(RankOneUpdate{scale(options.beta), scale(options.alpha)},
              {options.beta == 0 ? Tensor(0) : x, unsqueezed(vec1, 1), vec2}, {.dtype = dtype});
 }
 EAVES_OP(addr);

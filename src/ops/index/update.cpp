@@ -1,6 +1,7 @@
 #include "core/overlap.h"
 #include "eaves/ops/index.h"
 #include "eaves/ops/math.h"
+#include "ops/bools.h"
 #include "ops/index/combine.h"
 #include "ops/index/tile.h"
 
@@ -77,7 +78,8 @@ Tensor index_add(const Tensor& x, std::int64_t dim, const Tensor& index, const T
                 "alpha", "a number of x's kind");
   if (!is_variable(alpha) && (is_floating(x.dtype()) || number(alpha) == 1))
     return combined(x, places, source, {along}, {.combine = Combine::sum, .weight = number(alpha)});
-  return scatter_sum(x, places, mul(as_dtype(source, compute_type(x.dtype())), alpha), {along});
+  const Tensor terms = as_dtype(source, compute_type(x.dtype()));
+  return scatter_sum(x, places, mul(terms, operand_for(alpha, x.dtype())), {along});
 }
 EAVES_OP(index_add);
 

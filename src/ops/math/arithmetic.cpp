@@ -1,4 +1,5 @@
 #include "eaves/ops/math.h"
+#include "ops/bools.h"
 #include "ops/operator.h"
 #include "skeleton/storage.h"
 
@@ -42,7 +43,7 @@ Tensor combine(const Tensor& x, const Tensor& other, const Tensor& alpha,
   const DType dtype = result_type(x, other);
   require_dtype(alpha, is_floating(dtype) || !is_floating(alpha.dtype()), "alpha",
                 "an integer, like the operands", site);
-  return map(Scaled{}, {x, other, alpha}, {.dtype = dtype}, site);
+  return map(Scaled{}, {x, other, operand_for(alpha, dtype)}, {.dtype = dtype}, site);
 }
 
 void require_not_bool(const Tensor& x, std::string_view argument, Site site = EAVES_CALLER) {

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "eaves/ops/math.h"
+#include "ops/bools.h"
 #include "ops/operator.h"
 
 namespace eaves {
@@ -110,7 +111,8 @@ Tensor masked_fill(const Tensor& x, const Tensor& mask, const Tensor& value) {
   require_mask(mask, "mask");
   require(value.rank() == 0, "value", "a number or a tensor without axes", value.shape());
   require_fits(value, x.dtype(), "value");
-  return map(MaskedFill{}, {x, mask, value}, {.dtype = x.dtype(), .contiguous = true});
+  return map(MaskedFill{}, {x, mask, operand_for(value, x.dtype())},
+             {.dtype = x.dtype(), .contiguous = true});
 }
 EAVES_OP(masked_fill);
 

@@ -1,5 +1,6 @@
 #include "eaves/ops/reduction.h"
 #include "math/single.h"
+#include "ops/bools.h"
 #include "ops/operator.h"
 #include "platform/element_line.h"
 #include "skeleton/algebra_kernels.h"
@@ -139,7 +140,7 @@ Tensor prod(const Tensor& x, const Dims& dim, bool keepdim, const SumOptions& op
   const Axes reduced = axes(dim, x.rank());
   const DType dtype = options.dtype.value_or(is_floating(x.dtype()) ? x.dtype() : DType::int64);
   if (is_storage(dtype)) fail_storage(dtype, "dtype", "prod");
-  return product(dtype == DType::boolean ? as_dtype(x, dtype) : x, reduced, dtype)
+  return product(operand_for(x, dtype), reduced, dtype)
       .view(reduced_shape(x.shape(), reduced, keepdim));
 }
 EAVES_OP(prod);

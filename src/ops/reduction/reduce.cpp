@@ -1,4 +1,5 @@
 #include "eaves/ops/reduction.h"
+#include "ops/bools.h"
 #include "ops/operator.h"
 
 namespace eaves {
@@ -27,17 +28,12 @@ Extremum extremum(Fold fold, const Tensor& x, std::optional<std::int64_t> dim, b
   return {both.values, both.indices};
 }
 
-// Each term takes the result's dtype first. Only for bool would a cast of the sum differ.
-Tensor terms_of(const Tensor& x, DType dtype) {
-  return dtype == DType::boolean && !is_storage(x.dtype()) ? as_dtype(x, dtype) : x;
-}
-
 }  // namespace
 
 Tensor sum(const Tensor& x, const Dims& dim, bool keepdim, const SumOptions& options) {
   Reduction reduction = over(Fold::sum, x, dim, keepdim);
   reduction.dtype = options.dtype.value_or(is_floating(x.dtype()) ? x.dtype() : DType::int64);
-  return reduce(terms_of(x, reduction.dtype), reduction).values;
+  return reduce(operand_for(x, reduction.dtype), reduction).values;
 }
 EAVES_OP(sum);
 
@@ -59,7 +55,7 @@ Tensor cumsum(const Tensor& x, std::int64_t dim, const SumOptions& options,
   require_array(x, "x");
   const DType dtype = options.dtype.value_or(is_floating(x.dtype()) ? x.dtype() : DType::int64);
   const int along = axis(dim, x.rank());
-  const Tensor terms = terms_of(x, dtype);
+  const Tensor terms = operand_for(x, dtype);
   return run.exclusive ? exclusive_scan(terms, along, dtype, run.reverse)
                        : scan(terms, along, dtype, run.reverse);
 }
