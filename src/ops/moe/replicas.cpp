@@ -22,7 +22,7 @@ struct Replica {
   EAVES_FN int64_t operator()(const int64_t* index, const Elements* in) const {
     const auto expert = in[0].at<int64_t>(index);
     if (expert < 0 || expert >= experts) return -1;
-    int64_t place[] = {expert, 0};
+    int64_t place[kMaxAxes] = {expert};
     const auto count = in[1].at<int64_t>(place);
     if (count < 1 || count > most) return -1;
     place[1] = rank < 0 ? index[0] % count : rank / ((ranks + count - 1) / count);

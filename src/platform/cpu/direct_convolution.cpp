@@ -182,12 +182,11 @@ class Convolver {
 }  // namespace
 
 bool try_direct_convolution(const Plan& plan, const ConvolutionKernel& job) {
+  if (kLanes != 8 || job.unknown != Job::result || job.groups > 1) return false;
   const std::int64_t outputs = job.shapes[Job::result][1];
   const std::int64_t channels = job.shapes[Job::image][1];
   const Axes axes(job);
-  if (kLanes != 8 || job.unknown != Job::result || job.groups > 1 ||
-      std::min(outputs, channels) < 32 || axes.pixels() < 128)
-    return false;
+  if (std::min(outputs, channels) < 32 || axes.pixels() < 128) return false;
   const std::int64_t depth = channels * axes.taps();
   const std::int64_t groups =
       ceil_div(outputs, round_up(std::max<std::int64_t>(kCachedWeights / depth, 1), kFilters));

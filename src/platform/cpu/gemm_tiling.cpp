@@ -32,13 +32,13 @@ bool runs_in_depth(const Operand& x, GemmAxis other) {
 // With AVX2 it reads the float32 operands of a small result where they lie: at half speed, if the
 // steps in depth fall into the same cache sets.
 bool thrashes_library(const Plan& plan) {
+  if (kLanes != 8) return false;
   const auto rows = static_cast<double>(plan.shape[kRows]);
   const auto columns = static_cast<double>(plan.shape[kColumns]);
   const auto collides = [](const Operand& x) {
     return x.dtype == DType::float32 && x.stride[kDepth] % 2048 == 0;
   };
-  return kLanes == 8 && 1 / rows + 1 / columns >= 0.0038 &&
-         (collides(plan.in[0]) || collides(plan.in[1]));
+  return 1 / rows + 1 / columns >= 0.0038 && (collides(plan.in[0]) || collides(plan.in[1]));
 }
 
 bool suits_library(const Plan& plan) {

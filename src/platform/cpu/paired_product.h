@@ -34,6 +34,7 @@ class PairedProduct {
                                        tiles::Arena::far)) {}
 
   void add(double* totals, Bytes a, Bytes b, int64_t rows, int64_t columns, int64_t depth) const {
+    if (depth < 1) return;
     const int64_t width = round_up(columns, kColumns);
     const int64_t step = round_up(ceil_div(depth, ceil_div(depth, 2 * kWords)), 2);
     std::fill_n(sums_, round_up(rows, kRows) * width, 0);
