@@ -49,8 +49,8 @@ def _filtered(x: Tensor, sources: Tensor, mode: str, width: float, options: Any)
     return (x[..., taps.clamp(0, x.shape[-1] - 1).long()] * weights).sum(-1)
 
 
-def _by_formula(x: Tensor, size: Any, scale: Any, mode: str, antialias: bool, options: Any) -> Any:
-    axes, roi = x.ndim - 2, options["roi"]
+def _by_formula(x: Tensor, size: Any, scale: Any, mode: str, rest: Any, options: Any) -> Any:
+    axes, roi, (_, recomputes, antialias) = x.ndim - 2, options["roi"], rest
     if 0 in x.shape[2:]:
         raise ValueError("there is nothing to resize")
     if not options["coordinates"] and antialias:
@@ -59,6 +59,8 @@ def _by_formula(x: Tensor, size: Any, scale: Any, mode: str, antialias: bool, op
     for k, n in enumerate(x.shape[2:]):
         own, factor = (v[k] if isinstance(v, list) else v for v in (size, scale))
         length = n * factor if factor else own
+        if recomputes:
+            length = math.floor(length)
         if length < 1:
             raise ValueError("nothing would be left")
         at = torch.arange(math.floor(length), dtype=torch.float64, device=x.device)
@@ -83,7 +85,7 @@ def _interpolate(x: Tensor, size: Any, scale: Any, mode: str, *rest: Any, **opti
     if _lacks(mode, options):
         if rest[0]:
             raise ValueError("the formula has no align_corners")
-        return _by_formula(x, size, scale, mode, rest[2], options)  # type: ignore[no-any-return]
+        return _by_formula(x, size, scale, mode, rest, options)  # type: ignore[no-any-return]
     if "nearest" not in mode:
         return F.interpolate(x, size, scale, mode, *rest)
     # Which input is nearest depends on PyTorch's dtype; float32's choice is the one to match.
@@ -98,7 +100,7 @@ def _interpolate(x: Tensor, size: Any, scale: Any, mode: str, *rest: Any, **opti
 def _peer(x: Tensor, size: Any, scale: Any, mode: str, *rest: Any, **options: Any) -> Any:
     is_bytes = x.dtype == torch.uint8
     if _lacks(mode, options):
-        y = _by_formula(wide(x), size, scale, mode, rest[2], options)
+        y = _by_formula(wide(x), size, scale, mode, rest, options)
     elif (is_bytes and x.ndim != 4) or (x.itemsize == 2 and rest[2] and x.is_cpu):
         y = F.interpolate(wide(x), size, scale, mode, *rest)
     else:
@@ -137,6 +139,7 @@ SPECS = [
             "T[1,A,B+1,C], None, [0.5,2.0], 'lanczos'",
             "T[A,2,B+1,C+1], [3,C+2], mode='area'",
             "T[1,2,A+1,B,C+3], None, [0.5,1.0,0.25], 'cubic', antialias=True",
+            "T[A,B,7,14], None, 0.3, 'cubic', None, True, antialias=True",
             "T[A,B,9], 4, mode='cubic', coordinates='half_pixel', exclude_outside=True",
             "T[1,A,7,10], None, 0.6, 'bilinear', coordinates='half_pixel_symmetric'",
             "T[A,2,B,C], [1,C+2], coordinates='pytorch_half_pixel', nearest_mode='ceil'",
