@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "core/integers.h"
 #include "eaves/error.h"
 #include "eaves/tensor.h"
 
@@ -66,8 +67,6 @@ int axis(std::int64_t dim, int rank, Site site = EAVES_CALLER, std::string_view 
 
 /// A set of axes: bit i is axis i.
 using Axes = unsigned;
-
-constexpr bool has(unsigned set, int i) { return ((set >> i) & 1U) != 0; }
 
 /// The distinct axes `dims`, or every axis if there are none.
 Axes axes(const Dims& dims, int rank, Site site = EAVES_CALLER, std::string_view argument = "dim");

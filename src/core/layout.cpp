@@ -118,6 +118,14 @@ Dims contiguous_strides(const Dims& shape) {
   return dense_strides(shape, contiguous_order(shape.size()));
 }
 
+bool lies_in(const Tensor& x, const Dims& order) {
+  const Dims dense = dense_strides(x.shape(), order);
+  for (int i = 0; i < x.rank(); ++i) {
+    if (x.shape()[i] > 1 && x.strides()[i] != dense[i]) return false;
+  }
+  return true;
+}
+
 std::optional<Dims> view_strides(const Tensor& x, const Dims& shape) {
   if (x.is_contiguous()) return contiguous_strides(shape);
   // From the innermost axis on, new axes use up runs of x's axes that are evenly spaced.

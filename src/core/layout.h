@@ -54,6 +54,9 @@ Dims contiguous_order(int rank);
 Dims dense_strides(const Dims& shape, const Dims& order);
 Dims contiguous_strides(const Dims& shape);
 
+/// Whether `x` has no gaps, and its axes in `order`, innermost first.
+bool lies_in(const Tensor& x, const Dims& order);
+
 /// The strides with which `shape` views `x` in logical order, if there are any.
 std::optional<Dims> view_strides(const Tensor& x, const Dims& shape);
 

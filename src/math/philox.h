@@ -21,7 +21,24 @@ inline constexpr int kRandomBlock = 64;
 inline constexpr int kRandomCounters = kRandomBlock / 4;
 inline constexpr std::int64_t kRandomOffsets = std::int64_t{1} << 56;
 
-/// W is a uint32, or lanes of them, with `^` and `multiply(word, factor, high, low)`.
+/// One uint32. Its `top(bits)`, for platform/sampling.h, is a `Number`.
+template <class Number>
+struct Word {
+  std::uint32_t raw;
+
+  Word() = default;
+  EAVES_FN explicit Word(std::uint32_t x) : raw(x) {}
+
+  EAVES_FN Number top(int bits) const { return raw >> (32 - bits); }
+
+  friend EAVES_FN Word operator^(Word a, Word b) { return Word(a.raw ^ b.raw); }
+  friend EAVES_FN void multiply(Word x, std::uint32_t factor, Word& high, Word& low) {
+    high.raw = static_cast<std::uint32_t>(std::uint64_t{x.raw} * factor >> 32);
+    low.raw = x.raw * factor;
+  }
+};
+
+/// W is a Word, or lanes of them, with `^` and `multiply(word, factor, high, low)`.
 template <class W>
 EAVES_FN void philox(W (&x)[4], std::uint64_t seed) {
   auto key0 = static_cast<std::uint32_t>(seed);

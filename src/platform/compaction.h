@@ -34,7 +34,7 @@ struct MarkedSet {
   std::int64_t length;
   std::int64_t count;
 
-  EAVES_FN std::int64_t blocks() const { return (length + kMarkBlock - 1) / kMarkBlock; }
+  EAVES_FN std::int64_t blocks() const { return ceil_div(length, kMarkBlock); }
   EAVES_FN std::int64_t before(std::int64_t block) const { return block > 0 ? ends[block - 1] : 0; }
 };
 

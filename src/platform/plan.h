@@ -7,6 +7,7 @@
 #include <memory>
 #include <typeinfo>
 
+#include "core/integers.h"
 #include "eaves/dims.h"
 #include "eaves/dtype.h"
 
@@ -91,9 +92,6 @@ struct IndexKernel {};
 
 /// Folds input 0 into output 0, and into output 1 its flat position on the folded axes.
 struct FoldKernel {};
-
-/// Writes 0, 1, 2, ... to output 0, which is contiguous and of the compute type.
-struct IotaKernel {};
 
 using Kernel = void (*)(const Plan& plan, const void* functor);
 

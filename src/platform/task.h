@@ -60,7 +60,7 @@ struct Spans {
   std::int64_t length;
   std::int64_t span;
 
-  EAVES_FN std::int64_t count() const { return (length + span - 1) / span; }
+  EAVES_FN std::int64_t count() const { return ceil_div(length, span); }
   EAVES_FN std::int64_t begin(std::int64_t task) const { return task * span; }
   EAVES_FN std::int64_t end(std::int64_t task) const {
     return length - task * span < span ? length : (task + 1) * span;

@@ -30,7 +30,7 @@ bool try_products(const Launch& launch, const Tensor& y, const Tensor& x, int ax
   const DType wide = is_floating(y.dtype()) ? DType::float64 : DType::int64;
   // Threads share the segments of a long line. They follow from the layout alone.
   const std::int64_t segment = std::abs(x.strides()[axis]) == 1 ? 16384 : 512;
-  const std::int64_t segments = (x.shape()[axis] + segment - 1) / segment;
+  const std::int64_t segments = ceil_div(x.shape()[axis], segment);
   const Tensor parts =
       segments == 1 ? y : Tensor::empty(with_item(x.shape(), axis, segments), wide, y.device());
   const Input inputs[] = {x};

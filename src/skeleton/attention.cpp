@@ -232,7 +232,7 @@ void merge_into(const Launch& launch, const Tensor& y, const Tensor& logsumexp, 
   job.block = std::clamp<int64_t>(2048 / (job.channels + 1), 1, 64);
   job.y = whole(y);
   job.logsumexp = whole(logsumexp);
-  job.work = {tiles::blocks_of(job.rows.count(), job.block), y.numel() * (job.parts + 1),
+  job.work = {ceil_div(job.rows.count(), job.block), y.numel() * (job.parts + 1),
               compute_type(ys[0].dtype())};
   run_tiles(launch, job);
 }

@@ -95,7 +95,7 @@ Layout::Layout(Geometry& job, const Call& call, Device device) : call_(call) {
   job.sight.prefix = keep(list(kPrefix, INT64_MAX, "prefix"));
   job.sight.reach = keep(list(kReach, int64_t{1} << 60, "lengths"));
   if (!in[kIndices].defined()) return;
-  const int64_t last = tiles::blocks_of(keys, call.key_block) - 1;
+  const int64_t last = ceil_div(keys, call.key_block) - 1;
   if (const auto found = first_outside(in[kIndices], -1, last, "indices", site))
     fail(Error::Kind::index, site, "indices", "values from -1 to " + text(last), text(*found));
   job.unit = std::clamp<int64_t>(call.query_block, 1, std::max<int64_t>(queries, 1));
@@ -108,11 +108,11 @@ Layout::Layout(Geometry& job, const Call& call, Device device) : call_(call) {
 void cut(Geometry& job, int64_t rows, int64_t span) {
   const int64_t tokens = job.unit != 0 ? job.unit : job.queries.size;
   const int64_t slots = job.lists.indices ? job.lists.length * job.lists.block : job.keys.size;
-  job.block_rows = std::clamp<int64_t>(tiles::padded(tokens * job.group, 8), 8, rows);
+  job.block_rows = std::clamp<int64_t>(round_up(tokens * job.group, 8), 8, rows);
   job.span = std::clamp<int64_t>(slots, 1, span);
   job.work.tasks = job.batch.count() == 0 ? 0 : job.blocks() * job.key_heads;
   const int64_t shared = job.keys.offsets != nullptr ? std::max<int64_t>(job.batch.count(), 1) : 1;
-  job.work.cost = job.work.tasks * tiles::blocks_of(job.block_rows, 16) * (slots / shared + 1) *
+  job.work.cost = job.work.tasks * ceil_div(job.block_rows, 16) * (slots / shared + 1) *
                   (job.depth() + job.values + 16);
 }
 

@@ -10,7 +10,7 @@ namespace {
 using std::int64_t;
 
 void cut_by_tokens(tiles::attention::Geometry& job, Device device) {
-  const int64_t rows = std::max<int64_t>(is_host(device) ? 96 : 32, tiles::padded(job.group, 8));
+  const int64_t rows = std::max<int64_t>(is_host(device) ? 96 : 32, round_up(job.group, 8));
   job.unit = std::clamp<int64_t>(job.queries.size, 1, rows / job.group);
   cut(job, rows, is_host(device) ? 256 : 64);
 }
@@ -50,7 +50,7 @@ Tensors index_keys(const Call& call, const std::vector<Scored>& results,
     job.work.tasks *= job.splits;
     const int64_t row = count_of(with_item(queries, axis, job.width + 1)) + 1;
     const int64_t step = job.unit * (working_set(launch.device()) / (row * job.unit) + 8);
-    for (int64_t i = 0; i < tiles::blocks_of(queries[axis], step); ++i) {
+    for (int64_t i = 0; i < ceil_div(queries[axis], step); ++i) {
       job.window = tiles::Range{0, queries[axis]}.piece(i, step);
       const Tensor scores =
           Tensor::empty(inserted(with_item(queries, axis, job.window.count), axis + 1, job.width),
@@ -68,7 +68,7 @@ Tensors index_keys(const Call& call, const std::vector<Scored>& results,
 }
 
 int64_t candidates_of(const Call& call, int64_t size) {
-  return tiles::blocks_of(key_room(call) * call.sight.stride + call.sight.extent - 1, size);
+  return ceil_div(key_room(call) * call.sight.stride + call.sight.extent - 1, size);
 }
 
 Tensor rank_blocks(const Call& call, int64_t size, int64_t count) {

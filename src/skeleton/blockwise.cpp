@@ -34,7 +34,7 @@ struct Blocker {
   template <class F>
   void for_each_block(F work) const {
     const Aside aside;
-    for (std::int64_t i = 0; i < tiles::blocks_of(how.length, how.step) && Launch::computes(); ++i)
+    for (std::int64_t i = 0; i < ceil_div(how.length, how.step) && Launch::computes(); ++i)
       work(Range{0, how.length}.piece(i, how.step));
   }
 

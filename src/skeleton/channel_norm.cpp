@@ -7,7 +7,6 @@
 #include "skeleton/basic.h"
 #include "skeleton/channel_steps.h"
 #include "skeleton/copy.h"
-#include "skeleton/order.h"
 #include "skeleton/planning.h"
 #include "skeleton/reduce.h"
 

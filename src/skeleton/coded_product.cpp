@@ -55,8 +55,8 @@ void choose_tiles(ProductKernel& job, Device device) {
     most = job.b.in_depth ? Dims{48, job.is_exact ? 64 : 16, 512} : Dims{48, 480, 32};
   }
   const auto even = [](int64_t size, int64_t limit, int64_t unit) {
-    const int64_t count = std::max<int64_t>(tiles::blocks_of(size, limit), 1);
-    return std::max(tiles::padded(tiles::blocks_of(size, count), unit), unit);
+    const int64_t count = std::max<int64_t>(ceil_div(size, limit), 1);
+    return std::max(round_up(ceil_div(size, count), unit), unit);
   };
   job.tile_rows = even(job.rows, most[0], 4);
   job.tile_columns = std::min(most[1], even(job.columns, most[1], 48));
@@ -91,10 +91,10 @@ void run_tiled(const Launch& launch, CodedProduct p, const Tensor& y, const Tens
   job.batch = batch_of(batch);
   choose_tiles(job, launch.device());
   job.work.compute = y.dtype() == DType::float64 ? DType::float64 : DType::float32;
-  job.work.cost = tiles::blocks_of(job.rows, 4) * job.columns * (job.depth + 16) *
+  job.work.cost = ceil_div(job.rows, 4) * job.columns * (job.depth + 16) *
                   (bounds.defined() ? 1 : job.batch.count());
   const auto run = [&] {
-    job.work.tasks = job.bands() * tiles::blocks_of(job.columns, job.tile_columns);
+    job.work.tasks = job.bands() * ceil_div(job.columns, job.tile_columns);
     run_tiles(launch, job);
   };
   if (p.list.empty()) return run();

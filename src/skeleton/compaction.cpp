@@ -45,7 +45,7 @@ Tensor move_marked(const Marks& marks, const Tensor& x, bool spreads, Site site)
 
 Marks mark_elements(const Sizing& sizing, const Tensor& x, Mark which, std::int64_t weight,
                     Site site) {
-  const std::int64_t blocks = (x.numel() + kMarkBlock - 1) / kMarkBlock;
+  const std::int64_t blocks = ceil_div(x.numel(), kMarkBlock);
   const Tensor from = dense_input(x);
   const Input inputs[] = {from};
   const Launch launch(site, inputs);

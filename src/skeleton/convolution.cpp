@@ -12,7 +12,6 @@
 #include "skeleton/copy.h"
 #include "skeleton/gemm.h"
 #include "skeleton/launch.h"
-#include "skeleton/order.h"
 #include "skeleton/reduce.h"
 #include "skeleton/unfold.h"
 
@@ -161,7 +160,7 @@ void solve(Job::Role unknown, Trio trio, const Geometry& geometry, const Tensor&
   const std::int64_t room = std::max(working_set(target.device()), 8 * trio[weight].numel());
   const std::int64_t parts =
       std::clamp<std::int64_t>((trio[image].numel() + trio[result].numel()) / room, 1, batch);
-  const std::int64_t step = (batch + parts - 1) / parts;
+  const std::int64_t step = ceil_div(batch, parts);
   Tensor total;
   for (std::int64_t first = 0; first < batch; first += step) {
     const auto cut = [&](const Tensor& x) {

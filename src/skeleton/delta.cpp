@@ -47,7 +47,7 @@ template <bool Moves>
 void run_recurrent(const Launch& launch, RecurrentKernel<Moves> job, const DeltaCall& call) {
   const bool is_brief = call.v.numel() < 4 * job.work.tasks * job.values;
   job.strip = std::clamp<int64_t>(job.values, 1, is_brief && is_host(launch.device()) ? 256 : 32);
-  job.work.tasks *= tiles::blocks_of(job.values, job.strip);
+  job.work.tasks *= ceil_div(job.values, job.strip);
   run_tiles(launch, job);
 }
 

@@ -3,7 +3,6 @@
 #include "core/layout.h"
 #include "core/promotion.h"
 #include "platform/library_jobs.h"
-#include "skeleton/order.h"
 #include "skeleton/planning.h"
 
 namespace eaves {

@@ -47,7 +47,7 @@ void run(const Tensors& in, const Tensor& y, DType compute, bool gives_dots, Sit
   job.width = std::clamp<int64_t>(job.channels, 1, gives_dots ? INT64_MAX : tile);
   job.lines = std::clamp<int64_t>(tile / job.width, 1, 64);
   const int64_t lines = job.results * job.heads;
-  job.work = {tiles::blocks_of(lines, job.lines) * job.parts(),
+  job.work = {ceil_div(lines, job.lines) * job.parts(),
               lines * (job.channels + 16) * (job.choices + 1), compute};
   run_tiles(launch, job);
 }

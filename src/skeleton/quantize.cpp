@@ -50,12 +50,12 @@ void run(const Launch& launch, QuantizeKernel job) {
   }
   // Three or four such tiles fill a CPU's L1 cache.
   const int64_t size = is_host(launch.device()) ? 2048 : 4096;
-  job.width = std::clamp<int64_t>(job.columns, 1,
-                                  tiles::padded(std::max<int64_t>(size / job.band, 128), unit));
+  job.width =
+      std::clamp<int64_t>(job.columns, 1, round_up(std::max<int64_t>(size / job.band, 128), unit));
   if (job.band == 1)
     job.band =
-        std::clamp<int64_t>(job.rows, 1, std::max<int64_t>(size / tiles::padded(job.width, 16), 1));
-  job.work.tasks = job.bands() * tiles::blocks_of(job.columns, job.width);
+        std::clamp<int64_t>(job.rows, 1, std::max<int64_t>(size / round_up(job.width, 16), 1));
+  job.work.tasks = job.bands() * ceil_div(job.columns, job.width);
   job.work.cost = job.batch.count() * job.rows * job.columns;
   run_tiles(launch, job);
 }
@@ -63,7 +63,7 @@ void run(const Launch& launch, QuantizeKernel job) {
 // The highest value and minus the lowest.
 Tensor ends_of(const Launch& launch, QuantizeKernel job, const Dims& shape) {
   const int64_t block = 2048;
-  const Dims each = with_item(shape, shape.size() - 1, tiles::blocks_of(job.columns, block));
+  const Dims each = with_item(shape, shape.size() - 1, ceil_div(job.columns, block));
   const Tensor both = Tensor::empty({2, count_of(each)}, DType::float32, launch.device());
   assign(both, -math::kInfinity);
   job.stage[0] = {.rule = Stage::measure,
@@ -118,10 +118,10 @@ Tensors quantize_tiles(const Quantizing& how, Site site) {
                 ? 256
                 : std::clamp<int64_t>(job.columns, 1, columns == 0 ? INT64_MAX : columns);
         stage.block[1] = is_grouped ? rows : std::clamp<int64_t>(job.rows, 1, rows);
-        Dims sizes = with_item(shape, last,
-                               columns == 0 ? 1 : tiles::blocks_of(job.columns, stage.block[0]));
+        Dims sizes =
+            with_item(shape, last, columns == 0 ? 1 : ceil_div(job.columns, stage.block[0]));
         sizes[last - 1] = is_grouped && rows > 1 ? job.rows / rows + how.offsets.numel()
-                                                 : tiles::blocks_of(job.rows, stage.block[1]);
+                                                 : ceil_div(job.rows, stage.block[1]);
         if (result.is_whole_tensor) sizes = {};
         const bool is_power = stage.rule == Stage::power_down || stage.rule == Stage::power_up;
         stage.scales =

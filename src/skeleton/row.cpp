@@ -117,7 +117,7 @@ class Partials {
     const std::int64_t rows = chunk_rows(resolved, device);
     const Tensor one(nullptr, DType::boolean, shape_);
     const DType dtype = compute_type(resolved.dtype);
-    all_ = Tensor::empty({(shared_rows(resolved) + rows - 1) / rows, one.numel()}, dtype, device);
+    all_ = Tensor::empty({ceil_div(shared_rows(resolved), rows), one.numel()}, dtype, device);
   }
 
   Tensor first_chunk() const { return {all_.data(), all_.dtype(), shape_, all_.device()}; }

@@ -116,7 +116,7 @@ struct Reader {
     const std::int64_t most =
         is_host(device) ? 1 : std::max<std::int64_t>(working_set(device) / target.numel(), 1);
     const std::int64_t length = all.points * (all.owners != nullptr ? all.runs : 1);
-    const Spans slices = {length, std::max<std::int64_t>((length + most - 1) / most, 64)};
+    const Spans slices = {length, std::max<std::int64_t>(ceil_div(length, most), 64)};
     const Dims shape = {all.images, all.pixels, all.channels};
     const Tensor sums = Tensor::empty(inserted(shape, 0, slices.count()), DType::float64, device);
     assign(sums, 0);

@@ -43,17 +43,7 @@ Tensor counting(std::int64_t count, DType dtype, Device device, std::int64_t ste
 }
 
 Tensor positions_on(const Tensor& x, Axes axes, DType dtype) {
-  const Aside aside;
-  const Tensor outputs[] = {Tensor::empty(reduced_count(x, axes), dtype, x.device())};
-  if (Launch::computes() && outputs[0].numel() > 0) {
-    Launch launch("positions", {});
-    launch.move_to(x.device());
-    Plan plan;
-    plan.compute = dtype;
-    lay_out(plan, outputs[0].shape(), {}, outputs, {0}, {}, {});
-    launch.run(kernel<IotaKernel>(), plan, nullptr);
-  }
-  return outputs[0].view(reduced_shape(x.shape(), ~axes));
+  return counting(reduced_count(x, axes), dtype, x.device()).view(reduced_shape(x.shape(), ~axes));
 }
 
 Tensor run_owners(const Tensor& ends, std::int64_t count, Site site) {

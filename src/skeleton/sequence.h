@@ -14,7 +14,6 @@ Tensor sequence(const SequenceKernel& job, std::int64_t count, DType dtype, Devi
 Tensor counting(std::int64_t count, DType dtype, Device device, std::int64_t step = 1);
 
 /// Each element's flat position on `axes` of `x`, with size 1 on its other axes, as scratch.
-/// `dtype` is a compute type.
 Tensor positions_on(const Tensor& x, Axes axes, DType dtype);
 
 /// For each of `count` positions, the run that it lies in, or after the last the number of runs.

@@ -26,8 +26,8 @@ struct Range {
 
 // Even blocks; one empty one if there is nothing.
 std::vector<Range> blocks(std::int64_t total, std::int64_t most) {
-  const std::int64_t count = std::max<std::int64_t>((total + most - 1) / most, 1);
-  const std::int64_t size = ((total + count - 1) / count + 63) / 64 * 64;
+  const std::int64_t count = std::max<std::int64_t>(ceil_div(total, most), 1);
+  const std::int64_t size = round_up(ceil_div(total, count), 64);
   std::vector<Range> ranges;
   for (std::int64_t start = 0; start < total || ranges.empty(); start += size) {
     ranges.push_back({start, std::min(size, total - start), start + size >= total});

@@ -25,7 +25,7 @@ struct Replica {
     int64_t place[kMaxAxes] = {expert};
     const auto count = in[1].at<int64_t>(place);
     if (count < 1 || count > most) return -1;
-    place[1] = rank < 0 ? index[0] % count : rank / ((ranks + count - 1) / count);
+    place[1] = rank < 0 ? index[0] % count : rank / ceil_div(ranks, count);
     return in[2].at<int64_t>(place);
   }
 };

@@ -30,7 +30,7 @@ Tensors choose(const Tensor& logits, const Tensor& finished, int64_t k,
             std::clamp<int64_t>((is_host(launch.device()) ? 2048 : 8192) / (experts + 1), 1, 128);
         const Tensor flags = resident(finished, launch.device());
         run_tiles(launch,
-                  tiles::RouterKernel{.work = {experts == 0 ? 0 : tiles::blocks_of(tokens, band),
+                  tiles::RouterKernel{.work = {experts == 0 ? 0 : ceil_div(tokens, band),
                                                8 * logits.numel(), compute_type(logits.dtype())},
                                       .logits = {array_of(logits)},
                                       .bias = step_of({Op::add, bias}),

@@ -96,7 +96,7 @@ Term Matrices::term(Op op, const Tensor& x, const char* name) const {
       found.restarts = i;
       wanted[at] = size / block[i] + groups;
     } else {
-      wanted[at] = block[i] != 0 ? tiles::blocks_of(size, block[i])
+      wanted[at] = block[i] != 0 ? ceil_div(size, block[i])
                                  : (count > 0 && size > 0 && size % count == 0 ? count : size);
     }
     found.block[i] = block[i] != 0

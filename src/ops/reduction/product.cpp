@@ -63,7 +63,7 @@ Tensor multiply_along(const Launch& launch, const Tensor& x, int axis, DType dty
   const std::int64_t length = x.shape()[axis];
   Tensor y = Tensor::empty(with_item(x.shape(), axis, 1), dtype, x.device());
   if (try_products(launch, y, x, axis, skips_zeros)) return y;
-  const std::int64_t parts = (length + kEach - 1) / kEach;
+  const std::int64_t parts = ceil_div(length, kEach);
   const auto with = [&]<class T>(T /*number*/) {
     return for_each_index(PartialProduct<T>{axis, length, parts, skips_zeros},
                           with_item(x.shape(), axis, parts), parts == 1 ? dtype : wide_type(dtype),

@@ -103,8 +103,7 @@ AttentionStats sparse_attention(const Tensor& query, const Tensor& key, const Te
       "query_block", "a positive size, and 1 for packed queries", call.query_block);
   require_integers(indices, "indices");
   const int rank = query.rank();
-  Dims shape =
-      with_item(query.shape(), rank - 3, tiles::blocks_of(query.size(-3), call.query_block));
+  Dims shape = with_item(query.shape(), rank - 3, ceil_div(query.size(-3), call.query_block));
   shape[rank - 2] = indices.rank() == rank && indices.size(-2) == 1 ? 1 : key.size(-2);
   shape[rank - 1] = indices.rank() > 0 ? indices.size(-1) : 1;
   require_shape(indices, shape, "indices", "a list for each block of queries and key head");

@@ -124,7 +124,7 @@ struct RecurrentKernel : Rule {
   };
 
   EAVES_FN Task task_of(int64_t task) const {
-    const int64_t strips = blocks_of(values, strip);
+    const int64_t strips = ceil_div(values, strip);
     const int64_t sequence = task / strips / heads;
     const int64_t* indices =
         pool.indices == nullptr ? nullptr : pool.indices + sequence * pool.columns;
@@ -156,7 +156,7 @@ struct RecurrentKernel : Rule {
       start < 0 ? fill(team, t.state[m], channels, own.count, 0)
                 : read_state(team, t.state[m], (m == 0 ? in : seeds)[kState], start, head, own);
     }
-    for (int64_t block = 0; block < blocks_of(all.tokens.count, kBlock); ++block) {
+    for (int64_t block = 0; block < ceil_div(all.tokens.count, kBlock); ++block) {
       const Run run = {all.sequence, head, all.tokens.piece(block, kBlock)};
       read_block(team, t, run, own);
       for (int64_t i = 0; i < run.tokens.count; ++i) {

@@ -36,7 +36,7 @@ struct ChunkTiles {
     ds = arena.tile<V>(job.channels, job.values);
     inner = arena.tile<V>(kSegment / c * job.channels, job.values, Arena::far);
     marks =
-        arena.tile<V>(blocks_of(job.tokens.size, kSegment) * job.channels, job.values, Arena::far);
+        arena.tile<V>(ceil_div(job.tokens.size, kSegment) * job.channels, job.values, Arena::far);
   }
 
   Tile<V> line, column, d, a, p, inverse, q, k, u, w, ks, qs, s;
@@ -56,7 +56,7 @@ class Chunker {
   }
 
   EAVES_FN void forward() {
-    for (int64_t chunk = 0; chunk < blocks_of(all_.count, kSegment); ++chunk) {
+    for (int64_t chunk = 0; chunk < ceil_div(all_.count, kSegment); ++chunk) {
       prepare(all_.piece(chunk, kSegment), true);
       scale_rows(t_.qs, t_.qs, kFromStart, job_.values);
       team_.product(t_.qs, t_.p, t_.u, c_, job_.values, c_, false);
@@ -70,13 +70,13 @@ class Chunker {
   // forward over the segments, and then each segment goes forward and back.
   EAVES_FN void backward() {
     const int64_t size = job_.decays_channels ? 1 : kSegment;
-    const int64_t segments = blocks_of(all_.count, kSegment);
+    const int64_t segments = ceil_div(all_.count, kSegment);
     job_.read_state(team_, t_.ds, job_.seeds[kLast], run_.sequence, run_.head, {0, job_.values});
     for (int64_t turn = 0; turn < 2 * segments; ++turn) {
       const bool is_first = turn < segments;
       const int64_t segment = is_first ? turn : 2 * segments - 1 - turn;
       const Range own = all_.piece(segment, kSegment);
-      const int64_t chunks = blocks_of(own.count, size);
+      const int64_t chunks = ceil_div(own.count, size);
       const Tile<V> mark = t_.marks.from(segment * job_.channels);
       copy_state(is_first ? mark : t_.s, is_first ? t_.s : mark);
       for (int64_t i = 0; i < (is_first ? chunks : 2 * chunks - 1); ++i) {

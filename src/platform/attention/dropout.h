@@ -25,7 +25,7 @@ struct Dropout {
       Word words[4];
       math::draw_words(words, Word(static_cast<std::uint32_t>(first) + i),
                        static_cast<std::uint32_t>(first >> 32), seed, offset, 0);
-      for (int k = 0; k < 4; ++k) tops[k * kCounters + i] = words[k].raw >> 8;
+      for (int k = 0; k < 4; ++k) tops[k * kCounters + i] = words[k].top(24);
     }
     const int64_t start = block * math::kRandomBlock;
     const int64_t end = lesser(wanted.end() - start, math::kRandomBlock);
@@ -37,18 +37,7 @@ struct Dropout {
   }
 
  private:
-  struct Word {
-    std::uint32_t raw;
-
-    Word() = default;
-    EAVES_FN explicit Word(std::uint32_t x) : raw(x) {}
-
-    friend EAVES_FN Word operator^(Word a, Word b) { return Word(a.raw ^ b.raw); }
-    friend EAVES_FN void multiply(Word x, std::uint32_t by, Word& high, Word& low) {
-      high.raw = static_cast<std::uint32_t>(std::uint64_t{x.raw} * by >> 32);
-      low.raw = x.raw * by;
-    }
-  };
+  using Word = math::Word<std::uint32_t>;
 };
 
 }  // namespace eaves::tiles::attention

@@ -86,11 +86,11 @@ struct Geometry {
 
   /// The number of a sequence's first block, and with the count of sequences, of all.
   EAVES_FN int64_t first_block(int64_t sequence) const {
-    const int64_t each = unit == 0 ? 1 : blocks_of(unit * group, block_rows);
+    const int64_t each = unit == 0 ? 1 : ceil_div(unit * group, block_rows);
     if (queries.offsets == nullptr) {
       return sequence * each *
-             (unit == 0 ? blocks_of(queries.size * group, block_rows)
-                        : blocks_of(queries.size, unit));
+             (unit == 0 ? ceil_div(queries.size * group, block_rows)
+                        : ceil_div(queries.size, unit));
     }
     const int64_t start = sequence == batch.count() ? queries.size : queries.offsets[sequence];
     return ((unit == 0 ? start * group / block_rows : start / unit) + sequence) * each;
@@ -113,7 +113,7 @@ struct Geometry {
     Place p = {sequence, head, {}, queries.of(sequence), keys.of(sequence), 0, 0, 0, {}};
     p.rows = {0, p.queries.count * group};
     if (unit != 0) {
-      const int64_t each = blocks_of(unit * group, block_rows);
+      const int64_t each = ceil_div(unit * group, block_rows);
       p.rows = p.rows.piece(local / each, unit * group);
       local %= each;
     }
@@ -140,7 +140,7 @@ struct Geometry {
         last_from(batch.count(), number, [&](int64_t s) { return first_block(s); });
     Place p = place_in(sequence, task / splits / count, number - first_block(sequence));
     if (splits > 1)
-      p.slots = p.slots.piece(task % splits, padded(blocks_of(p.slots.count, splits), 16));
+      p.slots = p.slots.piece(task % splits, round_up(ceil_div(p.slots.count, splits), 16));
     return p;
   }
 

@@ -143,7 +143,7 @@ struct BlockRankKernel : Geometry {
     fill(team, t.weights, tokens.count, candidates, 0);
     Ranker<V, Team>(*this, team, t, place).weigh([&](Range found) EAVES_INLINE {
       const int64_t first = found.first * stride / size;
-      const int64_t end = blocks_of((found.end() - 1) * stride + extent, size);
+      const int64_t end = ceil_div((found.end() - 1) * stride + extent, size);
       team.cells(tokens.count, lesser(end, candidates) - first, [&](int64_t i, int64_t j) {
         const int64_t start = (first + j) * size;
         T sum = 0;

@@ -26,8 +26,8 @@ struct Softmax : Geometry {
   int64_t parts = 1;
   void* sums = nullptr;
 
-  EAVES_FN int64_t values_column() const { return padded(depth(), 16); }
-  EAVES_FN int64_t sums_width() const { return values_column() + padded(values, 16); }
+  EAVES_FN int64_t values_column() const { return round_up(depth(), 16); }
+  EAVES_FN int64_t sums_width() const { return values_column() + round_up(values, 16); }
 };
 
 template <class V>

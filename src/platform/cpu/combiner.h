@@ -8,8 +8,7 @@ namespace eaves::cpu {
 
 /// An equal share of a row of `width`, short enough to stay in the L1 cache.
 constexpr std::int64_t longest_part(std::int64_t width) {
-  const std::int64_t parts = (width + 4095) / 4096;
-  return ((width + parts - 1) / parts + 31) / 32 * 32;
+  return round_up(ceil_div(width, ceil_div(width, 4096)), 32);
 }
 
 class Combiner {

@@ -1,4 +1,4 @@
-// One SIMD vector of float32, as a number. Only this and shuffles.h use Highway's operations.
+// One SIMD vector of float32, as a number. Only kernels of integers or bits need more.
 #pragma once
 
 #include <hwy/highway.h>

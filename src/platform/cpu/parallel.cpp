@@ -66,7 +66,7 @@ bool should_stream(const Plan& plan) {
   std::int64_t element_bytes = 0;
   for (int k = 0; k < plan.outputs; ++k) {
     const Operand& out = plan.out[k];
-    if (out.data == nullptr || out.stride[0] == 0 || ((plan.summed >> k) & 1U) != 0) continue;
+    if (out.data == nullptr || out.stride[0] == 0 || has(plan.summed, k)) continue;
     element_bytes += size_of(out.dtype);
     for (int i = 0; i < plan.inputs; ++i) {
       if (plan.in[i].data == out.data) return false;

@@ -10,9 +10,6 @@ namespace eaves::cpu {
 /// A thread is worth waking for this many elements.
 inline constexpr std::int64_t kGrain = 32768;
 
-constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
-constexpr std::int64_t round_up(std::int64_t a, std::int64_t b) { return ceil_div(a, b) * b; }
-
 /// How many threads the plan may use.
 int team_size(const Plan& plan);
 

@@ -6,6 +6,7 @@
 #include <bit>
 #include <functional>
 
+#include "core/integers.h"
 #include "math/pack.h"
 #include "platform/cpu/forecast.h"
 #include "platform/cpu/vector.h"
@@ -193,9 +194,9 @@ template <class V, class S, class T>
 void stream_rows(Matrix<T> c, Matrix<T> a, Matrix<S> b, const ProductSize size) {
   using products::kVectors;
   constexpr std::int64_t kBlock = 1024;
-  const std::int64_t gap = (size.columns + kVectors - 1) / kVectors;
+  const std::int64_t gap = ceil_div(size.columns, kVectors);
   for (std::int64_t j = 0; j < gap; ++j) {
-    const int columns = static_cast<int>((size.columns - j + gap - 1) / gap);
+    const int columns = static_cast<int>(ceil_div(size.columns - j, gap));
     ProductSize part = size;
     for (std::int64_t k = 0; k < size.depth; k += part.depth, part.fresh = false) {
       part.depth = size.depth - k < kBlock + 256 ? size.depth - k : kBlock;

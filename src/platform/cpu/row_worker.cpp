@@ -13,8 +13,6 @@ constexpr std::int64_t kLongestAcross = 16384;
 constexpr std::int64_t kLongestLagged = 1024;
 constexpr std::int64_t kMostRows = 256;
 
-bool has(unsigned set, int i) { return ((set >> i) & 1U) != 0; }
-
 // bfloat16 holds a mask, and a quantised result, exactly.
 bool fits_bfloat16(DType dtype, bool is_input) {
   if (dtype == DType::bfloat16) return true;

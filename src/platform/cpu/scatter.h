@@ -6,6 +6,7 @@
 #include <bit>
 #include <vector>
 
+#include "platform/batch.h"
 #include "platform/cpu/cursor.h"
 #include "platform/index_jobs.h"
 
@@ -31,9 +32,7 @@ struct Scattering {
   std::int64_t work() const { return (count + (in_place ? 0 : job.length)) * columns * slabs; }
 
   char* start(const Operand& x, std::int64_t slab, std::int64_t column = 0) const {
-    Cursor cursor(plan.shape + 2, plan.rank - 2);
-    cursor.seek(slab);
-    return x.data + cursor.offset(x.stride + 2) + column * x.stride[1];
+    return batch_item(plan, x, 2, slab) + column * x.stride[1];
   }
 
   void note_bad_index() const {

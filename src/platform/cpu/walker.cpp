@@ -233,7 +233,7 @@ void Walker::run_rows(std::int64_t rows) {
     const auto offset = [&](const Operand& x) { return row * x.stride[1] + column * x.stride[0]; };
     for (int i = 0; i < plan_.inputs; ++i) {
       const char* source = sources[i] + offset(plan_.in[i]);
-      piece.in[i] = ((converted >> i) & 1U) != 0 ? uniform(in_[i], source) : source;
+      piece.in[i] = has(converted, i) ? uniform(in_[i], source) : source;
     }
     for (int k = 0; k < plan_.outputs; ++k) {
       if (targets[k] != nullptr) piece.out[k] = targets[k] + offset(plan_.out[k]);

@@ -54,7 +54,7 @@ class Walker {
   Port make_port(const Operand& operand, Access in_tile, bool is_input, char* tile) const;
   DType dtype_of(Access access) const;
   std::int64_t left_in(int axes) const;
-  bool is_summed(int k) const { return ((plan_.summed >> k) & 1U) != 0; }
+  bool is_summed(int k) const { return has(plan_.summed, k); }
 
   const char* uniform(Port& port, const char* source) const;
   const char* repeated(Port& port, std::int64_t count) const;

@@ -141,24 +141,12 @@ void fold_any(const Plan& plan, bool magnitudes) {
   });
 }
 
-EAVES_KERNEL(kBlock)
-iota_kernel(Address out, DType dtype, int size, std::int64_t count) {
-  const std::int64_t i = thread_number();
-  if (i < count) store_one(out + i * size, dtype, Real(i));
-}
-
-void iota(const Plan& plan, const void* /*functor*/) {
-  launch(plan, iota_kernel, grid_for(plan.shape[0]), address_of(plan.out[0].data), plan.compute,
-         size_of(plan.compute), plan.shape[0]);
-}
-
 const Registration registered("", typeid(FoldKernel),
                               [](const Plan& plan, const void*) { fold(plan); });
 const Registration registered_magnitudes("", typeid(MagnitudeFoldKernel),
                                          [](const Plan& plan, const void*) {
                                            fold_any(plan, true);
                                          });
-const Registration registered_iota("", typeid(IotaKernel), iota);
 
 }  // namespace
 

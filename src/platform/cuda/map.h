@@ -45,7 +45,7 @@ map_kernel(const __grid_constant__ MapArguments<N + K> a, const __grid_constant_
     Run<V> runs[N];
   };
   const Operands<N + K>& operands = a.operands;
-  const auto is_summed = [&](int k) { return kSums && ((a.summed >> k) & 1U) != 0; };
+  const auto is_summed = [&](int k) { return kSums && has(a.summed, k); };
   const Tour::Visits mine =
       kSums ? a.tour.visits()
             : Tour::Visits{std::int64_t{blockIdx.x} * kBlock * kBatch + threadIdx.x, 0, kBatch};

@@ -10,22 +10,7 @@ using math::kRandomBlock;
 using math::kRandomCounters;
 using sampling::Kind;
 using sampling::LongWord;
-
-struct Word {
-  std::uint32_t raw;
-
-  Word() = default;
-  EAVES_FN explicit Word(std::uint32_t x) : raw(x) {}
-
-  EAVES_FN Fine top(int bits) const { return raw >> (32 - bits); }
-
-  friend EAVES_FN Word operator^(Word a, Word b) { return Word(a.raw ^ b.raw); }
-  friend EAVES_FN void multiply(Word x, std::uint32_t factor, Word& high, Word& low) {
-    const std::uint64_t product = std::uint64_t{x.raw} * factor;
-    high.raw = static_cast<std::uint32_t>(product >> 32);
-    low.raw = static_cast<std::uint32_t>(product);
-  }
-};
+using Word = math::Word<Fine>;
 
 EAVES_DEVICE void draw(Word (&words)[4], const RandomKernel& job, std::uint64_t counter,
                        std::uint32_t part = 0) {

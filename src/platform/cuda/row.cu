@@ -86,7 +86,7 @@ class RowRunner {
   template <class V>
   void stream(RowLauncher launcher) {
     for (int k = 0; k < plan_.outputs; ++k) {
-      if (((plan_.summed >> k) & 1U) != 0)
+      if (has(plan_.summed, k))
         clear(plan_, plan_.out[k].data, work_.chunks.value() * work_.chunk_stride);
     }
     const std::int64_t most = kLargestGroup / (across_ ? kMostAbreast : 1);
@@ -100,7 +100,7 @@ class RowRunner {
     Layout layout = lay_out_as<V>(plan_, {.width = kRun<V>, .first = 1, .spaced = spaced});
     for (int k = 0; k < plan_.outputs; ++k) {
       Access& access = layout.ports[plan_.inputs + k].format.access;
-      const bool is_partial = ((plan_.summed >> k) & 1U) != 0;
+      const bool is_partial = has(plan_.summed, k);
       if (is_partial && work_.chunk_stride % sizeof(uint4) != 0) access = Access::other;
     }
     work_.teams = teams;

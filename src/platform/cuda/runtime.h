@@ -37,9 +37,6 @@ inline constexpr int kMostArgumentBytes = 32000;
 /// sums have the same bits on all of them.
 inline constexpr std::int64_t kResidentThreads = 1 << 18;
 
-constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
-constexpr std::int64_t round_up(std::int64_t a, std::int64_t b) { return ceil_div(a, b) * b; }
-
 /// Throws an Error unless it is a success.
 void check(cudaError_t status);
 

@@ -2,6 +2,7 @@
 #include "platform/cuda/space.h"
 #include "platform/layout_jobs.h"
 #include "platform/register.h"
+#include "platform/task.h"
 
 namespace eaves::cuda {
 namespace {
@@ -39,14 +40,8 @@ EAVES_KERNEL(kBlock)
 owners_kernel(Address out, std::int64_t count, Address ends, std::int64_t runs) {
   const std::int64_t position = thread_number();
   if (position >= count) return;
-  std::int64_t low = 0;
-  for (std::int64_t high = runs; low < high;) {
-    const std::int64_t middle = (low + high) / 2;
-    const bool beyond = memory_at<const std::int64_t>(ends + 8 * middle) <= position;
-    low = beyond ? middle + 1 : low;
-    high = beyond ? high : middle;
-  }
-  memory_at<std::int64_t>(out + 8 * position) = low;
+  memory_at<std::int64_t>(out + 8 * position) =
+      count_below(&memory_at<const std::int64_t>(ends), runs, position + 1);
 }
 
 void find_owners(const Plan& plan, const OwnersKernel& job) {

@@ -107,8 +107,7 @@ bool prefers_spacing(const Plan& plan, int width) {
   for (int k = 0; k < plan.outputs + plan.inputs; ++k) {
     const bool is_output = k < plan.outputs;
     const Operand& x = is_output ? plan.out[k] : plan.in[k - plan.outputs];
-    if (x.data == nullptr || x.stride[0] == 0 || (is_output && ((plan.summed >> k) & 1U) != 0))
-      continue;
+    if (x.data == nullptr || x.stride[0] == 0 || (is_output && has(plan.summed, k))) continue;
     return !has_vectors(plan, x, width, 0);
   }
   return false;
@@ -121,7 +120,7 @@ bool suits_coarse(const Plan& plan, unsigned ignored, int axis) {
     if (x.dtype != DType::bfloat16 && x.dtype != DType::boolean) return false;
   }
   for (int k = 0; k < plan.outputs; ++k) {
-    if (plan.out[k].data == nullptr || ((ignored >> k) & 1U) != 0) continue;
+    if (plan.out[k].data == nullptr || has(ignored, k)) continue;
     if (plan.out[k].dtype != DType::bfloat16) return false;
   }
   return true;

@@ -116,7 +116,7 @@ class TileTeam {
   template <class Op, class F, class Done>
   static EAVES_DEVICE void runs(int64_t rows, int64_t columns, int64_t width, Op op, F f,
                                 Done done) {
-    const int64_t across = tiles::greater(tiles::blocks_of(columns, width), 1);
+    const int64_t across = tiles::greater(ceil_div(columns, width), 1);
     const Crew crew(width / 4, kWarp);
     EAVES_ROLLED
     for (int64_t n = crew.number(); n < rows * across + crew.number(); n += crew.count()) {

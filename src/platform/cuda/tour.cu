@@ -65,7 +65,7 @@ FoldPass::FoldPass(const Plan& plan, int width, DType values)
     return;
   }
   for (int k = 0; k < plan.outputs; ++k) {
-    if (((plan.summed >> k) & 1U) != 0) pass_.out[k] = make_partials(k, values);
+    if (has(plan.summed, k)) pass_.out[k] = make_partials(k, values);
   }
 }
 
@@ -106,7 +106,7 @@ void FoldPass::finish() const {
     next.in[1] = next.out[1] = {};
   }
   for (int k = 0; k < given_.outputs; ++k) {
-    if (((given_.summed >> k) & 1U) == 0) continue;
+    if (!has(given_.summed, k)) continue;
     next.in[0] = with_parts(pass_.out[k], tour_.part_stride);
     next.out[0] = given_.out[k];
     fold(next);

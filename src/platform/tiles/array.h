@@ -1,6 +1,7 @@
 // The operands of tile jobs, and how their values are stored.
 #pragma once
 
+#include "core/integers.h"
 #include "eaves/dims.h"
 #include "math/convert.h"
 
@@ -20,8 +21,6 @@ EAVES_FN int64_t greater(int64_t a, int64_t b) { return a < b ? b : a; }
 EAVES_FN int64_t clamped(int64_t x, int64_t low, int64_t high) {
   return lesser(greater(x, low), high);
 }
-EAVES_FN int64_t blocks_of(int64_t count, int64_t size) { return (count + size - 1) / size; }
-EAVES_FN int64_t padded(int64_t count, int64_t size) { return blocks_of(count, size) * size; }
 
 struct Range {
   int64_t first;

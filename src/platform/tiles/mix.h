@@ -41,7 +41,7 @@ struct MixKernel {
   int64_t lines = 1;
   int64_t width = 1;
 
-  EAVES_FN int64_t parts() const { return gives_dots ? 1 : blocks_of(channels, width); }
+  EAVES_FN int64_t parts() const { return gives_dots ? 1 : ceil_div(channels, width); }
 
   template <class V>
   struct Tiles {

@@ -45,7 +45,7 @@ struct ProductKernel {
 
   EAVES_FN int64_t bands() const {
     if (groups && !splits_depth) return groups.numbers(rows, tile_rows);
-    return blocks_of(rows, tile_rows) * (groups ? groups.count : (sums_batch ? 1 : batch.count()));
+    return ceil_div(rows, tile_rows) * (groups ? groups.count : (sums_batch ? 1 : batch.count()));
   }
 
   struct Task {
@@ -55,7 +55,7 @@ struct ProductKernel {
   };
 
   EAVES_FN Task task_of(int64_t task) const {
-    const int64_t across = blocks_of(columns, tile_columns);
+    const int64_t across = ceil_div(columns, tile_columns);
     const Range part = Range{0, columns}.piece(task % across, tile_columns);
     const int64_t number = task / across;
     if (groups && !splits_depth) {
@@ -64,8 +64,8 @@ struct ProductKernel {
       const Range own = local < 0 ? Range{} : groups.rows(group).piece(local, tile_rows);
       return {{own, part, first_item + group}, {0, depth}, group >= live_groups};
     }
-    const int64_t item = number / blocks_of(rows, tile_rows);
-    const Range own = Range{0, rows}.piece(number % blocks_of(rows, tile_rows), tile_rows);
+    const int64_t item = number / ceil_div(rows, tile_rows);
+    const Range own = Range{0, rows}.piece(number % ceil_div(rows, tile_rows), tile_rows);
     const Range inner = groups ? groups.rows(item) : Range{0, depth};
     return {{own, part, item, inner.first}, inner, false};
   }
@@ -113,7 +113,7 @@ struct ProductKernel {
     for (int64_t item = 0; item < (sums_batch ? batch.count() : 1) && !task.is_padding; ++item) {
       Window window = task.window;
       window.item += item;
-      for (int64_t i = 0; i < blocks_of(task.depth.count, most); ++i)
+      for (int64_t i = 0; i < ceil_div(task.depth.count, most); ++i)
         f(window, task.depth.piece(i, most));
     }
   }

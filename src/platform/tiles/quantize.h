@@ -122,15 +122,15 @@ struct QuantizeKernel {
   int64_t width = 1;
 
   EAVES_FN int64_t bands() const {
-    return groups ? groups.numbers(rows, band) : batch.count() * blocks_of(rows, band);
+    return groups ? groups.numbers(rows, band) : batch.count() * ceil_div(rows, band);
   }
 
   EAVES_FN Window window_of(int64_t task) const {
-    const int64_t across = blocks_of(columns, width);
+    const int64_t across = ceil_div(columns, width);
     const Range part = Range{0, columns}.piece(task % across, width);
     const int64_t number = task / across;
     if (!groups) {
-      const int64_t each = blocks_of(rows, band);
+      const int64_t each = ceil_div(rows, band);
       return {Range{0, rows}.piece(number % each, band), part, number / each};
     }
     const int64_t group = groups.owner(number, band);
@@ -146,7 +146,7 @@ struct QuantizeKernel {
       int64_t blocks = 0;
       for (int k = 0; k < job.stages; ++k) {
         if (job.stage[k].rule != Stage::plain)
-          blocks = greater(blocks, blocks_of(job.width, job.stage[k].block[0]));
+          blocks = greater(blocks, ceil_div(job.width, job.stage[k].block[0]));
       }
       tops = arena.tile<V>(job.band, blocks);
       depths = arena.tile<V>(job.band, blocks);
@@ -232,7 +232,7 @@ struct QuantizeKernel {
     }
     char* const scales = how.scales.line(top) + how.scales.offset(batch, 2, window.item);
     char* const zeros = how.zeros.line(top) + how.zeros.offset(batch, 2, window.item);
-    team.cells(down, blocks_of(count, how.block[0]), [&](int64_t i, int64_t j) EAVES_INLINE {
+    team.cells(down, ceil_div(count, how.block[0]), [&](int64_t i, int64_t j) EAVES_INLINE {
       const auto grid = how.grid_for<T>(t.tops.at(i, j), has_zero ? t.depths.at(i, j) : 0);
       t.tops.at(i, j) = grid.divisor;
       t.depths.at(i, j) = grid.zero;

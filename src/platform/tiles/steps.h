@@ -73,7 +73,7 @@ EAVES_FN Tile<V> values_of(const Step& step, auto& team, const Spare<V>& spare, 
   const auto [left, phase] = step.place(0, window.columns.first, window);
   const int64_t width = x.stride[0] == 0 ? columns : step.block[0];
   const char* corner = x.data + x.offset(batch, 2, window.item) + left * x.stride[0];
-  team.read(spare.raw, rows, blocks_of(phase + columns, width), x.format(), [&](int64_t i) {
+  team.read(spare.raw, rows, ceil_div(phase + columns, width), x.format(), [&](int64_t i) {
     return corner + step.place(1, window.rows.first + i, window).first * x.stride[1];
   });
   if (width > 1) team.spread(spare.wide, spare.raw, rows, columns, phase, width);

@@ -90,7 +90,7 @@ class Arena {
 
   template <class T>
   EAVES_FN T* take(int64_t count, Kind kind = near) {
-    const int64_t bytes = padded(count * int64_t{sizeof(T)} + (lanes_ ? 64 : 0), 64);
+    const int64_t bytes = round_up(count * int64_t{sizeof(T)} + (lanes_ ? 64 : 0), 64);
     if (used_[near] + bytes > room_) kind = far;
     used_[kind] += bytes;
     if (memory_[kind] == nullptr) return nullptr;
@@ -100,7 +100,7 @@ class Arena {
   /// An odd number of lines in a row keeps rows out of each other's cache sets.
   template <class V>
   EAVES_FN Tile<V> tile(int64_t rows, int64_t columns, Kind kind = near) {
-    const int64_t step = lanes_ ? padded(columns, 16) | 16 : padded(columns, 8) + 4;
+    const int64_t step = lanes_ ? round_up(columns, 16) | 16 : round_up(columns, 8) + 4;
     return {take<typename V::Element>(rows * step, kind), step};
   }
 
