@@ -76,3 +76,20 @@ def test_bad_arguments(changes, message):
     module, x, options = sample()
     with pytest.raises(ValueError, match=f"lstm: {message}"):
         eaves.lstm(x, [], list(module.parameters()), **options | changes)
+
+
+@pytest.mark.parametrize("options", [{"lengths": [2, 0, 1, 5]}, {"batch_sizes": [4, 3, 3, 1]}])
+def test_second_derivatives_of_every_result(options):
+    module, x, layers = sample()
+    x = x.flatten(0, 1)[:11] if "batch_sizes" in options else x
+    h, c = torch.randn(2, 4, 4, 5, dtype=torch.float64)
+    inputs = [y.detach().requires_grad_() for y in (x, h, c, *module.parameters())]
+    moves = list(map(torch.randn_like, inputs))
+
+    def gradients(step):
+        x, h, c, *params = moved = [y + step * m for y, m in zip(inputs, moves, strict=True)]
+        found = eaves.lstm(x, [h, c], params, return_gates=True, **layers, **options)
+        return torch.autograd.grad(sum(y.sin().sum() for y in found), moved, create_graph=True)
+
+    slopes = [(a - b) / 2e-6 for a, b in zip(gradients(1e-6), gradients(-1e-6), strict=True)]
+    assert_close(torch.autograd.grad(gradients(0), inputs, moves), slopes, atol=1e-6, rtol=1e-6)

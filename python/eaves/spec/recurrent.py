@@ -108,7 +108,6 @@ SPECS = [
         waits=lambda a: bool(a["lengths"]),
         dense=True,
         graded=None,
-        has_second_derivatives=False,
         uses_library=True,
         transcendental=True,
         flops=lambda a: (
