@@ -160,6 +160,26 @@ def _convolution_objection(args: tuple[Any, ...]) -> str | None:
     return _product_objection(False, args)
 
 
+def _lstm_objection(is_packed: bool, args: tuple[Any, ...]) -> str | None:
+    """PyTorch's library takes a whole layer at once only if all sequences have one length."""
+    x, params = args[0], args[2 + is_packed]
+    rows = x.shape[:-1].numel()
+    if rows < 16 or rows * sum(map(Tensor.numel, params[:2])) < 1 << 22:
+        return _SMALL
+    if x.is_cpu and x.dtype == torch.float32:
+        whole = (args[1].numel() * state.shape[1:2].numel() for state in args[2])
+        gains = is_packed and 128 <= rows < max(whole, default=0)
+    else:
+        gains = x.is_cpu and x.dtype in _SHORT and not _is_tuned(x.dtype, False)
+    return None if gains else "PyTorch's library is as fast"
+
+
+def _cell_objection(args: tuple[Any, ...]) -> str | None:
+    if _elements(args[1:2]) < _FEWEST["CPU"]:
+        return _SMALL
+    return None if args[0].is_cpu and _is_short(args) else "PyTorch's kernels are as fast"
+
+
 _PRODUCTS = """mm bmm addmm baddbmm mv dot convolution_backward
     _int_mm _weight_int8pack_mm _scaled_mm _grouped_mm
     _scaled_dot_product_flash_attention_for_cpu
@@ -173,6 +193,10 @@ def objection_to(name: str, key: str) -> Objection:
     base = base.removesuffix("_")
     if base == "convolution":
         return _convolution_objection
+    if base == "lstm":
+        return functools.partial(_lstm_objection, name == "lstm.data")
+    if base == "lstm_cell":
+        return _cell_objection
     if base in _PRODUCTS:
         return functools.partial(_product_objection, not base.startswith("convolution"))
     if base == "mean":  # PyTorch's calls five more operators, each of which would come here.

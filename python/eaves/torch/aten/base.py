@@ -178,6 +178,11 @@ def handles(*aten_names: str, table: dict[str, Handler] = HANDLERS) -> Callable[
 def need_constant(*values: Any) -> None:
     """For a composite, which stands above autograd."""
     need(not tracks_derivatives(values), "its derivatives are PyTorch's")
+    need_plain(*values)
+
+
+def need_plain(*values: Any) -> None:
+    """A composite also stands above tracers, subclasses and lazy negation."""
     need(not is_traced(), "it is being traced")
     for x in values:
         need(
