@@ -212,3 +212,21 @@ def test_cuda_kernels_are_replaced_and_restored(monkeypatch):
     with eaves.enabled():
         assert "CUDA (inactive)" in torch._C._dispatch_dump("aten::exp")
     assert torch._C._dispatch_dump("aten::exp") == before
+
+
+def test_export_keeps_a_batch_of_any_size():
+    class Composites(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer, self.cell = nn.LSTM(3, 5, batch_first=True), nn.LSTMCell(5, 5)
+
+        def forward(self, x):
+            y = F.rms_norm(self.cell(self.layer(x)[0][:, -1])[0], [5])
+            return F.l1_loss(y, -y) + F.cross_entropy(y, y.softmax(1))
+
+    model, x = Composites(), torch.randn(9, 2, 3)
+    with eaves.enabled():
+        sizes = [{0: torch.export.Dim("batch")}]
+        program = torch.export.export(model, (x[:4].clone(),), dynamic_shapes=sizes)
+        program = program.run_decompositions()
+    torch.testing.assert_close(program.module()(x), model(x))

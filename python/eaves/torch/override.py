@@ -20,6 +20,7 @@ from torch.autograd import forward_ad
 from eaves import _core
 from eaves._enable import Log
 from eaves.torch import aten
+from eaves.torch.kind import is_traced
 from eaves.torch.original import original
 from eaves.torch.policy import objection_to
 
@@ -45,12 +46,15 @@ def _reason(message: str) -> str:
 def _kernel(name: str, handler: aten.Handler, fallback: Kernel, key: str) -> Kernel:
     objection = objection_to(name.removeprefix("aten::"), key)
     random = name.removeprefix("aten::") in aten.RANDOM
+    is_composite = name.removeprefix("aten::") in aten.COMPOSITES
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
         if random and not any(log.random for log in _logs):
             reason: str | None = "it would change what a seed gives"
+        elif _always or random or (is_composite and is_traced()):
+            reason = None  # A tracer would take a test of a symbolic size for a constraint.
         else:
-            reason = None if _always or random else objection(args)
+            reason = objection(args)
         if reason is None:
             try:
                 result = handler(*args, **kwargs)
