@@ -222,7 +222,7 @@ def test_export_keeps_a_batch_of_any_size():
 
         def forward(self, x):
             y = F.rms_norm(self.cell(self.layer(x)[0][:, -1])[0], [5])
-            return F.l1_loss(y, -y) + F.cross_entropy(y, y.softmax(1))
+            return F.l1_loss(y, -y) + F.cross_entropy(y, y.argmax(1))
 
     model, x = Composites(), torch.randn(9, 2, 3)
     with eaves.enabled():
