@@ -9,7 +9,7 @@ from torch import Tensor
 
 from eaves._core import Operator
 from eaves._lists import gathered
-from eaves._ops import ops
+from eaves._ops import OPERATORS, ops
 from eaves.torch.formulas import BILINEAR, FLAT, FORMULAS, SLOPES
 
 Tensors = dict[int, Tensor]
@@ -43,7 +43,8 @@ def _evaluate(op: Operator, formula: Callable[..., Any], at: Arguments) -> Tenso
     dtypes = [x.dtype for x in at if isinstance(x, Tensor) and x.is_floating_point()]
     wide = functools.reduce(torch.promote_types, dtypes, torch.float32)
     named = {p.name: _as(x, wide) for p, x in zip(op.parameters, at, strict=True)}
-    results = formula(*gathered(named).values())
+    given = gathered(named)  # An empty list has no items here, and is passed as None.
+    results = formula(*(given.get(p.name) for p in OPERATORS[op.name].parameters))
     return dict(enumerate(results if isinstance(results, tuple) else [results]))
 
 

@@ -10,12 +10,13 @@ from torch.autograd import forward_ad
 
 from eaves._ops import ops
 from eaves.torch.aten.base import COMPOSITES, handles, is_floating, need, need_one_dtype, need_plain
+from eaves.torch.kind import tracks_derivatives
 
 
 def _need_autograd_alone(x: Tensor, *others: Any) -> None:
     """An autograd function cannot run under torch.func from inside the dispatcher."""
-    is_transformed = torch._C._are_functorch_transforms_active()
-    need(not is_transformed and forward_ad._current_level < 0, "its derivatives are PyTorch's")
+    is_alone = not tracks_derivatives(()) and forward_ad._current_level < 0
+    need(is_alone, "its derivatives are PyTorch's")
     need(not torch.is_autocast_enabled(x.device.type), "autocast chooses each part's dtype")
     need_plain(x, *others)
     need_one_dtype(x, *others)

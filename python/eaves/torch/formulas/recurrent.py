@@ -40,8 +40,7 @@ def _packed(x: Any, sizes: list[int], hx: Any, params: Any, directions: int) -> 
     return [x, *(e.stack([result[k] for result in found]) for k in (1, 2, 3))]
 
 
-def _lstm(x: Any, *rest: Any) -> tuple[Any, ...]:
-    hx, params, *options = rest if isinstance(rest[1], list) else ([], *rest)  # It may be empty.
+def _lstm(x: Any, hx: Any, params: Any, *options: Any) -> tuple[Any, ...]:
     _, layers, _, _, bidirectional, batch_first, lengths, sizes, return_gates, _ = options
     x, directions = x.transpose(0, int(batch_first)), 1 + bidirectional
     batch = sizes[0] if sizes else x.shape[1]
