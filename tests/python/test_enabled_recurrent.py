@@ -112,18 +112,23 @@ def test_autocast_keeps_pytorchs_dtypes():
     cell, x = nn.LSTMCell(3, 5), torch.ones(4, 3)
     dtypes = []
     for block in (contextlib.nullcontext(), eaves.enabled(always=True)):
-        with block, torch.autocast("cpu"):
+        with block as log, torch.autocast("cpu"):
             dtypes.append([y.dtype for y in cell(x)])
     assert dtypes[0] == dtypes[1]
+    assert log.reasons["aten::lstm_cell", "autocast chooses each part's dtype"] == 1
 
 
 def test_errors_are_pytorchs():
-    module, x, state = nn.LSTM(3, 5), torch.ones(4, 6, 3), [torch.ones(1, 6, 5)] * 2
-    params = list(module.parameters())
-    with eaves.enabled(always=True):
-        for hx, weights in ((state[:1], params), (state, params[:3]), (state, params[::-1])):
+    x, state = torch.ones(4, 6, 3).double(), [torch.ones(1, 6, 5).double()] * 2
+    params = list(nn.LSTM(3, 5).double().parameters())
+    narrow = [p.float() for p in params]
+    cases = (state[:1], params), (state, params[:3]), (state, params[::-1]), (state, narrow)
+    with eaves.enabled(always=True) as log:
+        for hx, weights in cases:
             with pytest.raises((RuntimeError, IndexError), match=r"^(?!lstm: )"):
-                torch.lstm(x.double(), hx, weights, True, 1, 0.0, False, False, False)
+                torch.lstm(x, hx, weights, True, 1, 0.0, False, False, False)
+    assert log.passed["aten::lstm.input"] == 4
+    assert log.reasons["aten::lstm.input", "mixed dtypes"] == 1
 
 
 def test_float32_is_served_only_where_pytorch_goes_step_by_step():
